@@ -1,0 +1,106 @@
+/** Every error that Belay raises. Test `kind`, which is stable; the message is for people. */
+export class BelayError<Kind extends string = string> extends Error {
+  override name = this.constructor.name
+  readonly kind: Kind
+
+  constructor(kind: Kind, message: string, options?: ErrorOptions) {
+    super(message, options)
+    this.kind = kind
+  }
+}
+
+/** A call that can never work as written. */
+export class UsageError extends BelayError<
+  'invalid_argument' | 'unstorable_value' | 'limit_exceeded' | 'inside_step' | 'not_durable' | 'unsupported_system'
+> {}
+
+/** `store_unavailable` and `store_full` may pass: a write that fails with either may or may not have been stored. */
+export class StoreError extends BelayError<
+  | 'invalid_location'
+  | 'store_unavailable'
+  | 'store_full'
+  | 'store_refused'
+  | 'store_closed'
+  | 'newer_format'
+  | 'damaged'
+> {}
+
+export class SnapshotError extends BelayError<
+  | 'invalid_ref'
+  | 'snapshot_not_found'
+  | 'folder_not_found'
+  | 'folder_not_empty'
+  | 'file_not_found'
+  | 'capture_failed'
+  | 'write_failed'
+  | 'name_collision'
+  | 'conflict'
+> {}
+
+/** Raised by `newSession` before any id, claim, folder or journal exists. */
+export class SessionOptionError extends BelayError<
+  | 'nil_option'
+  | 'invalid_option'
+  | 'invalid_session_id'
+  | 'duplicate_seed'
+  | 'empty_seed'
+  | 'invalid_seed'
+  | 'seed_not_found'
+  | 'seed_needs_workspace'
+  | 'seed_on_shared_root'
+  | 'seed_root_not_empty'
+> {}
+
+/** A start or a resume that did not reach `live`. */
+export class LifecycleError extends BelayError<
+  'allocation_failed' | 'materialize_failed' | 'checkpoint_failed' | 'loop_failed' | 'aborted'
+> {}
+
+export class SessionError extends BelayError<
+  | 'invalid_session_id'
+  | 'session_not_found'
+  | 'session_exists'
+  | 'session_busy'
+  | 'session_closed'
+  | 'session_lost'
+  | 'session_suspended'
+  | 'session_parked'
+  | 'root_busy'
+  | 'rig_mismatch'
+  | 'replay_mismatch'
+  | 'seq_not_found'
+  | 'turn_open'
+  | 'turn_not_paused'
+  | 'ask_not_open'
+  | 'no_workspace'
+  | 'restore_on_shared_root'
+  | 'overloaded'
+> {}
+
+/** How a turn ended without an output. For `turn_failed`, `cause` is what the loop threw. */
+export class TurnError extends BelayError<'turn_failed' | 'interrupted' | 'crash_loop'> {}
+
+/** Thrown into a loop by a step, a sleep or a question. */
+export class StepError extends BelayError<
+  'step_timeout' | 'ask_timeout' | 'cancelled' | 'exec_failed' | 'path_outside_workspace'
+> {}
+
+/** A `once` step was cut off, so it may or may not have had its effect. */
+export class StepOutcomeUnknownError extends BelayError<'step_outcome_unknown'> {}
+
+export class HistoryError extends BelayError<
+  'invalid_archive' | 'secrets_found' | 'bisect_inconclusive' | 'binary_file'
+> {}
+
+export const messageOf = (error: unknown): string => (error instanceof Error ? error.message : String(error))
+
+export const hasKind = (error: unknown, ...kinds: string[]): error is BelayError =>
+  error instanceof BelayError && kinds.includes(error.kind)
+
+/** Whether a system call failed with one of these codes, such as `ENOENT`. */
+export const hasCode = (error: unknown, ...codes: string[]): boolean =>
+  codes.includes((error as { code?: string } | undefined)?.code ?? '')
+
+/** Whether the store may do the same thing later, judged through the chain of causes. */
+export const isOutage = (error: unknown): boolean =>
+  hasKind(error, 'store_unavailable', 'store_full') || (error instanceof Error && isOutage(error.cause))

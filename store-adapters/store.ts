@@ -1,0 +1,92 @@
+import { randomUUID } from 'node:crypto'
+import { StoreError, UsageError } from '../errors.js'
+import { type Processes, systemProcesses } from '../processes.js'
+import { readRecord, writeRecord } from './records.js'
+import type { StoreAdapter } from './port.js'
+
+const STORE_FORMAT = 1
+
+export interface StoreSettings {
+  /** Milliseconds without a heartbeat after which a process counts as gone. Default 10,000. */
+  lease?: number
+  /** Milliseconds that callers wait for a store that is down or full. Default 60,000. */
+  patience?: number
+  /** For simulations, which stand in for the operating system. */
+  processes?: Processes
+}
+
+/** An open store: an adapter, and what everything above the port shares. */
+export interface Store extends StoreAdapter, Readonly<Required<StoreSettings>>, AsyncDisposable {
+  /** Random, and made with the store: tells what happened here from what was imported. */
+  readonly id: string
+  /** Aborts once the store has closed. */
+  readonly signal: AbortSignal
+  /** Runs `cleanUp` at `close`, newest first, while the store still works. Returns a way to take it back. */
+  onClose(cleanUp: () => unknown): () => void
+}
+
+export async function wrapAdapter(adapter: StoreAdapter, settings: StoreSettings): Promise<Store> {
+  const { lease = 10_000, patience = 60_000, processes = systemProcesses } = settings
+  const cleanUps = new Set<() => unknown>()
+  const closed = new AbortController()
+  let closing: Promise<void> | undefined
+
+  async function closeOnce() {
+    // One failing clean-up must not skip the others; what it leaves is what a crash would.
+    for (const cleanUp of [...cleanUps].reverse()) await Promise.allSettled([(async () => cleanUp())()])
+    closed.abort()
+    await adapter.close()
+  }
+  const close = () => (closing ??= closeOnce())
+
+  try {
+    for (const [name, ms] of Object.entries({ lease, patience })) {
+      if (!(ms > 0)) throw new UsageError('invalid_argument', `${name} must be a positive number of milliseconds.`)
+    }
+    const { logs, records, blobs, location, folders } = adapter
+    return {
+      logs,
+      records,
+      blobs,
+      location,
+      folders,
+      id: await identify(adapter),
+      lease,
+      patience,
+      processes,
+      signal: closed.signal,
+      compact: () => adapter.compact(),
+      onClose(cleanUp) {
+        cleanUps.add(cleanUp)
+        return () => cleanUps.delete(cleanUp)
+      },
+      close,
+      [Symbol.asyncDispose]: close,
+    }
+  } catch (error) {
+    await close()
+    throw error
+  }
+}
+
+async function identify(adapter: StoreAdapter): Promise<string> {
+  const found = (await readRecord<{ id: string; format: number }>(adapter, 'store'))?.value
+  if (!found) {
+    await writeRecord(adapter, 'store', { id: randomUUID(), format: STORE_FORMAT }, 0)
+    return identify(adapter)
+  }
+  if (found.format > STORE_FORMAT) throw newerFormat(`The store at ${adapter.location}`, found.format, STORE_FORMAT)
+  return found.id
+}
+
+export const newerFormat = (what: string, found: number, known: number) =>
+  new StoreError('newer_format', `${what} has format ${found}, and this Belay reads up to ${known}. Upgrade Belay.`)
+
+/** Makes one of something for each open store, when it is first asked for. */
+export function perStore<T>(make: (store: Store) => T): (store: Store) => T {
+  const made = new WeakMap<Store, T>()
+  return (store) => {
+    if (!made.has(store)) made.set(store, make(store))
+    return made.get(store) as T
+  }
+}

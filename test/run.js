@@ -1,0 +1,50 @@
+// Builds, then runs each test file in a process of its own: `npm test [-- part-of-a-name ...]`.
+// uvu exits 0 when a hook throws or nothing runs, so a file passes only if its own totals say so.
+import { execFileSync, spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { readdirSync } from 'node:fs'
+import { availableParallelism } from 'node:os'
+import { join } from 'node:path'
+import { stripVTControlCharacters } from 'node:util'
+
+const SECONDS_PER_FILE = 420
+const wanted = process.argv.slice(2)
+const files = readdirSync(import.meta.dirname, { recursive: true })
+  .filter((file) => file.endsWith('.test.js') && (wanted.length === 0 || wanted.some((part) => file.includes(part))))
+  .sort()
+
+async function runFile(file) {
+  const began = performance.now()
+  const child = spawn(process.execPath, [join(import.meta.dirname, file)], {
+    stdio: ['ignore', 'pipe', 'pipe'],
+    timeout: SECONDS_PER_FILE * 1000,
+  })
+  let output = ''
+  for (const stream of [child.stdout, child.stderr]) stream.on('data', (chunk) => (output += chunk))
+  const [code, signal] = await once(child, 'close')
+
+  const count = (label) => Number(stripVTControlCharacters(output).match(`\\n +${label}: +(\\d+)`)?.[1] ?? 0)
+  const passed = count('Passed')
+  const unfinished = count('Total') - passed + count('Skipped')
+  const failed = unfinished || (code !== 0 || passed === 0 ? 1 : 0)
+  const seconds = ((performance.now() - began) / 1000).toFixed(1)
+  console.log(`${failed ? 'FAIL' : 'ok  '} ${file} (${passed} in ${seconds} s)${signal ? ` ended by ${signal}` : ''}`)
+  if (failed) console.log(output)
+  return { passed, failed }
+}
+
+execFileSync('npm', ['run', '--silent', 'build'], { stdio: 'inherit' })
+
+const total = { passed: 0, failed: files.length === 0 ? 1 : 0 }
+const queue = files.values()
+await Promise.all(
+  Array.from({ length: Math.min(availableParallelism() + 1, 6) }, async () => {
+    for (const file of queue) {
+      const { passed, failed } = await runFile(file)
+      total.passed += passed
+      total.failed += failed
+    }
+  }),
+)
+console.log(`${total.passed} passed, ${total.failed} failed`)
+process.exitCode = total.failed ? 1 : 0

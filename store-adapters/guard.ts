@@ -1,0 +1,129 @@
+import { StoreError, UsageError } from '../errors.js'
+import { type Batch, MAX_ENTRY_BYTES, type StoreAdapter } from './port.js'
+
+const MAX_NAME_LENGTH = 400
+const SHAPES = { id: /^[\w-]+$/, name: /^[\w-]+(\/[\w-]+)*$/, prefix: /^([\w-]+\/)+$/ }
+
+const isShaped = (text: unknown, shape: keyof typeof SHAPES) =>
+  typeof text === 'string' && text.length <= MAX_NAME_LENGTH && SHAPES[shape].test(text)
+
+const invalid = (message: string) => new UsageError('invalid_argument', message)
+
+export const invalidCursor = (cursor: unknown) =>
+  invalid(`${JSON.stringify(cursor)} is not a cursor of this store. Pass one that it gave, or none.`)
+
+/** Reads a cursor that is one position, as those of the embedded stores are. */
+export function positionOf(cursor: string): number {
+  if (!/^\d{1,15}$/.test(cursor)) throw invalidCursor(cursor)
+  return Number(cursor)
+}
+
+function checkCount(count: number | undefined) {
+  if (count === undefined || (Number.isSafeInteger(count) && count >= 0)) return
+  throw invalid(`A position in a store must be a whole number, 0 or more, and ${String(count)} is not.`)
+}
+
+function checkBytes(bytes: Uint8Array, most = MAX_ENTRY_BYTES) {
+  if (!(bytes instanceof Uint8Array)) throw invalid('A store holds only bytes. Pass a Uint8Array.')
+  if (bytes.length <= most) return
+  throw new UsageError('limit_exceeded', `A batch or record holds ${most} bytes, not ${bytes.length}. Use a blob.`)
+}
+
+function checkBatch({ first, last, bytes }: Batch) {
+  checkBytes(bytes)
+  if (Number.isSafeInteger(first) && Number.isSafeInteger(last) && first >= 1 && last >= first) return
+  throw invalid(`A batch cannot run from ${first} to ${last}. Entries count up from 1.`)
+}
+
+/**
+ * What every adapter owes its callers: no bad name reaches a path or a subject, trouble is a `StoreError`
+ * (`explain` makes one of anything else), and a closed store says so.
+ */
+export function guard(inner: StoreAdapter, explain: (error: unknown) => unknown = (error) => error): StoreAdapter {
+  const { logs, records, blobs, location, folders } = inner
+  let closing: Promise<void> | undefined
+
+  const closedError = (options?: ErrorOptions) =>
+    new StoreError('store_closed', `The store at ${location} is closed. Open it again with openStore.`, options)
+  const failure = (cause: unknown) => (closing ? closedError({ cause }) : explain(cause))
+
+  function check(text: string, shape: keyof typeof SHAPES, count?: number) {
+    checkCount(count)
+    if (isShaped(text, shape)) return text
+    const rule = `Use up to ${MAX_NAME_LENGTH} letters, digits, _ and -${shape === 'id' ? '' : ', in parts split by /'}`
+    throw invalid(`${JSON.stringify(text)} is not a valid ${shape} in a store. ${rule}.`)
+  }
+
+  async function call<T>(action: () => Promise<T>): Promise<T> {
+    if (closing) throw closedError()
+    try {
+      return await action()
+    } catch (error) {
+      throw failure(error)
+    }
+  }
+
+  async function* each<T>(source: () => AsyncIterable<T>, live = false): AsyncIterable<T> {
+    if (closing) throw closedError()
+    try {
+      yield* source()
+    } catch (error) {
+      if (!(live && closing)) throw failure(error)
+    }
+  }
+
+  return {
+    location,
+    folders,
+    logs: {
+      append: (id, batch) =>
+        call(() => {
+          checkBatch(batch)
+          return logs.append(check(id, 'id'), batch)
+        }),
+      last: (id) => call(() => logs.last(check(id, 'id'))),
+      read: (id, after) => each(() => logs.read(check(id, 'id', after), after)),
+      follow: (id, after, signal) => each(() => logs.follow(check(id, 'id', after), after, signal), true),
+      followAll: (cursor, signal) => each(() => logs.followAll(cursor, signal), true),
+      cursor: () => call(() => logs.cursor()),
+      list: (cursor) => each(() => logs.list(cursor)),
+      find: (start, limit) =>
+        call(async () => {
+          checkCount(limit)
+          return start === '' || isShaped(start, 'id') ? logs.find(start, limit) : []
+        }),
+      remove: (id) => call(() => logs.remove(check(id, 'id'))),
+    },
+    records: {
+      get: (name) => call(() => records.get(check(name, 'name'))),
+      put: (name, value, expected) =>
+        call(() => {
+          checkBytes(value)
+          return records.put(check(name, 'name', expected), value, expected)
+        }),
+      remove: (name, expected) => call(() => records.remove(check(name, 'name', expected), expected)),
+      list: (prefix, since) => each(() => records.list(check(prefix, 'prefix', since), since)),
+      watch: (prefix, signal) => each(() => records.watch(check(prefix, 'prefix'), signal), true),
+    },
+    blobs: {
+      put: (name, bytes) =>
+        call(() => {
+          checkBytes(bytes, Number.POSITIVE_INFINITY)
+          return blobs.put(check(name, 'name'), bytes)
+        }),
+      get: (name, range) =>
+        call(() => {
+          checkCount(range?.length)
+          return blobs.get(check(name, 'name', range?.offset), range)
+        }),
+      list: (prefix) => each(() => blobs.list(check(prefix, 'prefix'))),
+      remove: (name) => call(() => blobs.remove(check(name, 'name'))),
+    },
+    compact: () => call(() => inner.compact()),
+    close: () => (closing ??= inner.close()),
+  }
+}
+
+/** Every prefix that a name lies under: `a/` and `a/b/` for `a/b/c`. */
+export const prefixesOf = (name: string): string[] =>
+  Array.from(name.matchAll(/\//g), (slash) => name.slice(0, slash.index + 1))

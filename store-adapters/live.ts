@@ -1,0 +1,134 @@
+import { isOutage } from '../errors.js'
+
+/** Stored items, read a page at a time from a position that only rises. */
+export interface Pages<T, At = number> {
+  /** The next items past `at`. `done` says that there were no more, which saves asking again. */
+  page(at: At): Promise<{ items: T[]; next: At; done: boolean }>
+}
+
+export async function* readPages<T, At>(pages: Pages<T, At>, from: At): AsyncIterable<T> {
+  for (let at = from; ; ) {
+    const { items, next, done } = await pages.page(at)
+    yield* items
+    if (done) return
+    at = next
+  }
+}
+
+/** The followers of one topic. */
+interface Audience {
+  readonly wakers: Set<() => void>
+  readonly stopListening: () => void
+  /** Reads in flight since the last ring, by position: a thousand followers in step cost one read. */
+  reads: Map<unknown, Promise<unknown>>
+}
+
+export interface Following {
+  signal?: AbortSignal | undefined
+  /** Whether waiting keeps the process alive. */
+  holds: boolean
+}
+
+const RETRY_MS = 250
+
+/**
+ * Turns pages into live iterables. A ring is only a hint to read again, so nothing is queued for a slow follower,
+ * and a ring too many does no harm.
+ */
+export class Bell {
+  readonly #audiences = new Map<string, Audience>()
+  readonly #listen: (topic: string) => () => void
+  #closed = false
+  #holders = 0
+  #keepAlive: NodeJS.Timeout | undefined
+
+  /** `listen` is called when a topic gets its first follower, and what it returns when the last one leaves. */
+  constructor(listen: (topic: string) => () => void = () => () => {}) {
+    this.#listen = listen
+  }
+
+  ring(topic: string): void {
+    const audience = this.#audiences.get(topic)
+    if (!audience) return
+    audience.reads = new Map()
+    for (const wake of audience.wakers) wake()
+  }
+
+  ringAll(): void {
+    for (const topic of this.#audiences.keys()) this.ring(topic)
+  }
+
+  close(): void {
+    this.#closed = true
+    this.ringAll()
+  }
+
+  async *follow<T, At>(topic: string, pages: Pages<T, At>, from: At, { signal, holds }: Following): AsyncIterable<T> {
+    let rung = false
+    let resume = () => {}
+    const wake = () => {
+      rung = true
+      resume()
+    }
+    const ended = () => this.#closed || signal?.aborted
+    const audience = this.#join(topic, wake)
+    signal?.addEventListener('abort', wake)
+    try {
+      for (let at = from; !ended(); ) {
+        rung = false
+        const page = await shareRead(audience.reads, pages, at).catch((error: unknown) => {
+          if (!isOutage(error)) throw error
+          setTimeout(wake, RETRY_MS).unref()
+          return { items: [], next: at, done: true }
+        })
+        for (const item of page.items) {
+          if (ended()) return
+          yield item
+        }
+        at = page.next
+        if (rung || !page.done) continue
+        if (holds) this.#hold(1)
+        await new Promise<void>((resolve) => (resume = resolve))
+        if (holds) this.#hold(-1)
+      }
+    } finally {
+      signal?.removeEventListener('abort', wake)
+      this.#leave(topic, audience, wake)
+    }
+  }
+
+  #join(topic: string, wake: () => void): Audience {
+    let audience = this.#audiences.get(topic)
+    if (!audience) {
+      audience = { wakers: new Set(), reads: new Map(), stopListening: this.#listen(topic) }
+      this.#audiences.set(topic, audience)
+    }
+    audience.wakers.add(wake)
+    return audience
+  }
+
+  #leave(topic: string, audience: Audience, wake: () => void) {
+    audience.wakers.delete(wake)
+    if (audience.wakers.size > 0) return
+    this.#audiences.delete(topic)
+    audience.stopListening()
+  }
+
+  #hold(change: number) {
+    this.#holders += change
+    if (this.#holders === 0) clearInterval(this.#keepAlive)
+    else if (this.#holders === change) this.#keepAlive = setInterval(() => {}, 2 ** 30)
+  }
+}
+
+function shareRead<T, At>(reads: Audience['reads'], pages: Pages<T, At>, at: At) {
+  let read = reads.get(at) as ReturnType<typeof pages.page> | undefined
+  if (!read) {
+    read = pages.page(at).finally(() => reads.delete(at))
+    reads.set(at, read)
+  }
+  return read
+}
+
+/** A log's topic is its id, and a record's topics are its prefixes. This one is rung for every log. */
+export const ALL_LOGS = '*'

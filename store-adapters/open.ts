@@ -1,0 +1,43 @@
+import envPaths from 'env-paths'
+import { StoreError, UsageError } from '../errors.js'
+import { memoryAdapter } from './memory/index.js'
+import type { NatsOptions } from './nats/options.js'
+import type { StoreAdapter } from './port.js'
+import { type Store, type StoreSettings, wrapAdapter } from './store.js'
+
+export { memoryAdapter }
+export interface StoreOptions extends StoreSettings, NatsOptions {}
+
+/**
+ * Opens a store, making it if need be: a folder, `nats://host:port`, `memory:`, or an adapter of your own.
+ * Closing the store closes the adapter.
+ */
+export async function openStore(location: string | StoreAdapter, options: StoreOptions = {}): Promise<Store> {
+  if (process.platform === 'win32') {
+    throw new UsageError('unsupported_system', 'Belay runs on Linux and macOS. On Windows, run it inside WSL.')
+  }
+  const isAdapter = typeof location === 'object' && location?.logs !== undefined
+  return wrapAdapter(isAdapter ? location : await adapterAt(location, options), options)
+}
+
+/** `BELAY_STORE`, else a folder among the user's data. */
+export const defaultLocation = (): string => process.env.BELAY_STORE || envPaths('belay', { suffix: '' }).data
+
+/** The embedded store in a folder. */
+export async function sqliteAdapter(folder: string): Promise<StoreAdapter> {
+  return (await import('./sqlite/index.js')).openSqlite(folder)
+}
+
+async function adapterAt(location: unknown, options: StoreOptions): Promise<StoreAdapter> {
+  const refuse = (fault: string) =>
+    new StoreError('invalid_location', `${fault} Give a folder, nats://host:port, tls://host:port or memory:.`)
+  if (typeof location !== 'string' || location.trim() === '' || location.includes('\0')) {
+    throw refuse('The location of the store is empty, or is not text.')
+  }
+  // A folder with a colon in its name can be written as ./a:b. The rest of a URL may hold a password, so it is not shown.
+  const scheme = /^\s*([a-z][a-z\d+.-]*):/i.exec(location)?.[1]?.toLowerCase()
+  if (location === 'memory:') return memoryAdapter()
+  if (scheme) throw refuse(`A store cannot be at "${scheme}:…".`)
+  if (options.namespace !== undefined) throw refuse('Only a NATS store has namespaces: use another folder instead.')
+  return sqliteAdapter(location)
+}

@@ -1,0 +1,167 @@
+import { createRequire } from 'node:module'
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
+import type Libsql from 'libsql'
+import { BelayError, hasCode, messageOf, StoreError } from '../../errors.js'
+import type { Pages } from '../live.js'
+
+// Importing a CommonJS package makes Node parse it twice, and this is on the start-up path of every command.
+const Connection = createRequire(import.meta.url)('libsql') as typeof Libsql
+
+/** How long another process may hold the write lock before this one reports an outage. */
+const BUSY_LIMIT_MS = 5000
+/** With batches and records of at most 512 KiB, a page of rows is at most 32 MiB. */
+export const PAGE_ROWS = 64
+
+const SQLITE = { PERM: 3, BUSY: 5, READONLY: 8, CORRUPT: 11, FULL: 13, CANTOPEN: 14, PROTOCOL: 15, NOTADB: 26 }
+const failedWith = (error: unknown, ...codes: number[]) =>
+  codes.includes(((error as { rawCode?: number }).rawCode ?? 0) & 0xff)
+
+/** No booleans: libsql aborts the process on one. */
+type Parameters = (string | number | Uint8Array | null)[]
+type Write = { change(): unknown; resolve(result: never): void; reject(error: unknown): void }
+
+/** One connection: statements prepared once, waits that leave the event loop free, and group commit. */
+export class Database {
+  // libsql closes a connection only once its statements are garbage. An attached file can be let go at once.
+  readonly #connection = new Connection(':memory:')
+  readonly #statements = new Map<string, Libsql.Statement<[Parameters]>>()
+  readonly #folder: string
+  #waiting: Write[] = []
+  #committing: Promise<void> | undefined
+  #attached = false
+  onCommit = () => {}
+
+  constructor(folder: string) {
+    this.#folder = folder
+  }
+
+  async attach(file: string): Promise<void> {
+    await this.read(() => this.run('ATTACH ? AS store', [file]))
+    this.#attached = true
+  }
+
+  exec(sql: string): void {
+    this.#connection.exec(sql)
+  }
+
+  /** Returns how many rows changed. */
+  run(sql: string, parameters: Parameters = []): number {
+    return this.#prepared(sql).run(parameters).changes
+  }
+
+  get<Row extends unknown[]>(sql: string, parameters: Parameters = []): Row | undefined {
+    return this.#prepared(sql).get(parameters) as Row | undefined
+  }
+
+  all<Row extends unknown[]>(sql: string, parameters: Parameters = []): Row[] {
+    return this.#prepared(sql).all(parameters) as Row[]
+  }
+
+  /** Runs `look`, again and again while the database is busy. SQLite's own wait would block the event loop. */
+  async read<T>(look: () => T): Promise<T> {
+    for (let since: number | undefined; ; await sleep(1)) {
+      try {
+        return look()
+      } catch (error) {
+        since ??= performance.now()
+        const passing = failedWith(error, SQLITE.BUSY, SQLITE.PROTOCOL) && performance.now() - since < BUSY_LIMIT_MS
+        if (!passing) throw this.explain(error)
+      }
+    }
+  }
+
+  /** Pages through a query whose last parameter, and first column, is the position. */
+  pages<Row extends unknown[], T>(sql: string, parameters: Parameters, present: (row: Row) => T): Pages<T, Row[0]> {
+    const query = `${sql} LIMIT ${PAGE_ROWS}`
+    return {
+      page: async (at) => {
+        const rows = await this.read(() => this.all<Row>(query, [...parameters, at as number]))
+        const done = rows.length < PAGE_ROWS
+        if (!done) await nextTurn()
+        return { items: rows.map(present), next: rows.at(-1)?.[0] ?? at, done }
+      },
+    }
+  }
+
+  /** Runs `change` in one transaction with every other write of this tick, and resolves once that is on disk. */
+  write<T>(change: () => T): Promise<T> {
+    return new Promise<T>((resolve, reject) => {
+      this.#waiting.push({ change, resolve, reject })
+      this.#committing ??= nextTurn().then(() => this.#commit())
+    })
+  }
+
+  async #commit() {
+    let writes: Write[] = []
+    const takeWaiting = () => {
+      writes = writes.concat(this.#waiting)
+      this.#waiting = []
+      return writes
+    }
+    try {
+      const results = await this.read(() => {
+        takeWaiting()
+        return this.transaction(() => writes.map((write) => write.change()))
+      })
+      for (const [index, write] of writes.entries()) write.resolve(results[index] as never)
+      this.onCommit()
+    } catch (error) {
+      for (const write of writes) write.reject(error)
+    }
+    this.#committing = this.#waiting.length > 0 ? nextTurn().then(() => this.#commit()) : undefined
+  }
+
+  transaction<T>(change: () => T): T {
+    this.exec('BEGIN IMMEDIATE')
+    try {
+      const result = change()
+      this.exec('COMMIT')
+      return result
+    } catch (error) {
+      if (this.#connection.inTransaction) this.exec('ROLLBACK')
+      throw error
+    }
+  }
+
+  async close(): Promise<void> {
+    while (this.#committing) await this.#committing
+    if (this.#attached) this.exec('DETACH store')
+    this.#attached = false
+    this.#statements.clear()
+  }
+
+  explain = (cause: unknown): BelayError => {
+    if (cause instanceof BelayError) return cause
+    const error = (kind: StoreError['kind'], what: string, next: string) =>
+      new StoreError(kind, `The store at ${this.#folder} ${what} (${messageOf(cause)}). ${next}`, { cause })
+    if (failedWith(cause, SQLITE.FULL) || hasCode(cause, 'ENOSPC', 'EDQUOT', 'EFBIG', 'SQLITE_IOERR_SHMSIZE')) {
+      return error('store_full', 'is out of space', 'Free some disk space, or remove sessions and run gc.')
+    }
+    if (failedWith(cause, SQLITE.CORRUPT, SQLITE.NOTADB)) {
+      return error('damaged', 'is damaged', 'Restore its folder from a backup.')
+    }
+    if (
+      failedWith(cause, SQLITE.PERM, SQLITE.READONLY, SQLITE.CANTOPEN) ||
+      hasCode(cause, 'EACCES', 'EPERM', 'EROFS')
+    ) {
+      return error('store_refused', 'cannot be written', 'Check who owns its folder, or choose another.')
+    }
+    if (failedWith(cause, SQLITE.BUSY)) {
+      return error('store_unavailable', 'is locked', 'Look for a stopped process that has it open, then try again.')
+    }
+    return error('store_unavailable', 'failed', 'Check its disk, then try again.')
+  }
+
+  #prepared(sql: string) {
+    let statement = this.#statements.get(sql)
+    if (!statement) {
+      statement = this.#connection.prepare<[Parameters]>(sql)
+      this.#statements.set(sql, statement.reader ? statement.raw() : statement)
+    }
+    return statement
+  }
+}
+
+/** libsql gives a blob as a Buffer from `get`, and as an ArrayBuffer from `all`. */
+export type Blob = Buffer | ArrayBuffer
+export const bytesOf = (blob: Blob): Buffer => (Buffer.isBuffer(blob) ? blob : Buffer.from(blob))

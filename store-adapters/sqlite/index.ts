@@ -1,0 +1,84 @@
+import { mkdirSync, realpathSync, writeFileSync } from 'node:fs'
+import { dirname, join, resolve } from 'node:path'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { hasCode, StoreError } from '../../errors.js'
+import { OWNER_ONLY, syncFolder } from '../disk.js'
+import { guard } from '../guard.js'
+import type { StoreAdapter } from '../port.js'
+import { sqliteBlobs, sweepBlobFiles } from './blobs.js'
+import { Database } from './database.js'
+import { openDoorbell } from './doorbell.js'
+import { finishRemovals, sqliteLogs } from './logs.js'
+import { sqliteRecords } from './records.js'
+import { prepareSchema } from './schema.js'
+
+export async function openSqlite(location: string): Promise<StoreAdapter> {
+  const database = new Database(resolve(location))
+  try {
+    const folder = await makeFolder(resolve(location))
+    const file = join(folder, 'belay.db')
+    const blobFolder = join(folder, 'blobs')
+    createIfAbsent(file)
+    await database.attach(file)
+    await prepareSchema(database, folder)
+    await makeFolder(blobFolder)
+    const doorbell = openDoorbell(database, join(folder, 'doorbell'))
+    database.onCommit = () => doorbell.ring()
+
+    const adapter: StoreAdapter = {
+      location: folder,
+      folders: { data: folder, cache: join(folder, 'cache') },
+      logs: sqliteLogs(database, doorbell.bell),
+      records: sqliteRecords(database, doorbell.bell),
+      blobs: sqliteBlobs(database, blobFolder),
+      async compact() {
+        await sweepBlobFiles(database, blobFolder)
+        await finishRemovals(database)
+        await shrink(database)
+      },
+      async close() {
+        await database.close()
+        doorbell.close()
+      },
+    }
+    return guard(adapter, database.explain)
+  } catch (error) {
+    await database.close()
+    throw database.explain(error)
+  }
+}
+
+/** Returns the real path. A new folder is durable only once each folder that gained an entry is synced. */
+async function makeFolder(path: string): Promise<string> {
+  try {
+    const topmost = mkdirSync(path, { recursive: true, mode: OWNER_ONLY.folder })
+    for (let made = path; topmost && made.length >= topmost.length; made = dirname(made))
+      await syncFolder(dirname(made))
+    return realpathSync(path)
+  } catch (cause) {
+    if (!hasCode(cause, 'EEXIST', 'ENOTDIR', 'ENOENT', 'ENAMETOOLONG', 'ELOOP')) throw cause
+    const message = `${path} cannot be a folder: a file is in the way, or the path is not valid. Choose another store.`
+    throw new StoreError('invalid_location', message, { cause })
+  }
+}
+
+/** SQLite gives its other files the mode of this one. Never open one that exists: closing it drops this process's locks. */
+function createIfAbsent(file: string) {
+  try {
+    writeFileSync(file, '', { flag: 'wx', mode: OWNER_ONLY.file })
+  } catch (error) {
+    if (!hasCode(error, 'EEXIST')) throw error
+  }
+}
+
+/** Gives free pages back a few at a time, so that other writers get their turns, and then empties the WAL. */
+async function shrink(database: Database) {
+  const freeSome = () => {
+    database.all('PRAGMA store.incremental_vacuum(1024)')
+    return database.all<[number]>('PRAGMA store.freelist_count')[0]?.[0]
+  }
+  while (await database.write(freeSome));
+  // A reader or writer in another process gets in the way only for a moment. Past that, the next compact does it.
+  const blocked = () => database.all<[number]>('PRAGMA store.wal_checkpoint(TRUNCATE)')[0]?.[0]
+  for (let tries = 0; tries < 200 && (await database.read(blocked)); tries++) await sleep(5)
+}

@@ -1,0 +1,70 @@
+import { positionOf } from '../guard.js'
+import { ALL_LOGS, type Bell, readPages } from '../live.js'
+import type { Batch, Logs } from '../port.js'
+import { type Blob, bytesOf, type Database } from './database.js'
+
+/** Rows deleted in one transaction, so that removing a long log holds up nobody. */
+const ROWS_PER_REMOVAL = 2000
+
+export const LAST_POSITION = 'SELECT coalesce(max(position), 0) FROM batches'
+const CREATE = `INSERT OR IGNORE INTO logs (key, id) VALUES ((${LAST_POSITION}) + 1, ?)`
+const APPEND = `INSERT INTO batches (log, last, span, bytes) SELECT key, ?2, ?3, ?4 FROM logs
+  WHERE id = ?1 AND coalesce((SELECT max(last) FROM batches WHERE log = key), 0) = ?2 - ?3`
+const LAST = 'SELECT max(last) FROM batches WHERE log = (SELECT key FROM logs WHERE id = ?)'
+const READ = `SELECT last, span, bytes FROM batches
+  WHERE log = (SELECT key FROM logs WHERE id = ?) AND last > ? ORDER BY last`
+const READ_ALL = `SELECT position, id, last, span, bytes FROM batches CROSS JOIN logs ON key = log
+  WHERE position > ? AND id IS NOT NULL ORDER BY position`
+const LIST = 'SELECT key, id FROM logs WHERE key < ? AND +id IS NOT NULL ORDER BY key DESC'
+const FIND = `SELECT id FROM logs WHERE id >= ?1 AND id < ?1 || '~' LIMIT ?2`
+
+type BatchRow = [last: number, span: number, bytes: Blob]
+const batchOf = ([last, span, bytes]: BatchRow): Batch => ({ first: last - span + 1, last, bytes: bytesOf(bytes) })
+
+export function sqliteLogs(database: Database, bell: Bell): Logs {
+  const batches = (id: string) => database.pages(READ, [id], batchOf)
+  const allBatches = database.pages(READ_ALL, [], ([position, id, ...row]: [number, string, ...BatchRow]) => ({
+    ...batchOf(row),
+    id,
+    cursor: String(position),
+  }))
+  const newestFirst = database.pages(LIST, [], ([key, id]: [number, string]) => ({ id, cursor: String(key) }))
+
+  return {
+    append: (id, { first, last, bytes }) =>
+      database.write(() => {
+        if (first === 1) database.run(CREATE, [id])
+        return database.run(APPEND, [id, last, last - first + 1, bytes]) === 1
+      }),
+    last: (id) => database.read(() => database.get<[number | null]>(LAST, [id])?.[0] ?? 0),
+    read: (id, after) => readPages(batches(id), after),
+    follow: (id, after, signal) => bell.follow(id, batches(id), after, { signal, holds: true }),
+    followAll: (cursor = '0', signal) => bell.follow(ALL_LOGS, allBatches, positionOf(cursor), { signal, holds: true }),
+    cursor: () => database.read(() => String(database.get(LAST_POSITION)?.[0] as number)),
+    list: (cursor) => readPages(newestFirst, cursor === undefined ? Number.MAX_SAFE_INTEGER : positionOf(cursor)),
+    find: (start, limit) => database.read(() => database.all<[string]>(FIND, [start, limit]).flat()),
+    async remove(id) {
+      await Promise.all([
+        database.write(() => database.run('UPDATE logs SET id = NULL WHERE id = ?', [id])),
+        finishRemovals(database),
+      ])
+    },
+  }
+}
+
+/** Deletes the batches of logs that have lost their id, whichever process began to remove them. */
+export async function finishRemovals(database: Database): Promise<void> {
+  const deleteSome = () => {
+    const [key] = database.get<[number]>('SELECT key FROM logs WHERE id IS NULL LIMIT 1') ?? []
+    if (key === undefined) return false
+    // SQLite would use the highest positions again, which cursors have passed. One row of no log holds the place.
+    database.run('INSERT INTO batches (log) VALUES (0)')
+    database.run(`DELETE FROM batches WHERE log = 0 AND position < (${LAST_POSITION})`)
+    const some = `SELECT position FROM batches WHERE log = ? LIMIT ${ROWS_PER_REMOVAL}`
+    if (database.run(`DELETE FROM batches WHERE position IN (${some})`, [key]) < ROWS_PER_REMOVAL) {
+      database.run('DELETE FROM logs WHERE key = ?', [key])
+    }
+    return true
+  }
+  while (await database.write(deleteSome));
+}

@@ -1,0 +1,42 @@
+import { newerFormat } from '../store.js'
+import type { Database } from './database.js'
+
+const DATABASE_FORMAT = 1
+
+// An append touches two pages: the end of `batches`, and its log's place in the index.
+const SCHEMA = `
+  -- A log's key is the position of its first batch. Its id is NULL while it is being removed.
+  CREATE TABLE store.logs (key INTEGER PRIMARY KEY, id TEXT UNIQUE);
+  CREATE TABLE store.batches (position INTEGER PRIMARY KEY, log INTEGER, last INTEGER, span INTEGER, bytes BLOB);
+  CREATE INDEX store.batches_by_log ON batches (log, last);
+
+  CREATE TABLE store.records (revision INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT UNIQUE, value BLOB);
+  CREATE TABLE store.record_prefixes (prefix TEXT, revision INTEGER, PRIMARY KEY (prefix, revision)) WITHOUT ROWID;
+
+  -- A blob is either in bytes, or in a file of the blobs folder.
+  CREATE TABLE store.blobs (name TEXT UNIQUE, size INTEGER, file TEXT, bytes BLOB);
+  CREATE INDEX store.blobs_by_file ON blobs (file) WHERE file IS NOT NULL;
+
+  PRAGMA store.user_version = ${DATABASE_FORMAT};`
+
+// A short WAL is soon written over instead of grown, and syncing a file that did not grow costs far less.
+// On macOS only fullfsync reaches the disk.
+const SETTINGS = `
+  PRAGMA store.synchronous = FULL;
+  PRAGMA fullfsync = ON;
+  PRAGMA wal_autocheckpoint = 512;
+  PRAGMA store.journal_size_limit = ${16 * 1024 * 1024};
+  PRAGMA store.cache_size = -8192;`
+
+/** Makes the tables if nobody has. Any number of processes may do so at once. */
+export async function prepareSchema(database: Database, folder: string): Promise<void> {
+  const format = () => database.all<[number]>('PRAGMA store.user_version')[0]?.[0] ?? 0
+  await database.read(() => {
+    const found = format()
+    if (found > DATABASE_FORMAT) throw newerFormat(`The database in ${folder}`, found, DATABASE_FORMAT)
+    database.exec(SETTINGS)
+    if (found === 0) database.exec('PRAGMA store.auto_vacuum = INCREMENTAL')
+    database.exec('PRAGMA store.journal_mode = WAL')
+    if (found === 0) database.transaction(() => format() === 0 && database.exec(SCHEMA))
+  })
+}

@@ -1,0 +1,44 @@
+import { join } from 'node:path'
+import { suite } from 'uvu'
+import { memoryAdapter, openStore } from '../../dist/store-adapters/open.js'
+import { scratch } from './files.js'
+
+// Keeps the caches of NATS stores, here and in child processes, out of the user's own cache folder.
+process.env.BELAY_CACHE = scratch()
+
+/** For each kind of store, how to get the location of a new one. */
+const places = {
+  memory: async () => ({ fresh: () => ({ ...memoryAdapter(), close: async () => {} }) }),
+  sqlite: async () => ({ fresh: () => join(scratch(), 'store') }),
+}
+
+/**
+ * Makes and runs one suite for each kind of store. Every test has a store of its own: `open(options)` gives a new
+ * handle on it, which is closed after the test, and `location()` is what another process would open.
+ */
+export function eachStore(name, define, kinds = ['sqlite', 'nats']) {
+  for (const kind of kinds.filter((kind) => kind in places)) {
+    const test = suite(`${name} (${kind})`)
+    const opened = []
+    let place
+    let current
+
+    test.before(async () => {
+      place = await places[kind]()
+    })
+    test.after.each(async () => {
+      await Promise.all(opened.splice(0).map((store) => store.close()))
+      current = undefined
+    })
+    test.after(() => place?.stop?.())
+
+    const location = () => (current ??= place.fresh())
+    async function open(options) {
+      const store = await openStore(location(), options)
+      opened.push(store)
+      return store
+    }
+    define(test, { open, location, kind })
+    test.run()
+  }
+}

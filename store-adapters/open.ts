@@ -28,6 +28,11 @@ export async function sqliteAdapter(folder: string): Promise<StoreAdapter> {
   return (await import('./sqlite/index.js')).openSqlite(folder)
 }
 
+/** The store on JetStream, at `nats://…` or `tls://…`. */
+export async function natsAdapter(location: string, options: NatsOptions = {}): Promise<StoreAdapter> {
+  return (await import('./nats/index.js')).openNats(location, options)
+}
+
 async function adapterAt(location: unknown, options: StoreOptions): Promise<StoreAdapter> {
   const refuse = (fault: string) =>
     new StoreError('invalid_location', `${fault} Give a folder, nats://host:port, tls://host:port or memory:.`)
@@ -37,6 +42,7 @@ async function adapterAt(location: unknown, options: StoreOptions): Promise<Stor
   // A folder with a colon in its name can be written as ./a:b. The rest of a URL may hold a password, so it is not shown.
   const scheme = /^\s*([a-z][a-z\d+.-]*):/i.exec(location)?.[1]?.toLowerCase()
   if (location === 'memory:') return memoryAdapter()
+  if (scheme === 'nats' || scheme === 'tls') return natsAdapter(location, options)
   if (scheme) throw refuse(`A store cannot be at "${scheme}:…".`)
   if (options.namespace !== undefined) throw refuse('Only a NATS store has namespaces: use another folder instead.')
   return sqliteAdapter(location)

@@ -2,6 +2,7 @@ import { join } from 'node:path'
 import { suite } from 'uvu'
 import { memoryAdapter, openStore } from '../../dist/store-adapters/open.js'
 import { scratch } from './files.js'
+import { startNats } from './nats.js'
 
 // Keeps the caches of NATS stores, here and in child processes, out of the user's own cache folder.
 process.env.BELAY_CACHE = scratch()
@@ -10,6 +11,11 @@ process.env.BELAY_CACHE = scratch()
 const places = {
   memory: async () => ({ fresh: () => ({ ...memoryAdapter(), close: async () => {} }) }),
   sqlite: async () => ({ fresh: () => join(scratch(), 'store') }),
+  async nats() {
+    const server = await startNats()
+    let stores = 0
+    return { fresh: () => `${server.url}?namespace=test-${++stores}`, stop: () => server.kill() }
+  },
 }
 
 /**
@@ -17,7 +23,7 @@ const places = {
  * handle on it, which is closed after the test, and `location()` is what another process would open.
  */
 export function eachStore(name, define, kinds = ['sqlite', 'nats']) {
-  for (const kind of kinds.filter((kind) => kind in places)) {
+  for (const kind of kinds) {
     const test = suite(`${name} (${kind})`)
     const opened = []
     let place

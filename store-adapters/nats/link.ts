@@ -1,0 +1,126 @@
+import type { Msg, MsgHdrs, NatsConnection } from 'nats'
+import { BelayError, messageOf, StoreError } from '../../errors.js'
+import { randomSegment } from '../records.js'
+
+/** A request fails after this many ticks. Ticks, not time: a process that was frozen must first read its answers. */
+const PATIENCE_TICKS = 10
+const TICK_MS = 500
+
+interface Request {
+  readonly subject: string
+  /** Takes one answer, and says whether it was the last. */
+  take(answer: Msg): boolean
+  resolve(): void
+  reject(error: unknown): void
+  ticks: number
+}
+
+/**
+ * Requests and answers over one connection. The client's own `request` builds an Error for every call, cannot take a
+ * batch of answers, and waits out its timeout when the connection is already known to be lost.
+ */
+export class Link {
+  readonly location: string
+  readonly #connection: NatsConnection
+  readonly #inbox: string
+  readonly #pending = new Map<string, Request>()
+  readonly #ticker = setInterval(() => this.#tick(), TICK_MS).unref()
+  #requests = 0
+  /** Why nothing can be sent just now. */
+  #obstacle: StoreError | undefined
+  onReconnect = () => {}
+
+  constructor(connection: NatsConnection, location: string, namespace: string) {
+    this.location = location
+    this.#connection = connection
+    this.#inbox = `_INBOX.belay.${namespace}.${randomSegment()}.`
+    this.listen(`${this.#inbox}*`, (answer) => this.#receive(answer))
+    void this.#watchStatus()
+  }
+
+  async request(subject: string, data: Uint8Array | string, headers?: MsgHdrs): Promise<Msg> {
+    let only: Msg | undefined
+    await this.requestMany(subject, data, (answer) => Boolean((only = answer)), headers)
+    return only as Msg
+  }
+
+  requestMany(subject: string, data: Uint8Array | string, take: Request['take'], headers?: MsgHdrs): Promise<void> {
+    return new Promise((resolve, reject) => {
+      if (this.#obstacle) throw this.#obstacle
+      const reply = this.#inbox + (this.#requests++).toString(36)
+      this.#connection.publish(subject, data, { reply, headers })
+      this.#pending.set(reply, { subject, take, resolve, reject, ticks: 0 })
+    })
+  }
+
+  /** Returns a way to stop. */
+  listen(subject: string, hear: (message: Msg) => void): () => void {
+    const subscription = this.#connection.subscribe(subject, { callback: (error, message) => error ?? hear(message) })
+    return () => subscription.unsubscribe()
+  }
+
+  async close(): Promise<void> {
+    clearInterval(this.#ticker)
+    this.#block(this.unavailable('the connection was closed'))
+    await this.#connection.close()
+  }
+
+  unavailable(why: string, options?: ErrorOptions): StoreError {
+    const message = `The store at ${this.location} is not available (${why}). Check its servers, then try again.`
+    return new StoreError('store_unavailable', message, options)
+  }
+
+  explain = (cause: unknown): BelayError =>
+    cause instanceof BelayError ? cause : this.unavailable(messageOf(cause), { cause })
+
+  #receive(answer: Msg) {
+    const request = this.#pending.get(answer.subject)
+    if (!request) return
+    request.ticks = 0
+    const unheard = answer.data.length === 0 && answer.headers?.code === 503
+    if (!unheard && !request.take(answer)) return
+    this.#pending.delete(answer.subject)
+    if (unheard) request.reject(this.unavailable('JetStream is off, starting, or electing a leader'))
+    else request.resolve()
+  }
+
+  #tick() {
+    this.#fail(
+      (request) => ++request.ticks > PATIENCE_TICKS,
+      () => this.unavailable('no answer in time'),
+    )
+  }
+
+  #fail(doomed: (request: Request) => boolean, error: () => StoreError) {
+    for (const [reply, request] of this.#pending) {
+      if (doomed(request) && this.#pending.delete(reply)) request.reject(error())
+    }
+  }
+
+  #block(obstacle: StoreError) {
+    this.#obstacle = obstacle
+    this.#fail(
+      () => true,
+      () => obstacle,
+    )
+  }
+
+  async #watchStatus() {
+    for await (const { type, permissionContext: denied } of this.#connection.status()) {
+      if (denied) {
+        const next = "Check the user's permissions, and the namespace."
+        const refusal = new StoreError('store_refused', `${this.location} denies access to ${denied.subject}. ${next}`)
+        if (denied.subject.startsWith(this.#inbox)) this.#block(refusal)
+        this.#fail(
+          (request) => request.subject === denied.subject,
+          () => refusal,
+        )
+      } else if (String(type) === 'disconnect') {
+        this.#block(this.unavailable('the connection was lost'))
+      } else if (String(type) === 'reconnect') {
+        this.#obstacle = undefined
+        this.onReconnect()
+      }
+    }
+  }
+}

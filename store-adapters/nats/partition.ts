@@ -1,0 +1,173 @@
+import { StoreError } from '../../errors.js'
+import { type Pages, readPages } from '../live.js'
+import type { Batch } from '../port.js'
+import { Notices } from './notices.js'
+import { type Message, type Stream, settle } from './stream.js'
+
+/** A message starts with the batch's `first` and `last`, six bytes each. */
+const PREFIX_BYTES = 12
+/** Logs whose ends are remembered. Forgetting one costs its next append one more round trip. */
+const MAX_TAILS = 8192
+/** Reading past this many entries is cheaper than searching further. */
+const NEAR_ENOUGH = 64
+/** The most logs that `newestFirst` holds at once. */
+const MAX_WINDOW_LOGS = 256
+
+/** Where a log ends, and the stream's sequence of that batch. */
+type Tail = { last: number; seq: number; isFirst: boolean }
+export type Placed = Batch & { id: string; seq: number }
+/** Where a reader is: a sequence of the stream, or, until that is found, `entry N` of its log. */
+type Place = number | `entry ${number}`
+
+/**
+ * The logs that share one stream. A log's first batch goes to `first.ID` and the others to `next.ID`,
+ * so that the server can pick out the births of logs, and making one is still a single publish.
+ */
+export class Partition {
+  readonly stream: Stream
+  readonly notices: Notices
+  readonly #tails = new Map<string, Tail>()
+
+  constructor(stream: Stream) {
+    this.stream = stream
+    this.notices = new Notices(stream)
+  }
+
+  append(id: string, { first, last, bytes }: Batch): Promise<boolean> {
+    const data = Buffer.allocUnsafe(PREFIX_BYTES + bytes.length)
+    data.writeUIntBE(first, 0, 6)
+    data.writeUIntBE(last, 6, 6)
+    data.set(bytes, PREFIX_BYTES)
+    const subject = `${this.stream.root}.${first === 1 ? 'first' : 'next'}.${id}`
+
+    return settle(this.stream, async (again) => {
+      let tail = first === 1 ? undefined : this.#tails.get(id)
+      if (again || (tail?.last ?? 0) !== first - 1) tail = await this.tail(id)
+      if ((tail?.last ?? 0) !== first - 1) return { outcome: false }
+      // The server stores headers with the message, so the long one is sent only when the subject changes.
+      const within = tail?.isFirst ? this.#filter(id) : undefined
+      const seq = await this.stream.publish(subject, data, { expected: tail?.seq ?? 0, within })
+      if (seq === undefined) return undefined
+      this.#remember(id, { first, last }, seq)
+      return { outcome: true }
+    })
+  }
+
+  async tail(id: string): Promise<Tail | undefined> {
+    const message = await this.stream.last(this.#filter(id))
+    return message && this.#remember(id, placed(message), message.seq)
+  }
+
+  read(id: string, after: number): AsyncIterable<Batch> {
+    return past(after, readPages(this.#batches(id), `entry ${after}`))
+  }
+
+  follow(id: string, after: number, signal?: AbortSignal): AsyncIterable<Batch> {
+    return past(
+      after,
+      this.notices.follow(this.#filter(id), this.#batches(id), `entry ${after}`, { signal, holds: true }),
+    )
+  }
+
+  async *followAll(afterSeq: number, signal: AbortSignal): AsyncIterable<Placed> {
+    const filter = `${this.stream.root}.>`
+    const messages = this.notices.follow(filter, this.stream.pages(filter), afterSeq, { signal, holds: true })
+    for await (const message of messages) yield placed(message)
+  }
+
+  /** JetStream reads only forwards, so this reads windows further and further back, sized by what the last one held. */
+  async *newestFirst(beforeSeq: number): AsyncIterable<{ id: string; seq: number; time: string }> {
+    for (let end = beforeSeq, width = 32; end > 1; ) {
+      const start = Math.max(1, end - width)
+      const pages = this.stream.pages(`${this.stream.root}.first.*`, { size: Math.min(width, 64), removable: true })
+      const found = []
+      for await (const { subject, seq, time } of readPages(pages, start - 1)) {
+        if (seq >= end || found.length > MAX_WINDOW_LOGS) break
+        found.push({ id: idIn(subject), seq, time })
+      }
+      if (found.length > MAX_WINDOW_LOGS) {
+        width = Math.ceil((end - start) / 2)
+        continue
+      }
+      yield* found.reverse()
+      end = start
+      if (found.length < MAX_WINDOW_LOGS / 4) width *= 4
+    }
+  }
+
+  async ids(start: string): Promise<string[]> {
+    const found = []
+    for await (const subject of this.stream.subjects(`${this.stream.root}.first.*`)) {
+      if (idIn(subject).startsWith(start)) found.push(idIn(subject))
+    }
+    return found
+  }
+
+  async remove(id: string): Promise<void> {
+    this.#tails.delete(id)
+    // In a cluster, an append that was let in just before a purge can land just after it.
+    while (await this.stream.purge(this.#filter(id)));
+  }
+
+  #filter(id: string) {
+    return `${this.stream.root}.*.${id}`
+  }
+
+  #remember(id: string, { first, last }: Omit<Batch, 'bytes'>, seq: number): Tail {
+    const tail = { last, seq, isFirst: first === 1 }
+    this.#tails.delete(id)
+    this.#tails.set(id, tail)
+    if (this.#tails.size > MAX_TAILS) this.#tails.delete(this.#tails.keys().next().value as string)
+    return tail
+  }
+
+  #batches(id: string): Pages<Message, Place> {
+    const pages = this.stream.pages(this.#filter(id))
+    return {
+      page: async (at) => {
+        const page = await pages.page(typeof at === 'number' ? at : await this.#seek(id, Number(at.split(' ')[1])))
+        const last = page.items.at(-1)
+        // Whoever resumes a session reads it to its end and then appends.
+        if (last && last.data.length >= PREFIX_BYTES) this.#remember(id, placed(last), last.seq)
+        return page
+      },
+    }
+  }
+
+  /** A sequence of the stream such that no batch up to it is past `after`, and few beyond it are not. */
+  async #seek(id: string, after: number): Promise<number> {
+    if (after <= NEAR_ENOUGH) return 0
+    const tail = await this.tail(id)
+    if (!tail || tail.last <= after) return tail?.seq ?? 0
+    let low = { seq: 0, last: 0 }
+    let high = { seq: tail.seq, last: tail.last }
+    // Guessing by proportion finds the place at once in an even log. Halving in between bounds the worst case.
+    for (let guess = true; after - low.last > NEAR_ENOUGH && high.seq - low.seq > 1; guess = !guess) {
+      const share = guess ? (after - NEAR_ENOUGH / 2 - low.last) / (high.last - low.last) : 0.5
+      const probe = low.seq + Math.max(1, Math.floor((high.seq - low.seq) * share))
+      const message = await this.stream.next(this.#filter(id), probe - 1)
+      if (!message) break
+      const { seq, last } = placed(message)
+      if (last <= after) low = { seq, last }
+      else high = { seq: probe, last }
+    }
+    return low.seq
+  }
+}
+
+const idIn = (subject: string) => subject.slice(subject.lastIndexOf('.') + 1)
+
+function placed({ subject, seq, data }: Message): Placed {
+  if (data.length < PREFIX_BYTES) {
+    throw new StoreError('damaged', `Message ${seq} on ${subject} is not a batch. Delete it from its stream.`)
+  }
+  const [first, last] = [data.readUIntBE(0, 6), data.readUIntBE(6, 6)]
+  return { first, last, bytes: data.subarray(PREFIX_BYTES), id: idIn(subject), seq }
+}
+
+async function* past(after: number, messages: AsyncIterable<Message>): AsyncIterable<Batch> {
+  for await (const message of messages) {
+    const { first, last, bytes } = placed(message)
+    if (last > after) yield { first, last, bytes }
+  }
+}

@@ -1,0 +1,119 @@
+import { spawn } from 'node:child_process'
+import { randomInt } from 'node:crypto'
+import { once } from 'node:events'
+import { writeFileSync } from 'node:fs'
+import { createServer } from 'node:net'
+import { join } from 'node:path'
+import { until } from './async.js'
+import { scratch } from './files.js'
+import { natsServerPath } from './nats-binary.js'
+
+export { natsServerPath }
+
+/** A free port below the range that the system hands out, so that nobody is given it while its server restarts. */
+export async function freePort() {
+  for (;;) {
+    const port = randomInt(10_000, 32_000)
+    const probe = createServer().listen(port, '127.0.0.1')
+    const isFree = await once(probe, 'listening').then(Boolean, () => false)
+    await new Promise((resolve) => probe.close(resolve))
+    if (isFree) return port
+  }
+}
+
+/** Runs a server on a whole configuration, in `dir`. It cannot outlive this process, however that ends. */
+export async function runNats(config, { dir = scratch(), env } = {}) {
+  writeFileSync(join(dir, 'nats.conf'), config)
+  let child
+  let exited
+  let log = ''
+
+  async function start() {
+    log = ''
+    child = spawn(natsServerPath(), ['-c', 'nats.conf'], {
+      cwd: dir,
+      env: { ...process.env, ...env },
+      stdio: ['ignore', 'ignore', 'pipe'],
+    })
+    // The watchdog reads a pipe that only this process holds. A line calls it off, and the end of the pipe does not.
+    const watchdog = spawn('sh', ['-c', `read line || kill -9 ${child.pid}`], { stdio: ['pipe', 'ignore', 'ignore'] })
+    watchdog.stdin.on('error', () => {})
+    exited = once(child, 'close').then(() => void watchdog.stdin.end('\n'))
+    child.stderr.on('data', (chunk) => (log = (log + chunk).slice(-100_000)))
+    await until(() => log.includes('Server is ready') || child.exitCode !== null)
+    if (child.exitCode !== null) throw new Error(`nats-server did not start:\n${log}`)
+  }
+
+  async function end(signal) {
+    child.kill(signal)
+    child.kill('SIGCONT')
+    await exited
+  }
+
+  await start()
+  return {
+    dir,
+    pid: () => child.pid,
+    log: () => log,
+    start,
+    stop: () => end('SIGTERM'),
+    kill: () => end('SIGKILL'),
+    /** Kills it if it runs, and starts it again on the same ports and data. */
+    restart: () => end('SIGKILL').then(start),
+    freeze: () => child.kill('SIGSTOP'),
+    thaw: () => child.kill('SIGCONT'),
+  }
+}
+
+/** One server on loopback that syncs every write. `config` and `jetstream` add lines to its configuration. */
+export async function startNats({ config = '', jetstream = '', dir } = {}) {
+  const [port, monitor] = [await freePort(), await freePort()]
+  const server = await runNats(
+    `listen: "127.0.0.1:${port}"
+     http: "127.0.0.1:${monitor}"
+     jetstream { store_dir: "data", sync_interval: "always"\n${jetstream} }
+     ${config}`,
+    { dir },
+  )
+  return {
+    ...server,
+    port,
+    url: `nats://127.0.0.1:${port}`,
+    /** One of its monitoring pages, such as `varz`. */
+    monitor: async (page) => (await fetch(`http://127.0.0.1:${monitor}/${page}`)).json(),
+  }
+}
+
+/** A cluster that is ready to place streams. `url` names all of its `servers`. */
+export async function startCluster(size = 3, { config = '', jetstream } = {}) {
+  const ports = await Promise.all(Array.from({ length: size }, freePort))
+  const routes = ports.map((port) => `"nats://127.0.0.1:${port}"`)
+  const member = (port, index) => `${config}
+    server_name: "n${index}"
+    cluster { name: "test", listen: "127.0.0.1:${port}", routes: [${routes.join(', ')}] }`
+  const servers = await Promise.all(ports.map((port, index) => startNats({ config: member(port, index), jetstream })))
+
+  /** The first truthy result of `look` on the JetStream page of a server that runs. */
+  const ask = (look) =>
+    until(async () => {
+      const pages = servers.map((server) => server.monitor('jsz?accounts=true&streams=true').catch(() => undefined))
+      return (await Promise.all(pages)).map((page, index) => page && look(page, index)).find(Boolean)
+    })
+  const ready = () =>
+    ask(({ meta_cluster: meta }) => meta?.replicas?.filter(({ current }) => current).length === size - 1)
+  await ready()
+
+  return {
+    servers,
+    url: servers.map(({ url }) => url).join(','),
+    /** Waits until every server is back. */
+    ready,
+    /** The server that leads a stream, such as `belay-default-j0`. No server may be frozen. */
+    leaderOf: (name) =>
+      ask(({ account_details: accounts = [] }, index) => {
+        const stream = accounts.flatMap((account) => account.stream_detail ?? []).find((each) => each.name === name)
+        return stream?.cluster?.leader === `n${index}` && servers[index]
+      }),
+    kill: () => Promise.all(servers.map((server) => server.kill())),
+  }
+}

@@ -31,7 +31,7 @@ function checkBytes(bytes: Uint8Array, most = MAX_ENTRY_BYTES) {
 
 function checkBatch({ first, last, bytes }: Batch) {
   checkBytes(bytes)
-  if (Number.isSafeInteger(first) && Number.isSafeInteger(last) && first >= 1 && last >= first) return
+  if (Number.isInteger(first) && Number.isInteger(last) && first >= 1 && last >= first && last < 2 ** 48) return
   throw invalid(`A batch cannot run from ${first} to ${last}. Entries count up from 1.`)
 }
 

@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events'
 import { isOutage } from '../errors.js'
 
 /** Stored items, read a page at a time from a position that only rises. */
@@ -72,6 +73,7 @@ export class Bell {
     }
     const ended = () => this.#closed || signal?.aborted
     const audience = this.#join(topic, wake)
+    if (signal) setMaxListeners(0, signal) // Many followers may share one, which Node would take for a leak.
     signal?.addEventListener('abort', wake)
     try {
       for (let at = from; !ended(); ) {

@@ -67,17 +67,20 @@ export async function connect(target: Target): Promise<Nats.NatsConnection> {
     ...(tls && { tls: { ca: readSecret(tls.ca), cert: readSecret(tls.cert), key: readSecret(tls.key) } }),
     ...authenticatorOf(target),
   }
-  internals.setTransportFactory({ factory: () => new Transport() })
+  let latest: Transport | undefined
+  internals.setTransportFactory({ factory: () => (latest = new Transport()) })
   try {
     return await internals.NatsConnectionImpl.connect(options)
-  } catch (cause) {
-    const said = messageOf(cause).trim()
+  } catch (error) {
+    // When a server rejects the client's certificate, the client reports only that it timed out.
+    const cause = (hasCode(error, 'TIMEOUT') && latest?.closeError) || error
+    const said = (cause as { reason?: string }).reason ?? messageOf(cause)
     if (hasCode(cause, 'AUTHORIZATION_VIOLATION', 'AUTHENTICATION_EXPIRED', 'ACCOUNT_EXPIRED', 'BAD_CREDS')) {
       throw new StoreError('store_refused', `${location} refused the login (${said}). Check the credentials.`, {
         cause,
       })
     }
-    if (/TLS|SSL|CERT|UNABLE_TO|SERVER_OPT_NA/.test((cause as { code?: string }).code ?? '')) {
+    if ((tls && cause !== error) || /TLS|SSL|CERT|UNABLE_TO|SERVER_OPT_NA/.test(codeOf(cause))) {
       const next = 'Check that it serves TLS, and the ca, cert and key options.'
       throw new StoreError('store_refused', `No secure connection to ${location} (${said}). ${next}`, { cause })
     }
@@ -85,6 +88,8 @@ export async function connect(target: Target): Promise<Nats.NatsConnection> {
     throw new StoreError('store_unavailable', `Cannot reach ${location} (${said}). ${next}`, { cause })
   }
 }
+
+const codeOf = (error: unknown) => (error as { code?: string }).code ?? ''
 
 function authenticatorOf({ creds, nkey }: Target): Pick<Nats.ConnectionOptions, 'authenticator'> {
   const path = creds ?? nkey
@@ -105,10 +110,12 @@ function authenticatorOf({ creds, nkey }: Target): Pick<Nats.ConnectionOptions, 
 
 function readSecret(path: string | undefined): string | undefined {
   try {
-    return path && readFileSync(path, 'utf8').trim()
+    return path && readFileSync(path, 'utf8').replaceAll('\r', '').trim()
   } catch (cause) {
     // The path is left out, in case the secret itself was passed in its place.
-    const code = (cause as { code?: string }).code
-    throw new StoreError('invalid_location', `Cannot read a creds, nkey or TLS file (${code}). Check their paths.`)
+    throw new StoreError(
+      'invalid_location',
+      `Cannot read a creds, nkey or TLS file (${codeOf(cause)}). Check their paths.`,
+    )
   }
 }

@@ -1,7 +1,8 @@
 import { join } from 'node:path'
+import { setTimeout as sleep } from 'node:timers/promises'
 import envPaths from 'env-paths'
 import type { ServerInfo, StreamInfo } from 'nats'
-import { StoreError } from '../../errors.js'
+import { hasKind, StoreError } from '../../errors.js'
 import { guard } from '../guard.js'
 import { MAX_ENTRY_BYTES, type StoreAdapter } from '../port.js'
 import { randomSegment, segmentOf } from '../records.js'
@@ -23,6 +24,7 @@ const LAYOUT_FORMAT = 1
 const PARTITIONS = 8
 /** An answer is at most 1.5 MiB, and a server drops a client that has 64 MiB waiting for it. */
 const READS_AT_ONCE = 32
+const ELECTION_MS = 15_000
 const MIN_PAYLOAD = MAX_ENTRY_BYTES + 4096
 
 type Streams = { journal: Stream[]; blobs: Stream; records: Stream }
@@ -43,9 +45,10 @@ export async function openNats(location: string, options: NatsOptions): Promise<
       records: stream('records'),
     }
 
-    const { config } =
+    const findOrCreate = async () =>
       (await streams.records.api<StreamInfo>('INFO', {}, CODES.noStream)) ??
-      (await createStreams(streams, target.replicas ?? (clustered ? 3 : 1)))
+      createStreams(streams, target.replicas ?? (clustered ? 3 : 1))
+    const { config } = await (clustered ? throughElections(link, findOrCreate) : findOrCreate())
     const format = Number(config.metadata?.['belay.format'])
     if (format > LAYOUT_FORMAT) throw newerFormat(`The store at ${target.location}`, format, LAYOUT_FORMAT)
     // The id is made with the streams, so a store that is deleted and made again starts with an empty cache.
@@ -84,6 +87,19 @@ function assemble(link: Link, streams: Streams, cache: string): StoreAdapter {
     },
   }
   return guard(adapter, link.explain)
+}
+
+/** A cluster drops requests for a stream that is electing its leader, or that another process is making just now. */
+async function throughElections(link: Link, findOrCreate: () => Promise<StreamInfo>): Promise<StreamInfo> {
+  for (const deadline = performance.now() + ELECTION_MS; ; await sleep(100)) {
+    try {
+      const info = await link.hastily(findOrCreate)
+      if (info.cluster?.leader) return info
+      throw link.unavailable('it has no leader')
+    } catch (error) {
+      if (!hasKind(error, 'store_unavailable') || performance.now() > deadline) throw error
+    }
+  }
 }
 
 function checkServer({ version, max_payload, jetstream, cluster }: ServerInfo, location: string) {

@@ -4,6 +4,7 @@ import { randomSegment } from '../records.js'
 
 /** A request fails after this many ticks. Ticks, not time: a process that was frozen must first read its answers. */
 const PATIENCE_TICKS = 10
+const HASTY_TICKS = 2
 const TICK_MS = 500
 
 interface Request {
@@ -26,6 +27,7 @@ export class Link {
   readonly #pending = new Map<string, Request>()
   readonly #ticker = setInterval(() => this.#tick(), TICK_MS).unref()
   #requests = 0
+  #patience = PATIENCE_TICKS
   /** Why nothing can be sent just now. */
   #obstacle: StoreError | undefined
   onReconnect = () => {}
@@ -51,6 +53,12 @@ export class Link {
       this.#connection.publish(subject, data, { reply, headers })
       this.#pending.set(reply, { subject, take, resolve, reject, ticks: 0 })
     })
+  }
+
+  /** Gives up on answers sooner while `action` runs, for a caller that is alone and will try again. */
+  hastily<T>(action: () => Promise<T>): Promise<T> {
+    this.#patience = HASTY_TICKS
+    return action().finally(() => (this.#patience = PATIENCE_TICKS))
   }
 
   /** Returns a way to stop. */
@@ -86,7 +94,7 @@ export class Link {
 
   #tick() {
     this.#fail(
-      (request) => ++request.ticks > PATIENCE_TICKS,
+      (request) => ++request.ticks > this.#patience,
       () => this.unavailable('no answer in time'),
     )
   }

@@ -12,6 +12,7 @@ const MAX_TAILS = 8192
 const NEAR_ENOUGH = 64
 /** The most logs that `newestFirst` holds at once. */
 const MAX_WINDOW_LOGS = 256
+const FIRST_WINDOW = 16
 
 /** Where a log ends, and the stream's sequence of that batch. */
 type Tail = { last: number; seq: number; isFirst: boolean }
@@ -20,17 +21,19 @@ export type Placed = Batch & { id: string; seq: number }
 type Place = number | `entry ${number}`
 
 /**
- * The logs that share one stream. A log's first batch goes to `first.ID` and the others to `next.ID`,
+ * The logs that share one stream. A log's first batch goes to a `first` subject and the others to a `next` one,
  * so that the server can pick out the births of logs, and making one is still a single publish.
  */
 export class Partition {
   readonly stream: Stream
   readonly notices: Notices
+  readonly #births: string
   readonly #tails = new Map<string, Tail>()
 
   constructor(stream: Stream) {
     this.stream = stream
     this.notices = new Notices(stream)
+    this.#births = `${stream.root}.first.>`
   }
 
   append(id: string, { first, last, bytes }: Batch): Promise<boolean> {
@@ -38,7 +41,7 @@ export class Partition {
     data.writeUIntBE(first, 0, 6)
     data.writeUIntBE(last, 6, 6)
     data.set(bytes, PREFIX_BYTES)
-    const subject = `${this.stream.root}.${first === 1 ? 'first' : 'next'}.${id}`
+    const subject = this.#subject(first === 1 ? 'first' : 'next', id)
 
     return settle(this.stream, async (again) => {
       let tail = first === 1 ? undefined : this.#tails.get(id)
@@ -77,16 +80,18 @@ export class Partition {
 
   /** JetStream reads only forwards, so this reads windows further and further back, sized by what the last one held. */
   async *newestFirst(beforeSeq: number): AsyncIterable<{ id: string; seq: number; time: string }> {
-    for (let end = beforeSeq, width = 32; end > 1; ) {
+    for (let end = beforeSeq, width = FIRST_WINDOW; end > 1; ) {
       const start = Math.max(1, end - width)
-      const pages = this.stream.pages(`${this.stream.root}.first.*`, { size: Math.min(width, 64), removable: true })
+      const pages = this.stream.pages(this.#births, { size: Math.min(width, 64), removable: true })
       const found = []
       for await (const { subject, seq, time } of readPages(pages, start - 1)) {
         if (seq >= end || found.length > MAX_WINDOW_LOGS) break
         found.push({ id: idIn(subject), seq, time })
       }
-      if (found.length > MAX_WINDOW_LOGS) {
-        width = Math.ceil((end - start) / 2)
+      const overflow = found[MAX_WINDOW_LOGS]
+      if (overflow) {
+        end = (await this.#lastBirth(overflow.seq, end)) + 1
+        width = FIRST_WINDOW
         continue
       }
       yield* found.reverse()
@@ -95,9 +100,18 @@ export class Partition {
     }
   }
 
+  /** The sequence of the last first batch before `end`, given one that is `known`. */
+  async #lastBirth(known: number, end: number): Promise<number> {
+    if (end - known <= 1) return known
+    const middle = Math.floor((known + end) / 2)
+    const birth = await this.stream.next(this.#births, middle - 1)
+    return birth && birth.seq < end ? this.#lastBirth(birth.seq, end) : this.#lastBirth(known, middle)
+  }
+
   async ids(start: string): Promise<string[]> {
     const found = []
-    for await (const subject of this.stream.subjects(`${this.stream.root}.first.*`)) {
+    const filter = start.length < 2 ? this.#births : `${this.stream.root}.first.${start.slice(0, 2)}.*`
+    for await (const subject of this.stream.subjects(filter)) {
       if (idIn(subject).startsWith(start)) found.push(idIn(subject))
     }
     return found
@@ -110,7 +124,12 @@ export class Partition {
   }
 
   #filter(id: string) {
-    return `${this.stream.root}.*.${id}`
+    return this.#subject('*', id)
+  }
+
+  /** Subjects match only by whole tokens, so the start of the id is one, for `ids` to filter by. */
+  #subject(kind: string, id: string) {
+    return `${this.stream.root}.${kind}.${id.slice(0, 2)}.${id}`
   }
 
   #remember(id: string, { first, last }: Omit<Batch, 'bytes'>, seq: number): Tail {

@@ -13,6 +13,8 @@ const BUSY_LIMIT_MS = 5000
 export const PAGE_ROWS = 64
 
 const SQLITE = { PERM: 3, BUSY: 5, READONLY: 8, CORRUPT: 11, FULL: 13, CANTOPEN: 14, PROTOCOL: 15, NOTADB: 26 }
+// SQLite reports a quota or a limit on file size as a failed write.
+const NO_ROOM = ['ENOSPC', 'EDQUOT', 'EFBIG', 'SQLITE_IOERR_WRITE', 'SQLITE_IOERR_SHMSIZE']
 const failedWith = (error: unknown, ...codes: number[]) =>
   codes.includes(((error as { rawCode?: number }).rawCode ?? 0) & 0xff)
 
@@ -134,8 +136,8 @@ export class Database {
     if (cause instanceof BelayError) return cause
     const error = (kind: StoreError['kind'], what: string, next: string) =>
       new StoreError(kind, `The store at ${this.#folder} ${what} (${messageOf(cause)}). ${next}`, { cause })
-    if (failedWith(cause, SQLITE.FULL) || hasCode(cause, 'ENOSPC', 'EDQUOT', 'EFBIG', 'SQLITE_IOERR_SHMSIZE')) {
-      return error('store_full', 'is out of space', 'Free some disk space, or remove sessions and run gc.')
+    if (failedWith(cause, SQLITE.FULL) || hasCode(cause, ...NO_ROOM)) {
+      return error('store_full', 'has no room to grow', 'Free some disk space, or remove sessions and run gc.')
     }
     if (failedWith(cause, SQLITE.CORRUPT, SQLITE.NOTADB)) {
       return error('damaged', 'is damaged', 'Restore its folder from a backup.')

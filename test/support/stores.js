@@ -9,7 +9,14 @@ process.env.BELAY_CACHE = scratch()
 
 /** For each kind of store, how to get the location of a new one. */
 const places = {
-  memory: async () => ({ fresh: () => ({ ...memoryAdapter(), close: async () => {} }) }),
+  memory: async () => ({
+    fresh(opened) {
+      // The handles share one adapter, so it closes with the test and not with the first of them.
+      const adapter = memoryAdapter()
+      opened.push(adapter)
+      return { ...adapter, close: async () => {} }
+    },
+  }),
   sqlite: async () => ({ fresh: () => join(scratch(), 'store') }),
   async nats() {
     const server = await startNats()
@@ -33,12 +40,12 @@ export function eachStore(name, define, kinds = ['sqlite', 'nats']) {
       place = await places[kind]()
     })
     test.after.each(async () => {
-      await Promise.all(opened.splice(0).map((store) => store.close()))
+      for (const store of opened.splice(0).reverse()) await store.close()
       current = undefined
     })
     test.after(() => place?.stop?.())
 
-    const location = () => (current ??= place.fresh())
+    const location = () => (current ??= place.fresh(opened))
     async function open(options) {
       const store = await openStore(location(), options)
       opened.push(store)

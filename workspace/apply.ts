@@ -1,0 +1,149 @@
+import { SnapshotError } from '../errors.js'
+import type { Store } from '../store-adapters/store.js'
+import { checkFolderArgument, realFolder } from './boundary.js'
+import { entryAt } from './browse.js'
+import { type Scan, scan } from './capture/scan.js'
+import {
+  type Change,
+  changesIn,
+  compareRefs,
+  type Edit,
+  gitIgnored,
+  isFolder,
+  isSame,
+  isSameContent,
+} from './compare.js'
+import { catalogOf } from './content/catalog.js'
+import { DISCARD } from './content/framer.js'
+import { Hold } from './content/hold.js'
+import { PackWriter } from './content/pack-writer.js'
+import { protectStored } from './content/protect.js'
+import { checkRef } from './content/trees.js'
+import { listPaths, parentOf } from './format/names.js'
+import { EMPTY_REF, type Entry, type SnapshotRef } from './format/pages.js'
+import { changedMeanwhile, rewrite } from './restore/rewrite.js'
+import { checkContent } from './restore/write-files.js'
+import { everyEntry, seenAt } from './seen.js'
+import { findKept, keepSnapshot } from './snapshots.js'
+
+export interface ApplyOptions {
+  /** Checks for conflicts and lists the changes, but writes nothing. */
+  readonly dryRun?: boolean | undefined
+  /** Also brings over the paths that the snapshots' `.gitignore` files ignore. */
+  readonly includeIgnored?: boolean | undefined
+}
+
+export interface Applied {
+  /** What was written. A path that already held the wanted result is not among it. */
+  readonly changes: Change[]
+  /** `applyChanges(store, ...undo, dir)` takes the changes back. */
+  readonly undo: readonly [baseRef: SnapshotRef, ref: SnapshotRef]
+}
+
+const CONFLICT = Symbol('conflict')
+const NO_UNDO = [EMPTY_REF, EMPTY_REF] as const
+
+/** What a path should hold, given what was done to it and what is there. A mode that only the person changed stays. */
+function merge({ before, after }: Edit, found: Entry | undefined): Entry | undefined | typeof CONFLICT {
+  const matches = (entry: Entry | undefined) => (isFolder(entry) ? isFolder(found) : isSameContent(found, entry))
+  if (!found && isFolder(before) && isFolder(after)) return undefined
+  if (!matches(before)) return matches(after) ? found : CONFLICT
+  if (!after || !found || after.type !== found.type) return after
+  const mode = after.mode === before?.mode ? found.mode : after.mode
+  return isFolder(found) ? { ...found, mode } : { ...after, mode }
+}
+
+/** The edits that are left to do in the folder as it was found. */
+async function mergeAll(
+  store: Store,
+  ref: SnapshotRef,
+  root: string,
+  wanted: readonly Edit[],
+  { tree, leftOut }: Scan,
+): Promise<Edit[]> {
+  const edits = new Map<string, Edit>()
+  const conflicts = new Set<string>()
+  const unsaved = new Set(leftOut.filter(({ reason }) => reason !== 'draft').map(({ path }) => path))
+
+  /** A folder that the person removed is made again. A link or a file in its place is never written through. */
+  async function makeRoomIn(path: string): Promise<void> {
+    const found = seenAt(tree, path)
+    if (isFolder(edits.has(path) ? edits.get(path)?.after : found)) return
+    if (found || unsaved.has(path)) return void conflicts.add(path)
+    await makeRoomIn(parentOf(path))
+    edits.set(path, { path, before: undefined, after: await entryAt(store, ref, path) })
+  }
+
+  for (const edit of wanted) {
+    const { path } = edit
+    const before = seenAt(tree, path)
+    const after = unsaved.has(path) ? CONFLICT : merge(edit, before)
+    if (after === CONFLICT) conflicts.add(path)
+    else if (!isSame(before, after)) {
+      if (after) await makeRoomIn(parentOf(path))
+      edits.set(path, { path, before, after })
+    }
+  }
+  // A folder can give way to a file only if all that is in it goes too.
+  for (const { path, before, after } of edits.values()) {
+    const folder = after && !isFolder(after) && isFolder(before) && seenAt(tree, path)
+    if (!folder) continue
+    for (const inner of everyEntry(folder, path)) if (!edits.has(inner.path)) conflicts.add(inner.path)
+    for (const inner of unsaved) if (inner.startsWith(`${path}/`)) conflicts.add(inner)
+  }
+  if (conflicts.size === 0) return [...edits.values()]
+  const paths = [...conflicts].sort()
+  const message = `${listPaths(paths)} changed in ${JSON.stringify(root)} too, so nothing was written. Set those changes aside, and try again.`
+  throw Object.assign(new SnapshotError('conflict', message), { paths })
+}
+
+/** Writes what changed between two snapshots into a person's folder, around their own edits. */
+export async function applyChanges(
+  store: Store,
+  baseRef: SnapshotRef,
+  ref: SnapshotRef,
+  dir: string,
+  options: ApplyOptions = {},
+): Promise<Applied> {
+  for (const each of [baseRef, ref]) checkRef(each)
+  const root = realFolder(checkFolderArgument(dir))
+  // An undo holds few of the rule files, and must take back all that was done, whatever they say.
+  const isUndo = (await findKept(store, baseRef))?.undo && (await findKept(store, ref))?.undo
+  const wanted = await compareRefs(store, baseRef, ref, options.includeIgnored || isUndo ? { git: true } : gitIgnored())
+  const replacesFolder = ({ before, after }: Edit) => isFolder(before) && after && !isFolder(after)
+  const scope = {
+    entries: wanted.map(({ path }) => path),
+    trees: wanted.filter(replacesFolder).map(({ path }) => path),
+  }
+
+  const found = await scan(root, { ...scope, sink: DISCARD })
+  const edits = await mergeAll(store, ref, root, wanted, found)
+  await checkContent(store, edits)
+  const changes = changesIn(edits)
+  if (options.dryRun || edits.length === 0) return { changes, undo: NO_UNDO }
+
+  const hold = new Hold(store)
+  async function save(): Promise<Scan['tree']> {
+    await catalogOf(store).refresh()
+    const sink = new PackWriter(hold)
+    const { tree } = await scan(root, { ...scope, sink }).finally(sink.settled)
+    await sink.finish(tree.id)
+    await protectStored(hold, tree.id)
+    await keepSnapshot(store, { source: root, ...(await findKept(store, tree.id)), ref: tree.id, undo: true })
+    return tree
+  }
+  try {
+    await protectStored(hold, ref)
+    const seen = await save()
+    const moved = edits.filter(({ path, before }) => !isSame(before, seenAt(seen, path)))
+    if (moved.length > 0)
+      throw changedMeanwhile(
+        root,
+        moved.map(({ path }) => path),
+      )
+    await rewrite(store, root, edits, { seen, durable: true })
+    return { changes, undo: [(await save()).id, seen.id] }
+  } finally {
+    await hold.release()
+  }
+}

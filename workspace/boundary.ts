@@ -1,0 +1,154 @@
+import { mkdirSync, readFileSync, readlinkSync, realpathSync, statSync } from 'node:fs'
+import { dirname, isAbsolute, join, relative, resolve } from 'node:path'
+import { hasCode, SnapshotError, UsageError } from '../errors.js'
+import { parseRecord, segmentOf, writeRecord } from '../store-adapters/records.js'
+import { perStore, type Store } from '../store-adapters/store.js'
+import { lstat, unlessGone } from './disk/reading.js'
+import { unwritable } from './disk/writing.js'
+import { childPath, nameFromBytes, namesIn } from './format/names.js'
+import { coalesced } from './pacing.js'
+import { GIT, Rules } from './rules.js'
+
+// Where a tree begins and ends: its root, what is left out of it, and the links that lead out of it.
+
+export interface Skipped {
+  readonly path: string
+  readonly reason: 'special_file' | 'git_pointer' | 'store' | 'sessions'
+}
+
+/** What a capture leaves out. */
+export interface Boundary {
+  readonly rules: Rules
+  readonly folders: ReadonlyMap<string, Skipped['reason']>
+  /** While this stays the same, what was decided about a folder's entries still holds. */
+  readonly signature: string
+}
+
+export const STORE_FILE = 'belay.db'
+const EXCLUDED = 'excluded/'
+const MAX_LINK_HOPS = 40
+const MAX_POINTER_BYTES = 8192
+
+const realPath = (path: string) => unlessGone(path, (path) => nameFromBytes(realpathSync.native(path, 'buffer')))
+export const readLink = (path: string) => unlessGone(path, (path) => nameFromBytes(readlinkSync(path, 'buffer')))
+
+export function checkFolderArgument(dir: string): string {
+  if (typeof dir === 'string' && dir && !dir.includes('\0')) return resolve(dir)
+  throw new UsageError('invalid_argument', `${JSON.stringify(dir)} is not the path of a folder.`)
+}
+
+export function findFolder(dir: string): string | undefined {
+  const root = realPath(dir)
+  return root && unlessGone(root, lstat)?.isDirectory() ? root : undefined
+}
+
+export const folderNotFound = (dir: string) =>
+  new SnapshotError('folder_not_found', `There is no folder at ${JSON.stringify(dir)}. Check the path.`)
+
+export function realFolder(dir: string): string {
+  const root = findFolder(dir)
+  if (!root) throw folderNotFound(dir)
+  return root
+}
+
+export const folderNotEmpty = (dir: string) =>
+  new SnapshotError('folder_not_empty', `${JSON.stringify(dir)} is not an empty folder. Name an empty or a new one.`)
+
+/** A folder's real path, and the outermost folder that had to be made for it. */
+export function ensureFolder(dir: string): { root: string; made: string | undefined } {
+  let made: string | undefined
+  try {
+    made = mkdirSync(dir, { recursive: true })
+  } catch (cause) {
+    throw hasCode(cause, 'EEXIST') ? folderNotEmpty(dir) : unwritable(dir, cause)
+  }
+  return { root: realFolder(dir), made }
+}
+
+/** A path as seen from the root, if it is inside. */
+function inside(root: string, path: string | undefined): string | undefined {
+  const found = path === undefined ? path : relative(root, path)
+  return found === undefined || found === '..' || found.startsWith('../') ? undefined : found
+}
+
+/** The entries that a write to this path could change: the links on the way, and where they lead within the tree. */
+export function followLinks(root: string, path: string, hops = 0): string[] {
+  const names = namesIn(path)
+  let reached = ''
+  for (const [i, name] of names.entries()) {
+    reached = childPath(reached, name)
+    const link = childPath(root, reached)
+    const target = unlessGone(link, lstat)?.isSymbolicLink() && readLink(link)
+    if (!target) continue
+    const next = inside(root, resolve(realPath(link) ?? resolve(dirname(link), target), ...names.slice(i + 1)))
+    return [reached, ...(next !== undefined && hops < MAX_LINK_HOPS ? followLinks(root, next, hops + 1) : [])]
+  }
+  const spelled = process.platform === 'darwin' ? inside(root, realPath(childPath(root, path))) : undefined
+  return spelled ? [path, spelled] : [path]
+}
+
+/** Whether git, in a copy of the tree, would follow this `.git` file or link to a repository outside the copy. */
+export function pointsOutside(
+  root: string,
+  path: string,
+  entry: { size: number; target?: string | undefined },
+): boolean {
+  const pointer = childPath(root, path)
+  const read = () => unlessGone(pointer, (path) => nameFromBytes(readFileSync(path)))?.match(/^gitdir: (.*?)\s*$/s)?.[1]
+  const target = entry.target ?? (entry.size <= MAX_POINTER_BYTES ? read() : undefined)
+  if (target === undefined) return false
+  const named = join(dirname(pointer), target)
+  const leaves = join(dirname(path), target).split('/')[0] === '..'
+  return isAbsolute(target) || leaves || inside(root, realPath(named) ?? named) === undefined
+}
+
+/** The inode tells the folder from a later one, or one on another machine, at the same path. */
+type Excluded = { readonly path: string; readonly inode: number }
+
+const exclusionsOf = perStore((store) => {
+  const folders = new Map<string, Excluded>()
+  let since = 0
+  const refresh = coalesced(async () => {
+    for await (const record of store.records.list(EXCLUDED, since)) {
+      folders.set(record.name, parseRecord<Excluded>(record).value)
+      since = record.revision
+    }
+  })
+  return { folders, refresh }
+})
+
+/** Remembers that a folder holds sessions, so that captures of a tree around it leave it out. Creates it if need be. */
+export async function excludeFolder(store: Store, dir: string): Promise<void> {
+  const { root: path } = ensureFolder(checkFolderArgument(dir))
+  const excluded: Excluded = { path, inode: statSync(path).ino }
+  const name = EXCLUDED + segmentOf(JSON.stringify(excluded))
+  const known = exclusionsOf(store)
+  if (!known.folders.has(name)) await known.refresh()
+  if (known.folders.has(name)) return
+  await writeRecord(store, name, excluded, 0)
+  await known.refresh()
+}
+
+/** Learns of the folders that other processes have excluded. */
+export const refreshExclusions = (store: Store) => exclusionsOf(store).refresh()
+
+export function boundaryOf(store: Store, root: string, gitignore: boolean): Boundary {
+  const folders = new Map<string, Skipped['reason']>()
+  for (const { path, inode } of exclusionsOf(store).folders.values()) {
+    const within = path.startsWith(root) && inside(root, path)
+    if (within && unlessGone(path, lstat)?.ino === inode) folders.set(within, 'sessions')
+  }
+  for (const folder of [store.folders.data, store.folders.cache]) {
+    const within = inside(root, folder && realPath(folder))
+    if (within) folders.set(within, 'store')
+    if (within === '') {
+      throw new UsageError(
+        'invalid_argument',
+        `${JSON.stringify(root)} is the store's own folder. Keep the store in a folder of its own.`,
+      )
+    }
+  }
+  const readExclude = () => unlessGone(`${root}/${GIT}/info/exclude`, (path) => nameFromBytes(readFileSync(path))) ?? ''
+  const git = gitignore ? readExclude() : undefined
+  return { rules: Rules.of({ belay: true, git }), folders, signature: JSON.stringify([git, ...folders.keys()]) }
+}

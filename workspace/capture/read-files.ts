@@ -1,0 +1,99 @@
+import { closeSync } from 'node:fs'
+import { UsageError } from '../../errors.js'
+import type { Sink } from '../content/framer.js'
+import { batchesOf, LANES, type Run, runnerFor, totalCost, withScratch } from '../disk/pool.js'
+import { type FileRead, openFile } from '../disk/reading.js'
+import { childPath } from '../format/names.js'
+import { isChunk, MAX_FILE_BYTES, type Part, PERMISSIONS, pagesOver, totalSize } from '../format/pages.js'
+import { inLanes, paced, pacedEach } from '../pacing.js'
+import { type Located, progressMeter, type Seen, type Watched } from '../seen.js'
+
+/** A batch of small files costs at most a few of these, and so fits the scratch memory. */
+const costOf = ({ entry }: Located) => 0.02 + entry.size / 500_000
+
+function fillIn(entry: Seen, { id, size, mode, stamp }: Exclude<FileRead, string>): void {
+  entry.id = id
+  entry.size = size
+  entry.mode = mode & PERMISSIONS
+  // A rule file was also read when it was listed. If it changed in between, neither reading vouches for the other.
+  entry.stamp = Math.abs(stamp) === Math.abs(entry.stamp) ? stamp : 0
+}
+
+/** Gives each file its id, and its content to the sink. A file that has gone keeps an empty id. */
+export async function readFiles(
+  root: string,
+  files: readonly Located[],
+  sink: Sink,
+  { signal, onProgress }: Watched,
+): Promise<void> {
+  if (files.length === 0) return
+  const run: Run = runnerFor(totalCost(files, costOf))
+  const advance = progressMeter(files, onProgress)
+
+  /** Runs a task that fills scratch memory with objects, which must be taken out before it is lent again. */
+  async function through<T>(
+    read: (scratch: Uint8Array) => Promise<T>,
+    objectsIn: (result: T) => readonly Part[],
+  ): Promise<T> {
+    signal?.throwIfAborted()
+    await sink.ready()
+    return withScratch(async (scratch) => {
+      const result = await read(scratch)
+      let at = 0
+      await paced(() => {
+        for (const { id, size } of objectsIn(result)) sink.add(id, scratch.subarray(at, (at += size)), false)
+      })
+      advance(0, at)
+      return result
+    })
+  }
+
+  async function readLarge({ path: relative, entry }: Located): Promise<void> {
+    const path = childPath(root, relative)
+    // One descriptor for all of it, so that a file that is replaced meanwhile is not mixed with its successor.
+    const file = openFile(path)
+    if (!file) return
+    const chunks: Part[] = []
+    try {
+      if (file.size > MAX_FILE_BYTES) {
+        throw new UsageError('limit_exceeded', `${JSON.stringify(path)} is larger than 1 TiB. List it in .belayignore.`)
+      }
+      for (let position = 0, done = false; !done; ) {
+        const stretch = await through(
+          (scratch) => run('readChunks', { path, file, position, scratch }),
+          (result) => result.chunks,
+        )
+        chunks.push(...stretch.chunks)
+        position += totalSize(stretch.chunks)
+        done = stretch.done
+      }
+    } finally {
+      closeSync(file.fd)
+    }
+    let top = chunks[0] as Part
+    await pacedEach(pagesOver('file', chunks), (page) => sink.add((top = page).id, page.bytes, true), 16)
+    fillIn(entry, { ...file, id: top.id, size: top.size })
+  }
+
+  async function readSmall(batch: readonly Located[]): Promise<void> {
+    const paths = batch.map(({ path }) => childPath(root, path))
+    const results = await through(
+      (scratch) => run('readSmallFiles', { paths, scratch }),
+      (results) => results.filter((result) => typeof result !== 'string'),
+    )
+    for (const [i, result] of results.entries()) {
+      const file = batch[i] as Located
+      if (result === 'large') await readLarge(file)
+      else if (result !== 'gone') fillIn(file.entry, result)
+    }
+  }
+
+  // The largest first, because one file is read by one thread at a time.
+  const large = files.filter(({ entry }) => !isChunk(entry)).sort((a, b) => b.entry.size - a.entry.size)
+  const small = files.filter(({ entry }) => isChunk(entry))
+  const jobs = [...large, ...batchesOf(small, costOf)]
+  await inLanes(jobs, Math.min(jobs.length, LANES), async (job) => {
+    await (Array.isArray(job) ? readSmall(job) : readLarge(job))
+    advance(Array.isArray(job) ? job.length : 1, 0)
+  })
+}

@@ -1,0 +1,91 @@
+import { type Boundary, folderNotFound } from '../boundary.js'
+import type { Sink } from '../content/framer.js'
+import { syncPaths } from '../disk/actions.js'
+import { lstat, unlessGone } from '../disk/reading.js'
+import { judgedStamp } from '../disk/stamps.js'
+import { MAX_ENTRIES, pagesOfFolder } from '../format/pages.js'
+import { paced } from '../pacing.js'
+import { type Seen, seenAt, seenFrom, type Watched } from '../seen.js'
+import { Focus, focusOnChanges } from './focus.js'
+import { readFiles } from './read-files.js'
+import { type LeftOut, Survey, tooManyEntries, type Visit } from './survey.js'
+
+export interface ScanOptions extends Watched {
+  /** What was seen last time. It is not changed, and the new tree shares with it what has not. */
+  readonly before?: Seen | undefined
+  /** Paths to look at with all that is in them. */
+  readonly trees?: readonly string[]
+  /** Paths to look at, but not into. */
+  readonly entries?: readonly string[]
+  readonly boundary?: Boundary | undefined
+  readonly boundaryChanged?: boolean
+  readonly sink: Sink
+  /** Called with the number of bytes, before any is read. */
+  readonly beforeReading?: (bytes: number) => Promise<void> | undefined
+  /** Whether to fsync what has changed. */
+  readonly durable?: boolean
+}
+
+export interface Scan {
+  readonly tree: Seen
+  readonly leftOut: readonly LeftOut[]
+  /** The ids of the folders that were looked into. */
+  readonly folders: readonly string[]
+}
+
+/** Brings a tree up to date with the folder at `root`, which must be a real path. */
+export async function scan(root: string, options: ScanOptions): Promise<Scan> {
+  const { before, trees = [], entries = [], boundaryChanged = false, sink, signal } = options
+  const now = Date.now()
+  const stats = unlessGone(root, lstat)
+  if (!stats) throw folderNotFound(root)
+  const tree = seenFrom({ name: '', type: 'folder', mode: 0, size: stats.size, id: '' }, judgedStamp(stats, now))
+
+  const focus = new Focus()
+  for (const path of entries) focus.add(path)
+  for (const path of trees) {
+    const entry = seenAt(before, path)
+    focus.add(path).list ||= path !== '' || tree.stamp < 0 || tree.stamp !== before?.stamp
+    if (entry?.children && !boundaryChanged) await focusOnChanges(focus, root, { path, entry }, signal)
+  }
+  if (before && !focus.list && focus.names.size === 0 && !boundaryChanged)
+    return { tree: before, leftOut: [], folders: [] }
+
+  const survey = new Survey(root, options.boundary)
+  await survey.run({ entry: tree, before, focus, list: focus.list, rulesChanged: boundaryChanged }, signal)
+  if (!tree.children) throw folderNotFound(root)
+  const { files, folders, leftOut } = survey
+
+  await options.beforeReading?.(files.reduce((sum, { entry }) => sum + entry.size, 0))
+  await readFiles(root, files, sink, options)
+  await sealFolders(folders, sink)
+  if (tree.size > MAX_ENTRIES) throw tooManyEntries(root)
+  if (options.durable) {
+    const changed = [...files, ...folders].filter(({ path, entry }) => !isAsBefore(entry, seenAt(before, path)))
+    await syncPaths(
+      root,
+      changed.map(({ path }) => path),
+    )
+  }
+  return { tree, leftOut, folders: folders.map(({ entry }) => entry.id) }
+}
+
+const isAsBefore = (entry: Seen, before: Seen | undefined) =>
+  entry.id === before?.id && entry.stamp !== 0 && Math.abs(entry.stamp) === Math.abs(before.stamp)
+
+/** Gives each folder its id, innermost first, and its pages to the sink. */
+async function sealFolders(folders: readonly Visit[], sink: Sink): Promise<void> {
+  function* seal(): Generator<void> {
+    for (const { entry } of folders.toReversed()) {
+      if (!entry.children) continue
+      entry.children = entry.children.filter(({ id }) => id !== '')
+      for (const { id, size, bytes } of pagesOfFolder(entry.children)) {
+        sink.add(id, bytes, true)
+        entry.id = id
+        entry.size = size
+        yield
+      }
+    }
+  }
+  for (const pages = seal(); !(await paced(() => pages.next().done)); ) await sink.ready()
+}

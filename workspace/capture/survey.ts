@@ -1,0 +1,167 @@
+import { constants, readFileSync } from 'node:fs'
+import { UsageError } from '../../errors.js'
+import { type Boundary, pointsOutside, readLink, type Skipped, STORE_FILE } from '../boundary.js'
+import { inBatches } from '../disk/pool.js'
+import { type Sighting, unlessGone } from '../disk/reading.js'
+import { isDraft } from '../disk/writing.js'
+import { idOf } from '../format/bytes.js'
+import { byName, childPath, findByName, nameToBytes } from '../format/names.js'
+import { MAX_ENTRIES, PERMISSIONS } from '../format/pages.js'
+import { paced, pacedEach } from '../pacing.js'
+import { GIT, GITIGNORE, type Rules, readOwnRules } from '../rules.js'
+import { type Located, type Seen, seenFrom } from '../seen.js'
+import type { Focus } from './focus.js'
+
+export type LeftOut = { readonly path: string; readonly reason: Skipped['reason'] | 'draft' }
+
+export const tooManyEntries = (root: string) =>
+  new UsageError(
+    'limit_exceeded',
+    `${JSON.stringify(root)} has more than ${MAX_ENTRIES} entries. Exclude some with .belayignore.`,
+  )
+
+/** A folder to look into. */
+export interface Visit extends Located {
+  readonly parent: Seen | undefined
+  readonly before: Seen | undefined
+  readonly focus: Focus | undefined
+  /** Whether to list it, or only look at the names in focus. */
+  readonly list: boolean
+  /** The rules around it, and whether they differ from those under which it was last listed. */
+  readonly rules: Rules | undefined
+  readonly rulesChanged: boolean
+}
+
+const { S_IFMT, S_IFREG, S_IFDIR, S_IFLNK } = constants
+const TYPES: Record<number, Seen['type']> = { [S_IFREG]: 'file', [S_IFDIR]: 'folder', [S_IFLNK]: 'link' }
+
+/** A folder's size on disk is the only hint of its length before it is listed. */
+const costOf = ({ list, entry, focus }: Visit) =>
+  list ? 0.06 + Math.max(entry.size - 4096, 0) / 5000 : 0.006 * (focus?.names.size ?? 0) + 0.001
+
+/** Finds out what a tree holds now, without reading any file. The files and folders that it lists still lack their ids. */
+export class Survey {
+  readonly files: Located[] = []
+  /** Each before those inside it. One that turned out to be gone, or left out, has no `children`. */
+  readonly folders: Visit[] = []
+  readonly leftOut: LeftOut[] = []
+  readonly #root: string
+  readonly #boundary: Boundary | undefined
+  #next: Visit[] = []
+
+  /** Without a boundary, it leaves out only what no snapshot can hold. */
+  constructor(root: string, boundary: Boundary | undefined) {
+    this.#root = root
+    this.#boundary = boundary
+  }
+
+  async run(top: Omit<Visit, 'parent' | 'path' | 'rules'>, signal: AbortSignal | undefined): Promise<void> {
+    this.#plan({ ...top, path: '', parent: undefined, rules: this.#boundary?.rules })
+    while (this.#next.length > 0) {
+      const visits = this.#next
+      this.#next = []
+      await inBatches(
+        visits,
+        costOf,
+        async (batch, run) => {
+          const requests = batch.map(({ path, list, focus }) => ({
+            folder: childPath(this.#root, path),
+            names: list ? undefined : [...(focus?.names.keys() ?? [])],
+          }))
+          for (const [i, sighting] of (await run('lookAt', requests)).entries()) {
+            if (sighting) await this.#takeIn(batch[i] as Visit, sighting)
+          }
+        },
+        signal,
+      )
+      if (this.files.length + this.folders.length > MAX_ENTRIES + 1) throw tooManyEntries(this.#root)
+    }
+  }
+
+  #plan(visit: Visit): void {
+    const { rules, focus, before, entry } = visit
+    const decidesOthers = (name: string) => name !== GIT && !!focus?.names.has(name)
+    const list = visit.list || visit.rulesChanged || (!!rules && [...rules.names, STORE_FILE].some(decidesOthers))
+    // Only a listing earns a folder a new stamp.
+    if (!list) entry.stamp = before?.stamp ?? 0
+    const planned = { ...visit, list }
+    this.folders.push(planned)
+    this.#next.push(planned)
+  }
+
+  async #takeIn(visit: Visit, { names, stats }: Sighting): Promise<void> {
+    const { path, entry, before, parent, focus, list } = visit
+    const found: Seen[] = []
+    await pacedEach(names.entries(), ([i, name]) => {
+      const [mode, size, stamp] = [stats[3 * i] as number, stats[3 * i + 1] as number, stats[3 * i + 2] as number]
+      const type = TYPES[mode & S_IFMT]
+      if (type)
+        found.push(
+          seenFrom({ name, type, mode: type === 'link' ? PERMISSIONS : mode & PERMISSIONS, size, id: '' }, stamp),
+        )
+      else this.#leaveOut(entry, childPath(path, name), 'special_file')
+    })
+    // The store's database is never opened: closing it would drop SQLite's locks for this whole process.
+    if (this.#boundary && parent && findByName(found, STORE_FILE)?.type === 'file')
+      return this.#leaveOut(parent, path, 'store')
+
+    const read = ({ name }: Seen) =>
+      unlessGone(childPath(this.#root, childPath(path, name)), (file) => readFileSync(file))
+    const ruleFiles = visit.rules?.names.map((name) => findByName(found, name)) ?? []
+    entry.rules = list ? await readOwnRules(ruleFiles, read) : before?.rules
+    const rules = await paced(() => visit.rules?.enter(path, entry.rules))
+    const rulesChanged = visit.rulesChanged || (list && JSON.stringify(entry.rules) !== JSON.stringify(before?.rules))
+
+    const children = list ? [] : (before?.children?.filter(({ name }) => !focus?.names.has(name)) ?? [])
+    await pacedEach(found, (child) => {
+      const kept = this.#decide({ ...visit, rules, rulesChanged }, child)
+      if (kept) children.push(kept)
+    })
+    entry.children = list ? children : children.sort(byName)
+  }
+
+  /** What stands for an entry in the new tree: the old one, a new one that is still to be filled in, or nothing. */
+  #decide(folder: Visit, entry: Seen): Seen | undefined {
+    const { name, type, stamp } = entry
+    const { rules, rulesChanged } = folder
+    const path = childPath(folder.path, name)
+    const isRuleFile = name === GITIGNORE && type === 'file' && rules?.names.includes(name)
+    if (!isRuleFile && rules?.excludes(path, type === 'folder')) return undefined
+
+    const known = folder.before?.children && findByName(folder.before.children, name)
+    const before = known?.type === type ? known : undefined
+    const isSame = !!before && before.stamp > 0 && before.stamp === stamp
+
+    if (type === 'folder') {
+      const reason = this.#boundary?.folders.get(path)
+      if (reason) return this.#leaveOut(folder.entry, path, reason)
+      const focus = folder.focus?.names.get(name)
+      if (isSame && !focus && !rulesChanged) return before
+      const list = !!focus?.list || (folder.list && !isSame)
+      this.#plan({ path, entry, parent: folder.entry, before, focus, list, rules, rulesChanged })
+      return entry
+    }
+
+    if (isSame) return before
+    if (isDraft(name)) return this.#leaveOut(folder.entry, path, 'draft')
+    const found = type === 'link' ? this.#withTarget(path, entry) : entry
+    if (found && name === GIT && this.#boundary && pointsOutside(this.#root, path, found)) {
+      return this.#leaveOut(folder.entry, path, 'git_pointer')
+    }
+    if (type === 'file') this.files.push({ path, entry })
+    return found
+  }
+
+  #withTarget(path: string, link: Seen): Seen | undefined {
+    const target = readLink(childPath(this.#root, path))
+    if (target === undefined) return undefined
+    const bytes = nameToBytes(target)
+    return { ...link, target, size: bytes.length, id: idOf(bytes) }
+  }
+
+  /** The cache does not watch what is left out, so its folder is listed again next time. */
+  #leaveOut(folder: Seen, path: string, reason: LeftOut['reason']): undefined {
+    folder.stamp = 0
+    this.leftOut.push({ path, reason })
+  }
+}

@@ -1,0 +1,128 @@
+import type { Store } from '../store-adapters/store.js'
+import { damagedAt, findEntry, readEntries, readPage, readRoot } from './content/trees.js'
+import { childPath, cleanPath, isWithin } from './format/names.js'
+import { type Entry, MAX_PATH, type Part, type SnapshotRef } from './format/pages.js'
+import { GIT, Rules, readStoredRules } from './rules.js'
+
+/** A file or a link that differs between two snapshots. */
+export interface Change {
+  readonly path: string
+  readonly change: 'added' | 'removed' | 'modified'
+}
+
+/** An entry that differs in itself: a folder is one only if it comes, goes or changes its mode. */
+export interface Edit {
+  readonly path: string
+  readonly before: Entry | undefined
+  readonly after: Entry | undefined
+}
+
+/** Which differences to pass over, with all below them. */
+export interface Blinds {
+  /** Look only at these paths and what is in them. */
+  readonly paths?: readonly string[] | undefined
+  readonly git?: boolean
+  readonly spared?: { has(path: string): boolean }
+  /** Each tree's own rule files add to these. */
+  readonly rules?: Rules | undefined
+  /** Whether one tree's rules are enough to hide a path. Otherwise every tree that has the path must ignore it. */
+  readonly either?: boolean
+}
+
+type Pair<T> = readonly [T, T]
+export const isFolder = (entry: Entry | undefined) => entry?.type === 'folder'
+export const isSameContent = (a: Entry | undefined, b: Entry | undefined) => a?.type === b?.type && a?.id === b?.id
+export const isSame = (a: Entry | undefined, b: Entry | undefined) => isSameContent(a, b) && a?.mode === b?.mode
+
+/** The entries of two folders, by name, less those on pages that they share. */
+async function unsharedEntries(store: Store, folders: Pair<Entry | undefined>, path: string) {
+  let sides: Part[][] = folders.map((folder) => (folder ? [folder] : []))
+  for (let opened = true; opened; ) {
+    const ids = sides.map((parts) => new Set(parts.map(({ id }) => id)))
+    const next: Part[][] = [[], []]
+    opened = false
+    for (const [side, parts] of sides.entries()) {
+      for (const part of parts.filter(({ id }) => !ids[1 - side]?.has(id))) {
+        const page = await readPage(store, part, 'folder', path)
+        opened ||= page.kind !== 'entries'
+        next[side]?.push(...(page.kind === 'entries' ? [part] : page.parts))
+      }
+    }
+    sides = next
+  }
+  const pairs = new Map<string, [Entry | undefined, Entry | undefined]>()
+  for (const [side, parts] of sides.entries()) {
+    for (const entry of await readEntries(store, parts, path)) {
+      pairs.set(entry.name, (pairs.get(entry.name) ?? [undefined, undefined]).with(side, entry) as [Entry, Entry])
+    }
+  }
+  return [...pairs].sort(([a], [b]) => (a < b ? -1 : 1))
+}
+
+/** The edits that turn one tree into another, each folder before what is in it. The cost follows their number. */
+export async function compare(store: Store, roots: Pair<Entry>, blinds: Blinds = {}): Promise<Edit[]> {
+  const { paths, either } = blinds
+  const edits: Edit[] = []
+
+  async function rulesIn(outer: Rules | undefined, folder: Entry | undefined, path: string) {
+    if (!outer) return undefined
+    const found = folder ? await Promise.all(outer.names.map((name) => findEntry(store, folder, name, path))) : []
+    return outer.enter(path, await readStoredRules(store, path, found))
+  }
+
+  function isHidden(path: string, name: string, pair: Pair<Entry | undefined>, rules: readonly (Rules | undefined)[]) {
+    if ((blinds.git && name === GIT) || blinds.spared?.has(path)) return true
+    if (paths && !paths.some((wanted) => isWithin(wanted, path) || isWithin(path, wanted))) return true
+    if (either) return pair.some((entry) => entry && rules.some((side) => side?.excludes(path, isFolder(entry))))
+    return pair.every((entry, side) => !entry || rules[side]?.excludes(path, isFolder(entry)))
+  }
+
+  async function descend(folder: string, folders: Pair<Entry | undefined>, outer: readonly (Rules | undefined)[]) {
+    if (folder.length > MAX_PATH) throw damagedAt([folder])
+    const rules = [await rulesIn(outer[0], folders[0], folder), await rulesIn(outer[1], folders[1], folder)]
+    for (const [name, pair] of await unsharedEntries(store, folders, folder)) {
+      const [before, after] = pair
+      const path = childPath(folder, name)
+      if (isSame(before, after) || isHidden(path, name, pair, rules)) continue
+      const isWanted = !paths || paths.some((wanted) => isWithin(wanted, path))
+      const onlyInside = isFolder(before) && isFolder(after) && before?.mode === after?.mode
+      const count = isWanted && !onlyInside ? edits.push({ path, before, after }) : undefined
+
+      const inner = [isFolder(before) ? before : undefined, isFolder(after) ? after : undefined] as const
+      if (inner[0]?.id !== inner[1]?.id) await descend(path, inner, rules)
+      // To git, a folder with only ignored files in it is itself ignored.
+      const lone = before && after ? undefined : (inner[0] ?? inner[1])
+      if (!either && lone?.size && count === edits.length) edits.pop()
+    }
+  }
+
+  if (roots[0].id !== roots[1].id) await descend('', roots, [blinds.rules, blinds.rules])
+  return edits
+}
+
+export const compareRefs = async (store: Store, a: SnapshotRef, b: SnapshotRef, blinds: Blinds) =>
+  compare(store, [await readRoot(store, a), await readRoot(store, b)], blinds)
+
+export function changesIn(edits: readonly Edit[]): Change[] {
+  const changes: Change[] = []
+  for (const { path, before, after } of edits) {
+    const [was, is] = [before && !isFolder(before), after && !isFolder(after)]
+    if (was || is) changes.push({ path, change: was && is ? 'modified' : is ? 'added' : 'removed' })
+  }
+  return changes.sort((a, b) => (a.path < b.path ? -1 : 1))
+}
+
+export const gitIgnored = (): Blinds => ({ git: true, rules: Rules.of({ belay: false, git: '' }) })
+
+export interface DiffOptions {
+  /** Only these files and folders. */
+  readonly paths?: readonly string[] | undefined
+  /** Hides `.git`, and what the snapshots' own `.gitignore` files ignore. */
+  readonly hideIgnored?: boolean | undefined
+}
+
+/** The files and links that differ between two snapshots, sorted by path. */
+export async function diff(store: Store, a: SnapshotRef, b: SnapshotRef, options: DiffOptions = {}): Promise<Change[]> {
+  const blinds = { ...(options.hideIgnored && gitIgnored()), paths: options.paths?.map(cleanPath) }
+  return changesIn(await compareRefs(store, a, b, blinds))
+}

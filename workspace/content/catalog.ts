@@ -1,0 +1,168 @@
+import { hasKind } from '../../errors.js'
+import { MAX_ENTRY_BYTES, type StoredRecord } from '../../store-adapters/port.js'
+import { readRecord, updateRecord } from '../../store-adapters/records.js'
+import { perStore, type Store } from '../../store-adapters/store.js'
+import { decodeTable, type PackTable } from '../format/packs.js'
+import { EMPTY_REF } from '../format/pages.js'
+import { coalesced, paced } from '../pacing.js'
+import { readCached, writeCached } from './local-cache.js'
+import { frameKey, PackIndex, type Place } from './pack-index.js'
+
+/** The prefix of both a pack's record and its blob. */
+export const PACKS = 'packs/'
+const NOTICES = 'content/notices'
+
+/** What may no longer be relied on. Its revision is the epoch: while that stands, what was whole stays whole. */
+export interface Notices {
+  /** Packs that gc will remove. There is no pardon: whoever needs their content copies it. */
+  readonly condemned: readonly string[]
+  /** Frames in which a read found damage. */
+  readonly damaged: readonly string[]
+  /** Rises when packs have gone. A list of records does not show removals, so indexes then start again. */
+  readonly generation: number
+}
+const NO_NOTICES: Notices = { condemned: [], damaged: [], generation: 0 }
+/** Together, these keep the notices within one record. */
+export const MAX_CONDEMNED = 12_000
+const MAX_DAMAGED = 4000
+
+/** Packs and objects read from the store, past which the local copy of the index is worth writing again. */
+const SAVE_AFTER_COST = 8192
+const PACK_COST = 32
+const INDEX_FILE = 'index'
+type Position = { name: string; revision: number }
+type IndexLabel = { generation: number; last: Position }
+
+export interface ListedPack {
+  readonly pack: string
+  readonly inline: boolean
+  /** Absent if it cannot be read. */
+  readonly table: PackTable | undefined
+}
+
+/** A pack's record holds its table, and all of a small pack. An empty record only keeps a name from being used. */
+export async function readPackRecord(store: Store, { name, value }: StoredRecord): Promise<ListedPack> {
+  const pack = name.slice(PACKS.length)
+  const decode = (bytes: Uint8Array | undefined) => {
+    try {
+      return bytes && decodeTable(bytes, `The pack ${pack}`)
+    } catch (error) {
+      if (hasKind(error, 'damaged')) return undefined
+      throw error
+    }
+  }
+  const table = await paced(() => decode(value))
+  if (table || value.length === 0) return { pack, table, inline: table?.length === value.length }
+  return { pack, inline: false, table: decode(await store.blobs.get(name, { offset: 0, length: MAX_ENTRY_BYTES })) }
+}
+
+/** One process's view of the objects in a store. It may lag: `refresh` brings it up to date. */
+export class Catalog {
+  readonly #store: Store
+  #index = new PackIndex()
+  #last: Position = { name: '', revision: 0 }
+  #generation: number | undefined
+  #unsaved = 0
+  #damaged = new Set<string>()
+  condemned: ReadonlySet<string> = new Set()
+  /** Undefined until the first refresh. */
+  epoch: number | undefined
+  /** Pages below which everything was found whole in this epoch. */
+  whole = new Set<string>()
+  /** Packs of imports under way, which can be read but which nobody else may rely on yet. */
+  readonly staged = new Set<PackIndex>()
+
+  constructor(store: Store) {
+    this.#store = store
+  }
+
+  /** Whether a writer may rely on a stored copy, and store none. */
+  has(id: string): boolean {
+    return id === EMPTY_REF || this.#index.find(id).some((place) => this.isSound(place.frame))
+  }
+
+  isSound(frame: { pack: string; offset: number }): boolean {
+    return !this.condemned.has(frame.pack) && !this.isDamaged(frame)
+  }
+
+  isDamaged(frame: { pack: string; offset: number }): boolean {
+    return this.#damaged.size > 0 && this.#damaged.has(frameKey(frame))
+  }
+
+  /** Every copy of an object, the sound ones first. */
+  places(id: string): Place[] {
+    const places = this.#index.find(id)
+    for (const index of this.staged) places.push(...index.find(id))
+    return places.sort((a, b) => Number(this.isSound(b.frame)) - Number(this.isSound(a.frame)))
+  }
+
+  add({ pack, table, inline }: ListedPack): void {
+    if (table) this.#index.add(pack, table, inline)
+  }
+
+  async storedEpoch(): Promise<number> {
+    return (await this.#store.records.get(NOTICES))?.revision ?? 0
+  }
+
+  async announce(change: (before: Notices) => Partial<Notices>): Promise<void> {
+    await updateRecord<Notices>(this.#store, NOTICES, (before = NO_NOTICES) => ({ ...before, ...change(before) }))
+    await this.refresh()
+  }
+
+  /** From now on nobody relies on these frames, so the next capture of their content stores it again. */
+  async reportDamage(frames: readonly { pack: string; offset: number }[]): Promise<void> {
+    const news = frames.filter((frame) => !this.isDamaged(frame)).map(frameKey)
+    if (news.length === 0) return
+    await this.announce(({ damaged }) => ({ damaged: [...new Set([...damaged, ...news])].slice(-MAX_DAMAGED) }))
+  }
+
+  readonly refresh = coalesced(async () => {
+    // The notices come first: a pack that goes after they were read changes the epoch.
+    const found = await readRecord<Notices>(this.#store, NOTICES)
+    const { condemned, damaged, generation } = found?.value ?? NO_NOTICES
+    const start =
+      generation === this.#generation ? { index: this.#index, last: this.#last } : await this.#restart(generation)
+    let { last } = start
+    for await (const record of this.#store.records.list(PACKS, last.revision)) {
+      const { pack, table, inline } = await readPackRecord(this.#store, record)
+      if (table) await paced(() => start.index.add(pack, table, inline))
+      this.#unsaved += table?.frames.reduce((sum, frame) => sum + frame.objects.length, PACK_COST) ?? 0
+      last = { name: record.name, revision: record.revision }
+    }
+    this.#index = start.index
+    this.#last = last
+    this.#generation = generation
+    if (this.epoch !== (found?.revision ?? 0)) {
+      this.epoch = found?.revision ?? 0
+      this.condemned = new Set(condemned)
+      this.#damaged = new Set(damaged)
+      this.whole = new Set()
+    }
+    await this.#save(generation)
+  })
+
+  async #restart(generation: number): Promise<{ index: PackIndex; last: Position }> {
+    const cached = await readCached<IndexLabel>(this.#store, INDEX_FILE)
+    if (cached?.label.generation === generation) {
+      const { last } = cached.label
+      // A store that was put back from a backup no longer has the last record that the copy saw.
+      const stillThere = (await this.#store.records.get(last.name))?.revision === last.revision
+      const index = stillThere && PackIndex.decode(cached.body)
+      if (index) return { index, last }
+    }
+    return { index: new PackIndex(), last: { name: '', revision: 0 } }
+  }
+
+  async #save(generation: number): Promise<void> {
+    if (this.#unsaved < SAVE_AFTER_COST || !this.#store.folders.cache) return
+    this.#unsaved = 0
+    await writeCached(
+      this.#store,
+      INDEX_FILE,
+      { generation, last: this.#last } satisfies IndexLabel,
+      this.#index.encode(),
+    )
+  }
+}
+
+export const catalogOf = perStore((store) => new Catalog(store))

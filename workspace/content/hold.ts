@@ -1,0 +1,129 @@
+import type { ProcessIdentity } from '../../processes.js'
+import { listRecords, randomSegment, writeRecord } from '../../store-adapters/records.js'
+import { perStore, type Store } from '../../store-adapters/store.js'
+import { encodePack } from '../format/packs.js'
+import { EMPTY_REF, type SnapshotRef } from '../format/pages.js'
+import { inLanes } from '../pacing.js'
+import { PACKS } from './catalog.js'
+
+const HOLDS = 'holds/'
+const RENEW_MS = 60 * 60 * 1000
+const EXPIRY_MS = 24 * RENEW_MS
+
+interface HoldRecord {
+  readonly process: ProcessIdentity
+  readonly at: number
+  readonly pin: SnapshotRef
+}
+
+type Lease = { readonly id: string; readonly pin: SnapshotRef; at: number }
+
+export const holderOf = (pack: string) => pack.slice(0, pack.indexOf('-'))
+
+/** One timer and one clean-up serve all the holds on a store. */
+const openHolds = perStore((store) => {
+  const holds = new Set<Hold>()
+  const each = (use: (hold: Hold) => Promise<unknown>) => inLanes([...holds], 32, (hold) => use(hold).catch(() => {}))
+  const timer = setInterval(() => void each((hold) => hold.confirm()), RENEW_MS).unref()
+  store.signal.addEventListener('abort', () => clearInterval(timer))
+  store.onClose(() => each((hold) => hold.release()))
+  return holds
+})
+
+/**
+ * A writer's claim against gc, which keeps the packs named after it and the snapshots that it pins.
+ * The first pin rides in the hold's record and later ones in packs, so a pin seldom costs a write of its own.
+ */
+export class Hold {
+  readonly store: Store
+  readonly pinned = new Set<SnapshotRef>()
+  /** Settles once the hold is on record. */
+  #lease: Promise<Lease> | undefined
+  #packs = 0
+
+  constructor(store: Store) {
+    this.store = store
+  }
+
+  async namePack(): Promise<string> {
+    const { id } = await (this.#lease ?? this.#take(EMPTY_REF))
+    return `${id}-${(this.#packs++).toString(36)}`
+  }
+
+  async pin(ref: SnapshotRef): Promise<void> {
+    if (ref === EMPTY_REF || this.pinned.has(ref)) return
+    if (this.#lease) await this.store.records.put(PACKS + (await this.namePack()), encodePack([], ref).bytes)
+    else await this.#take(ref)
+    this.pinned.add(ref)
+  }
+
+  /** Renews the hold if that is due. If gc has dropped it, takes it out again and resolves to false. */
+  async confirm(): Promise<boolean> {
+    const taken = this.#lease
+    const lease = await taken
+    if (!lease) return true
+    const found = await this.store.records.get(HOLDS + lease.id)
+    if (found && Date.now() - lease.at < RENEW_MS) return true
+    if (found) {
+      const at = Date.now()
+      if (!(await this.#write({ ...lease, at }, found.revision))) return this.confirm()
+      lease.at = at
+      return true
+    }
+    if (this.#lease !== taken) return false
+    // Under a new name, because the packs under the old one may be condemned by now, and the pins in them.
+    const refs = [...this.pinned]
+    this.#forget()
+    for (const ref of refs) await this.pin(ref)
+    return false
+  }
+
+  /** Never fails: what it cannot remove, gc drops once this process has ended. */
+  async release(): Promise<void> {
+    const lease = this.#lease
+    this.#forget()
+    await lease?.then(({ id }) => this.store.records.remove(HOLDS + id)).catch(() => {})
+  }
+
+  #take(pin: SnapshotRef): Promise<Lease> {
+    const lease = { id: randomSegment(), at: Date.now(), pin }
+    openHolds(this.store).add(this)
+    return (this.#lease = this.#write(lease, 0).then(
+      () => lease,
+      (error: unknown) => {
+        this.#forget()
+        throw error
+      },
+    ))
+  }
+
+  #write({ id, at, pin }: Lease, expected: number) {
+    return writeRecord(
+      this.store,
+      HOLDS + id,
+      { process: this.store.processes.self, at, pin } satisfies HoldRecord,
+      expected,
+    )
+  }
+
+  #forget(): void {
+    if (this.#lease) openHolds(this.store).delete(this)
+    this.#lease = undefined
+    this.pinned.clear()
+  }
+}
+
+/** The holds that still count, with their first pins. The others are removed, unless this is a dry run. */
+export async function liveHolds(store: Store, dryRun: boolean): Promise<Map<string, SnapshotRef>> {
+  const { processes } = store
+  const live = new Map<string, SnapshotRef>()
+  const verdicts = new Map<string, boolean>()
+  for (const { name, value, revision } of await listRecords<HoldRecord>(store, HOLDS)) {
+    const key = JSON.stringify(value.process)
+    if (!verdicts.has(key)) verdicts.set(key, processes.isProvablyDead(value.process))
+    const expired = value.process.space !== processes.self.space && Date.now() - value.at > EXPIRY_MS
+    const dropped = (verdicts.get(key) || expired) && (dryRun || (await store.records.remove(name, revision)))
+    if (!dropped) live.set(name.slice(HOLDS.length), value.pin)
+  }
+  return live
+}

@@ -1,0 +1,72 @@
+import { mkdir, readdir, readFile, rename, rm, writeFile } from 'node:fs/promises'
+import { dirname, join } from 'node:path'
+import { currentBoot } from '../../processes.js'
+import { randomSegment } from '../../store-adapters/records.js'
+import type { Store } from '../../store-adapters/store.js'
+import { ByteReader, headerOf } from '../format/bytes.js'
+
+// Files that only save time. They are never fsynced, so a reboot voids them, and failing to use one is no error.
+
+const MAGIC = 'BLYC'
+const ALIGNMENT = 8
+
+const folderOf = (store: Store) => store.folders.cache && join(store.folders.cache, 'workspace')
+
+/** A cache file is a JSON label, then a body that starts at a multiple of eight bytes. */
+export async function readCached<Label>(
+  store: Store,
+  name: string,
+): Promise<{ label: Label; body: ByteReader } | undefined> {
+  const folder = folderOf(store)
+  if (!folder) return undefined
+  try {
+    const body = new ByteReader(await readFile(join(folder, name)), name)
+    body.header(MAGIC)
+    const [boot, storeId, length, label] = JSON.parse(body.take(body.uint(3)).toString()) as [
+      string,
+      string,
+      number,
+      Label,
+    ]
+    return boot === currentBoot() && storeId === store.id && length === body.bytes.length - body.at
+      ? { label, body }
+      : undefined
+  } catch {
+    return undefined
+  }
+}
+
+export async function writeCached(store: Store, name: string, label: unknown, body: Uint8Array): Promise<void> {
+  const folder = folderOf(store)
+  if (!folder) return
+  const json = Buffer.from(JSON.stringify([currentBoot(), store.id, body.length, label]))
+  const padded = Buffer.alloc(Math.ceil(json.length / ALIGNMENT) * ALIGNMENT, ' ')
+  json.copy(padded)
+  const length = Buffer.alloc(3)
+  length.writeUIntLE(padded.length, 0, 3)
+  const temporary = join(folder, `${name}.${randomSegment()}`)
+  try {
+    await mkdir(dirname(temporary), { recursive: true, mode: 0o700 })
+    await writeFile(temporary, [headerOf(MAGIC), length, padded, body], { mode: 0o600 })
+    await rename(temporary, join(folder, name))
+  } catch {
+    await rm(temporary, { force: true }).catch(() => {})
+  }
+}
+
+export async function removeCached(store: Store, name: string): Promise<void> {
+  const folder = folderOf(store)
+  if (folder) await rm(join(folder, name), { force: true }).catch(() => {})
+}
+
+/** Removes the files that a reboot or a crash has voided, and those whose label says that they are of no more use. */
+export async function pruneCached<Label>(
+  store: Store,
+  isUseful: (label: Label) => boolean | Promise<boolean>,
+): Promise<void> {
+  const folder = folderOf(store)
+  for (const name of folder ? await readdir(folder).catch(() => []) : []) {
+    const found = name.includes('.') ? undefined : await readCached<Label>(store, name)
+    if (!found || !(await isUseful(found.label))) await removeCached(store, name)
+  }
+}

@@ -1,0 +1,111 @@
+import { hasKind, isOutage } from '../../errors.js'
+import { perStore, type Store } from '../../store-adapters/store.js'
+import { decompress, objectIn } from '../format/packs.js'
+import { EMPTY_PAGE } from '../format/pages.js'
+import { inLanes, paced, pacedEach } from '../pacing.js'
+import { catalogOf, PACKS } from './catalog.js'
+import { type Frame, frameKey, type Place } from './pack-index.js'
+import { Recent } from './recent.js'
+
+/** A frame as stored, or no bytes if its pack has gone. */
+export async function fetchFrame(store: Store, { pack, inline, offset, length }: Frame): Promise<Uint8Array> {
+  const bytes = inline
+    ? (await store.records.get(PACKS + pack))?.value.subarray(offset, offset + length)
+    : await store.blobs.get(PACKS + pack, { offset, length })
+  return bytes ?? new Uint8Array(0)
+}
+
+export type Placed<T> = { readonly item: T; readonly place: Place }
+
+/**
+ * Calls `use` once for each frame that holds some of the items' objects. It answers with those that it could not read,
+ * and they are tried again from other copies, for gc may have moved them. Resolves to the items with no good copy.
+ */
+export async function byFrame<T extends { readonly id: string }>(
+  store: Store,
+  items: readonly T[],
+  lanes: number,
+  use: (frame: Frame, placed: Placed<T>[]) => Promise<readonly Placed<T>[]>,
+): Promise<T[]> {
+  const catalog = catalogOf(store)
+  const failed = new Map<string, Place[]>()
+  const lost: T[] = []
+  const isUntried = (place: Place) =>
+    !failed.get(place.id)?.some((tried) => frameKey(tried.frame) === frameKey(place.frame))
+
+  for (let pending = items, refreshed = false; pending.length > 0; refreshed = true) {
+    const groups = new Map<string, Placed<T>[]>()
+    const again: T[] = []
+    await pacedEach(pending, (item) => {
+      const place = catalog.places(item.id).find(isUntried)
+      if (!place) return void (refreshed ? lost : again).push(item)
+      const key = frameKey(place.frame)
+      if (!groups.get(key)?.push({ item, place })) groups.set(key, [{ item, place }])
+    })
+    const bad: Place[] = []
+    await inLanes(groups.values(), lanes, async (placed) => {
+      for (const { item, place } of await use((placed[0] as Placed<T>).place.frame, placed)) {
+        failed.set(item.id, [
+          ...(failed.get(item.id) ?? []).filter(({ frame }) => frameKey(frame) !== frameKey(place.frame)),
+          place,
+        ])
+        bad.push(place)
+        again.push(item)
+      }
+    })
+    if (again.length > 0) await noteUnreadable(store, bad)
+    pending = again
+  }
+  return lost
+}
+
+/** Brings the catalog up to date, and reports as damaged those of these places that gc does not account for. */
+export async function noteUnreadable(store: Store, places: readonly Place[]): Promise<void> {
+  const catalog = catalogOf(store)
+  await catalog.refresh()
+  const isListed = ({ id, frame }: Place) => catalog.places(id).some((place) => place.frame.pack === frame.pack)
+  const frames = places.filter((place) => catalog.isSound(place.frame) && isListed(place)).map((place) => place.frame)
+  // A reader that may not write, or finds the disk full, can still use another copy or name the damage.
+  await catalog.reportDamage(frames).catch((error: unknown) => {
+    if (!isOutage(error) && !hasKind(error, 'store_refused')) throw error
+  })
+}
+
+const openFrames = perStore(() => new Recent<Buffer>(16 * 1024 * 1024))
+
+async function openFrame(store: Store, frame: Frame): Promise<Buffer | undefined> {
+  const key = frameKey(frame)
+  const known = openFrames(store).get(key)
+  if (known) return known
+  const stored = await fetchFrame(store, frame)
+  const raw = await paced(() => decompress(stored, frame.size))
+  if (raw) openFrames(store).set(key, raw, Math.max(raw.length, 8192))
+  return raw
+}
+
+/** Hands over each item's bytes, checked against its id, in the order in which they are stored. */
+export function readObjects<T extends { readonly id: string }>(
+  store: Store,
+  items: readonly T[],
+  use: (item: T, bytes: Buffer) => unknown,
+): Promise<T[]> {
+  return byFrame(store, items, 1, async (frame, placed) => {
+    const raw = await openFrame(store, frame)
+    const unread = []
+    for (const each of placed) {
+      const bytes = await paced(() => objectIn(raw, each.place))
+      if (bytes) await use(each.item, bytes)
+      else unread.push(each)
+    }
+    return unread
+  })
+}
+
+/** The bytes are shared with a cache: copy them before they leave this room. */
+export async function readObject(store: Store, id: string): Promise<Buffer | undefined> {
+  if (id === EMPTY_PAGE.id) return EMPTY_PAGE.bytes
+  const [place] = catalogOf(store).places(id)
+  let found = place && objectIn(openFrames(store).get(frameKey(place.frame)), place)
+  if (!found) await readObjects(store, [{ id }], (_, bytes) => (found = bytes))
+  return found
+}

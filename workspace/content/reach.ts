@@ -1,0 +1,111 @@
+import { hasKind } from '../../errors.js'
+import type { Store } from '../../store-adapters/store.js'
+import { childPath } from '../format/names.js'
+import { EMPTY_REF, type Entry, isChunk, MAX_PATH, type Page, type Part, type SnapshotRef } from '../format/pages.js'
+import { findRoot, readPage } from './trees.js'
+
+/** A path whose content is not all there. If a page is what is lost, so is the knowledge of what lay below it. */
+export interface Gap {
+  readonly path: string
+  readonly isPage: boolean
+}
+
+export interface Reached extends Part {
+  readonly isPage: boolean
+}
+
+/** What lies below a page, with paths relative to it. */
+interface Summary {
+  readonly gaps: readonly Gap[]
+  readonly size: number
+  readonly first: string
+  readonly last: string
+  readonly longestPath: number
+}
+
+const MAX_GAPS = 1000
+const LOST_CHUNK: readonly Gap[] = [{ path: '', isPage: false }]
+const LOST_PAGE: readonly Gap[] = [{ path: '', isPage: true }]
+const NONE: readonly Gap[] = []
+
+/** Visits all that snapshots need, and checks how it fits together. A page is visited once, however many share it. */
+export class Reach {
+  readonly #store: Store
+  readonly #isThere: (object: Reached) => boolean
+  readonly #skip: ReadonlySet<string> | undefined
+  readonly #seen = { folder: new Map<string, Summary>(), file: new Map<string, Summary>() }
+
+  /** `isThere` is asked about each chunk, and about each page that could be read. Folders in `skip` count as whole. */
+  constructor(store: Store, isThere: (object: Reached) => boolean, skip?: ReadonlySet<string>) {
+    this.#store = store
+    this.#isThere = isThere
+    this.#skip = skip
+  }
+
+  get folders(): Iterable<string> {
+    return this.#seen.folder.keys()
+  }
+
+  async gapsIn(ref: SnapshotRef): Promise<readonly Gap[]> {
+    if (this.#skip?.has(ref)) return NONE
+    const known = this.#seen.folder.get(ref)
+    if (known) return known.gaps
+    const root = await findRoot(this.#store, ref).catch(ignoreDamage)
+    return root ? (await this.#below(root, 'folder')).gaps : LOST_PAGE
+  }
+
+  async #below(part: Part, type: 'folder' | 'file'): Promise<Summary> {
+    const blank = { gaps: NONE, size: part.size, first: '', last: '', longestPath: 0 }
+    if (type === 'folder' && this.#skip?.has(part.id)) return blank
+    if (type === 'file' && isChunk(part)) return { ...blank, gaps: this.#chunk(part) }
+    let summary = this.#seen[type].get(part.id)
+    if (!summary) {
+      const page = await readPage(this.#store, part, type, '').catch(ignoreDamage)
+      const isThere = page && (part.id === EMPTY_REF || this.#isThere({ id: part.id, size: part.size, isPage: true }))
+      if (!isThere) return { ...blank, gaps: LOST_PAGE }
+      summary = page.kind === 'entries' ? await this.#entries(page.entries, page.size) : await this.#parts(page)
+      this.#seen[type].set(part.id, summary)
+    }
+    return summary.size === part.size && summary.longestPath <= MAX_PATH ? summary : { ...blank, gaps: LOST_PAGE }
+  }
+
+  #chunk({ id, size }: Part): readonly Gap[] {
+    return this.#isThere({ id, size, isPage: false }) ? NONE : LOST_CHUNK
+  }
+
+  async #entries(entries: readonly Entry[], size: number): Promise<Summary> {
+    const gaps: Gap[] = []
+    let longestPath = 0
+    for (const entry of entries) {
+      const { name, type } = entry
+      const below = type === 'link' || (type === 'file' && isChunk(entry)) ? undefined : await this.#below(entry, type)
+      longestPath = Math.max(longestPath, name.length + (below?.longestPath ? below.longestPath + 1 : 0))
+      for (const { path, isPage } of below?.gaps ?? (type === 'file' ? this.#chunk(entry) : NONE)) {
+        gaps.push({ path: childPath(name, path), isPage })
+      }
+    }
+    return { gaps: trim(gaps), size, first: entries[0]?.name ?? '', last: entries.at(-1)?.name ?? '', longestPath }
+  }
+
+  async #parts({ kind, parts, size }: Page & { kind: 'folder' | 'file' }): Promise<Summary> {
+    const gaps: Gap[] = []
+    let [first, last, longestPath] = ['', '', 0]
+    for (const part of parts) {
+      const below = await this.#below(part, kind)
+      gaps.push(...below.gaps, ...(below.first && below.first <= last ? LOST_PAGE : NONE))
+      first ||= below.first
+      last = below.last || last
+      longestPath = Math.max(longestPath, below.longestPath)
+    }
+    return { gaps: trim(gaps), size, first, last, longestPath }
+  }
+}
+
+/** Lost pages come first, so that cutting the list short never hides that there is one. */
+const trim = (gaps: Gap[]) => (gaps.length === 0 ? NONE : gaps.sort((a, b) => +b.isPage - +a.isPage).slice(0, MAX_GAPS))
+
+export const pathsOf = (gaps: readonly Gap[]) => [...new Set(gaps.map((gap) => gap.path))].sort()
+
+function ignoreDamage(error: unknown): undefined {
+  if (!hasKind(error, 'damaged')) throw error
+}

@@ -1,0 +1,97 @@
+import { availableParallelism } from 'node:os'
+import type { Tinypool } from 'tinypool'
+import { SnapshotError } from '../../errors.js'
+import { inLanes, paced } from '../pacing.js'
+import { type Outcome, type Tasks, tasks } from './worker.js'
+
+// Costs are rough milliseconds. They decide how work is cut up and where it runs, and never what it does.
+
+const THREADS = Math.min(availableParallelism(), 6)
+/** More than there are threads, so that none waits for the main thread between two batches. */
+export const LANES = 2 * THREADS + 1
+export const BATCH_COST = 3
+/** About what it costs to start the workers. A process that never has that much to do starts none. */
+const START_COST = 40
+const SMALL_JOB = 5
+const IDLE_MS = 30_000
+
+export type Run = <Name extends keyof Tasks>(
+  task: Name,
+  input: Parameters<Tasks[Name]>[0],
+) => Promise<ReturnType<Tasks[Name]>>
+
+let pool: Promise<Tinypool> | undefined
+let doneInline = 0
+
+const runInline: Run = (task, input) => paced(() => tasks[task](input as never) as never)
+
+const runInWorker: Run = async (task, input) => {
+  // Idle workers do not keep the process alive. They get no execArgv: flags such as --input-type would stop them.
+  pool ??= import('tinypool').then(({ Tinypool }) => {
+    const filename = new URL('./worker.js', import.meta.url).href
+    return new Tinypool({
+      filename,
+      minThreads: 0,
+      maxThreads: THREADS,
+      concurrentTasksPerWorker: 2,
+      idleTimeout: IDLE_MS,
+      execArgv: [],
+    })
+  })
+  const outcome = (await (await pool).run({ task, input })) as Outcome
+  if ('value' in outcome) return outcome.value as never
+  const { kind, message, cause, details } = outcome
+  throw new SnapshotError(kind, message, cause ? { cause: Object.assign(cause, details) } : undefined)
+}
+
+/** Where the tasks of a job of this cost should run. */
+export function runnerFor(cost: number): Run {
+  return cost <= SMALL_JOB || (doneInline += cost) <= START_COST ? runInline : runInWorker
+}
+
+export function* batchesOf<T>(items: readonly T[], costOf: (item: T) => number, limit = BATCH_COST): Generator<T[]> {
+  for (let start = 0, end = 0; start < items.length; start = end) {
+    for (let cost = 0; cost < limit && end < items.length; end++) cost += costOf(items[end] as T)
+    yield items.slice(start, end)
+  }
+}
+
+export const totalCost = <T>(items: readonly T[], costOf: (item: T) => number) =>
+  items.reduce((sum, item) => sum + costOf(item), 0)
+
+/** Works through items in batches, several at a time. When it settles, none is still running. */
+export async function inBatches<T>(
+  items: readonly T[],
+  costOf: (item: T) => number,
+  use: (batch: T[], run: Run) => Promise<unknown>,
+  signal?: AbortSignal,
+): Promise<void> {
+  if (items.length === 0) return
+  const cost = totalCost(items, costOf)
+  const run = runnerFor(cost)
+  await inLanes(batchesOf(items, costOf), Math.min(Math.ceil(cost / BATCH_COST), LANES), (batch) => {
+    signal?.throwIfAborted()
+    return use(batch, run)
+  })
+}
+
+const SCRATCH_BYTES = 2 * 1024 * 1024
+const freeScratch: Uint8Array[] = []
+const waitingForScratch: ((scratch: Uint8Array) => void)[] = []
+let scratchMade = 0
+
+/** Lends memory that workers can read files into. There is a fixed amount, however many captures run at once. */
+export async function withScratch<T>(use: (scratch: Uint8Array) => Promise<T>): Promise<T> {
+  const scratch =
+    freeScratch.pop() ??
+    (scratchMade++ < 2 * LANES
+      ? new Uint8Array(new SharedArrayBuffer(SCRATCH_BYTES))
+      : await new Promise<Uint8Array>((resolve) => waitingForScratch.push(resolve)))
+  try {
+    return await use(scratch)
+  } finally {
+    const next = waitingForScratch.shift()
+    if (next) next(scratch)
+    else freeScratch.push(scratch)
+  }
+}

@@ -1,0 +1,157 @@
+import * as fs from 'node:fs'
+import { hasCode, messageOf, SnapshotError } from '../../errors.js'
+import { idOf } from '../format/bytes.js'
+import { chunkEnd, MAX_CHUNK } from '../format/chunks.js'
+import { childPath, nameFromBytes, native } from '../format/names.js'
+import type { Part } from '../format/pages.js'
+import { judgedStamp, type Stamp, stampOf } from './stamps.js'
+
+// Synchronous calls, which are several times faster than the others. Large jobs make them in worker threads.
+
+const { O_RDONLY, O_NOFOLLOW, O_NONBLOCK } = fs.constants
+
+export const unreadable = (path: string, cause: unknown) =>
+  new SnapshotError(
+    'capture_failed',
+    `Cannot read ${JSON.stringify(path)} (${messageOf(cause)}). Make it readable, or list it in .belayignore.`,
+    { cause },
+  )
+
+/** What `read` gives, or nothing if the entry has gone or become something else since it was listed. */
+export function unlessGone<T>(path: string, read: (path: string | Buffer) => T): T | undefined {
+  try {
+    return read(native(path))
+  } catch (error) {
+    if (hasCode(error, 'ENOENT', 'ENOTDIR', 'ELOOP', 'EINVAL', 'ENXIO', 'EISDIR')) return undefined
+    throw unreadable(path, error)
+  }
+}
+
+const QUIETLY = { throwIfNoEntry: false } as const
+export const lstat = (path: string | Buffer) => fs.lstatSync(path, QUIETLY)
+
+export function listNames(path: string | Buffer): string[] {
+  const names = fs.readdirSync(path)
+  return names.some((name) => name.includes('\ufffd')) ? fs.readdirSync(path, 'buffer').map(nameFromBytes) : names
+}
+
+/** Names are joined by slashes: one string crosses between threads much faster than many. */
+export interface Listing {
+  readonly folder: string
+  readonly names: string
+}
+
+/** The stamp of each name in turn, or NaN. Whatever is wrong with an entry shows when it is looked at. */
+export function stampAll(listings: readonly Listing[]): Float64Array {
+  const stamps: number[] = []
+  for (const { folder, names } of listings) {
+    for (const name of names.split('/')) {
+      try {
+        const stats = lstat(native(`${folder}/${name}`))
+        stamps.push(stats ? stampOf(stats) : Number.NaN)
+      } catch {
+        stamps.push(Number.NaN)
+      }
+    }
+  }
+  return Float64Array.from(stamps)
+}
+
+export interface Sighting {
+  readonly names: readonly string[]
+  /** The mode, size and stamp of each name in turn. */
+  readonly stats: readonly number[]
+}
+
+/** Looks at the given names in each folder, or else at all. A folder that has gone gives nothing. */
+export function lookAt(
+  requests: readonly { folder: string; names: readonly string[] | undefined }[],
+): (Sighting | undefined)[] {
+  return requests.map(({ folder, names: wanted }) => {
+    // macOS finds a name in any spelling, so there only the listing tells which one exists.
+    const listed = wanted && process.platform !== 'darwin' ? wanted : unlessGone(folder, listNames)
+    if (!listed) return undefined
+    const only = wanted && listed !== wanted ? new Set(wanted) : undefined
+    const sighting = { names: [] as string[], stats: [] as number[] }
+    const now = Date.now()
+    for (const name of listed.toSorted()) {
+      const stats = only?.has(name) === false ? undefined : unlessGone(childPath(folder, name), lstat)
+      if (!stats) continue
+      sighting.names.push(name)
+      sighting.stats.push(stats.mode, stats.size, judgedStamp(stats, now))
+    }
+    return sighting
+  })
+}
+
+export interface OpenFile {
+  readonly fd: number
+  readonly mode: number
+  readonly size: number
+  readonly stamp: Stamp
+}
+
+/** Opens a regular file. It may have been swapped since it was listed, so this follows no link and waits for no pipe. */
+export function openFile(path: string): OpenFile | undefined {
+  return unlessGone(path, (path) => {
+    const fd = fs.openSync(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK)
+    let file: OpenFile | undefined
+    try {
+      const now = Date.now()
+      const stats = fs.fstatSync(fd)
+      if (stats.isFile()) file = { fd, mode: stats.mode, size: stats.size, stamp: judgedStamp(stats, now) }
+    } finally {
+      if (!file) fs.closeSync(fd)
+    }
+    return file
+  })
+}
+
+/** Fills as much of `into` as the file has, and returns that much of it. */
+function readAt(path: string, fd: number, into: Uint8Array, position: number): Uint8Array {
+  let length = 0
+  try {
+    for (let read = 1; read > 0 && length < into.length; length += read) {
+      read = fs.readSync(fd, into, length, into.length - length, position + length)
+    }
+  } catch (error) {
+    throw unreadable(path, error)
+  }
+  return into.subarray(0, length)
+}
+
+export type FileRead = (Part & { readonly mode: number; readonly stamp: Stamp }) | 'gone' | 'large'
+
+/** Reads files of one chunk into `scratch`, one after the other. What is hashed is what is stored, come what may. */
+export function readSmallFiles({ paths, scratch }: { paths: readonly string[]; scratch: Uint8Array }): FileRead[] {
+  let used = 0
+  return paths.map((path) => {
+    const file = openFile(path)
+    if (!file) return 'gone'
+    try {
+      if (file.size > Math.min(MAX_CHUNK, scratch.length - used)) return 'large'
+      const bytes = readAt(path, file.fd, scratch.subarray(used, used + file.size), 0)
+      used += bytes.length
+      return { id: idOf(bytes), size: bytes.length, mode: file.mode, stamp: file.stamp }
+    } finally {
+      fs.closeSync(file.fd)
+    }
+  })
+}
+
+/** Reads the next stretch of an open file into `scratch`, and returns the chunks that end within it. */
+export function readChunks(job: { path: string; file: OpenFile; position: number; scratch: Uint8Array }): {
+  chunks: Part[]
+  done: boolean
+} {
+  const { path, file, position, scratch } = job
+  const bytes = readAt(path, file.fd, scratch.subarray(0, file.size - position), position)
+  const done = bytes.length < scratch.length
+  if (position === 0 && bytes.length <= MAX_CHUNK) return { chunks: [{ id: idOf(bytes), size: bytes.length }], done }
+  const chunks: Part[] = []
+  for (let start = 0, end; start < bytes.length - (done ? 0 : MAX_CHUNK); start = end) {
+    end = chunkEnd(bytes, start)
+    chunks.push({ id: idOf(bytes.subarray(start, end)), size: end - start })
+  }
+  return { chunks, done }
+}

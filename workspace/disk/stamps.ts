@@ -1,0 +1,41 @@
+import type { Stats } from 'node:fs'
+
+/**
+ * A 53-bit digest of an entry's size, times, inode and mode. While it stays the same, so does the content.
+ * It is negative if it was taken too soon after a change to prove that, and 0 stands for none.
+ */
+export type Stamp = number
+
+const fields = new Float64Array(5)
+const words = new Int32Array(fields.buffer)
+
+function digest({ size, mtimeMs, ino, mode }: Stats, ctimeMs: number): Stamp {
+  fields[0] = size
+  fields[1] = mtimeMs
+  fields[2] = ctimeMs
+  fields[3] = ino
+  fields[4] = mode
+  let high = 0x243f6a88
+  let low = 0x13198a2e
+  // Two rounds more than there are words, so that the last word is mixed as well as the first.
+  for (let i = 0; i < words.length + 2; i++) {
+    low = Math.imul(low ^ (words[i % words.length] as number), 0x9e3779b1)
+    high = Math.imul(high ^ (low ^= low >>> 15), 0x85ebca6b)
+    low = (low + (high ^= high >>> 13)) | 0
+  }
+  return (high >>> 11) * 2 ** 32 + (low >>> 0) || 1
+}
+
+export const stampOf = (stats: Stats): Stamp => digest(stats, stats.ctimeMs)
+
+/** Without the ctime, which also moves when another hard link to the same file is removed. */
+export const looseStampOf = (stats: Stats): Stamp => digest(stats, 0)
+
+/**
+ * When the file system's clock has surely moved on from this entry's last change. Until then a second change could
+ * get the same times. Kernels tick every 10 ms or sooner; a time in whole seconds tells of a coarser file system.
+ */
+export const settlesAt = ({ ctimeMs }: Stats): number => ctimeMs + (ctimeMs % 1000 === 0 ? 2020 : 20)
+
+/** `now` must have been read before the stats were. */
+export const judgedStamp = (stats: Stats, now: number): Stamp => (settlesAt(stats) < now ? 1 : -1) * stampOf(stats)

@@ -1,0 +1,174 @@
+import * as fs from 'node:fs'
+import { hasCode, messageOf, SnapshotError } from '../../errors.js'
+import { idOf } from '../format/bytes.js'
+import { childPath, lastName, nameToBytes, native, parentOf } from '../format/names.js'
+import { decompress, objectIn } from '../format/packs.js'
+import { type Part, PERMISSIONS } from '../format/pages.js'
+import { listNames, lstat } from './reading.js'
+import { looseStampOf, type Stamp, settlesAt, stampOf } from './stamps.js'
+
+// Nothing here writes into an entry that was there before: a file is created or renamed into place.
+
+const { O_WRONLY, O_CREAT, O_EXCL, O_NOFOLLOW } = fs.constants
+const OWNER = 0o700
+const SPECIAL_BITS = 0o7000
+
+/** Where a file is written before it takes its name. Always the same place, so a second try replaces the first. */
+export const draftOf = (path: string) =>
+  childPath(parentOf(path), `.belay-draft-${idOf(nameToBytes(lastName(path))).slice(0, 24)}`)
+export const isDraft = (name: string) => /^\.belay-draft-[0-9a-f]{24}$/.test(name)
+
+export const unwritable = (path: string, cause: unknown) =>
+  new SnapshotError(
+    'write_failed',
+    `Cannot write ${JSON.stringify(path)} (${messageOf(cause)}). Check the permissions and the free space there, and try again.`,
+    { cause },
+  )
+
+/** Throws if what stands at a path has another name, which this file system takes for the same. */
+function refuseCollision(path: string): void {
+  if (listNames(native(parentOf(path) || '/')).includes(lastName(path))) return
+  throw new SnapshotError(
+    'name_collision',
+    `This file system cannot tell ${JSON.stringify(path)} from another name in that folder. Use one that keeps case and accents apart.`,
+  )
+}
+
+function attempt<T>(path: string, write: (path: string | Buffer) => T): T {
+  try {
+    return write(native(path))
+  } catch (error) {
+    if (hasCode(error, 'EEXIST')) refuseCollision(path)
+    throw error instanceof SnapshotError ? error : unwritable(path, error)
+  }
+}
+
+/** An entry as it was left: its stamp, and the time from which that stamp can be trusted. */
+export type Written = readonly [stamp: Stamp, settlesAt: number]
+const written = (stats: fs.Stats): Written => [stampOf(stats), settlesAt(stats)]
+
+/** A chunk to take out of a frame. It is a new file if it has a `mode`, part of one if a `position`, else only checked. */
+export interface Piece extends Part {
+  readonly offset: number
+  readonly path: string
+  readonly mode?: number | undefined
+  readonly position?: number | undefined
+}
+
+function writePiece(path: string | Buffer, bytes: Buffer, { mode, position = 0 }: Piece): Written | true {
+  const fd = fs.openSync(path, mode === undefined ? O_WRONLY | O_NOFOLLOW : O_WRONLY | O_CREAT | O_EXCL, mode)
+  try {
+    for (let done = 0; done < bytes.length; )
+      done += fs.writeSync(fd, bytes, done, bytes.length - done, position + done)
+    if (mode === undefined) return true
+    const stats = fs.fstatSync(fd)
+    if ((stats.mode & PERMISSIONS) === mode) return written(stats)
+    fs.fchmodSync(fd, mode)
+    return written(fs.fstatSync(fd))
+  } finally {
+    fs.closeSync(fd)
+  }
+}
+
+/** Answers false for each piece that is damaged, and writes nothing of it. */
+export function unpack(job: { stored: Uint8Array; size: number; pieces: readonly Piece[] }): (Written | boolean)[] {
+  const raw = decompress(job.stored, job.size)
+  const checked = new Map<string, Buffer | undefined>()
+  return job.pieces.map((piece) => {
+    const bytes = checked.get(piece.id) ?? objectIn(raw, piece)
+    checked.set(piece.id, bytes)
+    if (!bytes || (piece.mode ?? piece.position) === undefined) return !!bytes
+    return attempt(piece.path, (path) => writePiece(path, bytes, piece))
+  })
+}
+
+/** What can be done to one path. An action that finds the path other than it expects does nothing, and answers false. */
+const actions = {
+  /** Answers with the loose stamp, if the entry still has the given stamp. */
+  recognize(path: string, stamp: Stamp): Stamp | false {
+    const stats = lstat(native(path))
+    return !!stats && stampOf(stats) === Math.abs(stamp) && looseStampOf(stats)
+  },
+
+  /** Lets the owner change a folder. Answers with the mode to put back, if it had to. */
+  unlock(path: string): number | false {
+    const stats = lstat(native(path))
+    if (!stats?.isDirectory() || (stats.mode & OWNER) === OWNER) return false
+    fs.chmodSync(native(path), stats.mode | OWNER)
+    return stats.mode & PERMISSIONS
+  },
+
+  setMode(path: string, mode: number): Written | false {
+    const stats = lstat(native(path))
+    if (!stats || stats.isSymbolicLink()) return false
+    if ((stats.mode & PERMISSIONS) === mode) return written(stats)
+    fs.chmodSync(native(path), (stats.mode & SPECIAL_BITS) | mode)
+    return written(fs.lstatSync(native(path)))
+  },
+
+  makeFolder(path: string, mode: number): boolean {
+    try {
+      fs.mkdirSync(native(path), mode | OWNER)
+      return true
+    } catch (error) {
+      if (!hasCode(error, 'EEXIST')) throw error
+      refuseCollision(path)
+      return false
+    }
+  },
+
+  makeLink(path: string, target: string): Written {
+    fs.symlinkSync(native(target), native(path))
+    return written(fs.lstatSync(native(path)))
+  },
+
+  makeEmptyFile(path: string): void {
+    fs.closeSync(fs.openSync(native(path), O_WRONLY | O_CREAT | O_EXCL, 0o600))
+  },
+
+  /** Puts a path's draft in place of the entry with that loose stamp, or with 0, of nothing. */
+  adoptDraft(path: string, replaces: Stamp): Written | false {
+    const stats = lstat(native(path))
+    if (stats && looseStampOf(stats) !== replaces) {
+      refuseCollision(path)
+      return false
+    }
+    fs.renameSync(native(draftOf(path)), native(path))
+    return written(fs.lstatSync(native(path)))
+  },
+
+  removeDraft(draft: string): void {
+    if (lstat(native(draft))?.isDirectory() === false) fs.unlinkSync(native(draft))
+  },
+
+  removeFile(path: string, looseStamp: Stamp): boolean {
+    const stats = lstat(native(path))
+    if (stats && looseStampOf(stats) !== looseStamp) return false
+    if (stats) fs.unlinkSync(native(path))
+    return true
+  },
+
+  removeFolder(path: string): boolean {
+    try {
+      fs.rmdirSync(native(path))
+      return true
+    } catch (error) {
+      if (!hasCode(error, 'ENOENT', 'ENOTEMPTY', 'EEXIST', 'ENOTDIR', 'EBUSY')) throw error
+      return hasCode(error, 'ENOENT')
+    }
+  },
+}
+
+export type Actions = typeof actions
+
+export function act(job: {
+  action: keyof Actions
+  root: string
+  calls: readonly (readonly [string, unknown?])[]
+}): unknown[] {
+  const action = actions[job.action] as (path: string, detail: unknown) => unknown
+  return job.calls.map(([relative, detail]) => {
+    const path = childPath(job.root, relative)
+    return attempt(path, () => action(path, detail))
+  })
+}

@@ -1,0 +1,59 @@
+/** How long work on the main thread goes on before the event loop gets a turn. */
+const SLICE_MS = 4
+let sliceBegan = 0
+let nextTurn: Promise<void> | undefined
+
+/** Runs a short piece of synchronous work, now or on a later turn. All callers share one budget. */
+export async function paced<T>(work: () => T): Promise<T> {
+  while (nextTurn && performance.now() - sliceBegan > SLICE_MS) await nextTurn
+  if (!nextTurn) {
+    sliceBegan = performance.now()
+    nextTurn = new Promise((resolve) => setImmediate(() => resolve((nextTurn = undefined))))
+  }
+  return work()
+}
+
+/** A loop over cheap items that leaves the event loop free, however many there are. */
+export async function pacedEach<T>(items: Iterable<T>, use: (item: T) => void, stride = 256): Promise<void> {
+  const iterator = items[Symbol.iterator]()
+  const advance = () => {
+    for (let i = 0; i < stride; i++) {
+      const next = iterator.next()
+      if (next.done) return false
+      use(next.value)
+    }
+    return true
+  }
+  while (await paced(advance));
+}
+
+/** Works on a few items at a time. After a failure it starts no more, and settles only once all have stopped. */
+export async function inLanes<T>(items: Iterable<T>, lanes: number, use: (item: T) => Promise<unknown>): Promise<void> {
+  const iterator = items[Symbol.iterator]()
+  const failures: unknown[] = []
+  const lane = async () => {
+    try {
+      for (let next; failures.length === 0 && !(next = iterator.next()).done; ) await use(next.value)
+    } catch (error) {
+      failures.push(error)
+    }
+  }
+  await Promise.all(Array.from({ length: lanes }, lane))
+  if (failures.length > 0) throw failures[0]
+}
+
+/** Makes calls take turns. Those that arrive while one runs share the next run, which starts after they did. */
+export function coalesced(run: () => Promise<void>): () => Promise<void> {
+  let running: Promise<unknown> = Promise.resolve()
+  let waiting: Promise<void> | undefined
+  return () => {
+    if (!waiting) {
+      waiting = running.then(() => {
+        waiting = undefined
+        return run()
+      })
+      running = waiting.catch(() => {})
+    }
+    return waiting
+  }
+}

@@ -1,0 +1,118 @@
+import { rmdir } from 'node:fs/promises'
+import { dirname } from 'node:path'
+import { hasKind } from '../../errors.js'
+import type { Store } from '../../store-adapters/store.js'
+import { checkFolderArgument, ensureFolder, findFolder, folderNotEmpty } from '../boundary.js'
+import { scan } from '../capture/scan.js'
+import { isFolder, isSameContent } from '../compare.js'
+import { DISCARD } from '../content/framer.js'
+import { readObject } from '../content/objects.js'
+import { readRoot } from '../content/trees.js'
+import { actOn, byDepth, syncPaths } from '../disk/actions.js'
+import { listNames, unlessGone } from '../disk/reading.js'
+import { draftOf, type Written } from '../disk/writing.js'
+import { idOf } from '../format/bytes.js'
+import { parentOf } from '../format/names.js'
+import { type Entry, isChunk, type SnapshotRef } from '../format/pages.js'
+import { pacedEach } from '../pacing.js'
+import { everyEntry, type Located, loadTree, type Seen, seenAt, type Watched } from '../seen.js'
+import { rewrite } from './rewrite.js'
+import { writeFiles } from './write-files.js'
+
+const isEmpty = (root: string) => !unlessGone(root, listNames)?.length
+
+/** Large files take many writes, so they get their names only once they are whole. */
+const isDrafted = ({ entry }: Located) => entry.type === 'file' && !isChunk(entry)
+
+async function entriesIn(tree: Seen): Promise<Located[]> {
+  const entries: Located[] = []
+  await pacedEach(everyEntry(tree), (located) => located.path && entries.push(located))
+  return entries
+}
+
+/** Writes a tree into an empty folder, and gives its entries their stamps. If it fails, it takes back what it wrote. */
+export async function materialize(
+  store: Store,
+  root: string,
+  tree: Seen,
+  options: Watched & { durable?: boolean },
+): Promise<void> {
+  const entries = await entriesIn(tree)
+  if (!isEmpty(root)) throw folderNotEmpty(root)
+  const levels = byDepth(entries.filter(({ entry }) => isFolder(entry)))
+  const outcomes: Map<Located, Written | false>[] = []
+  const expectAll = <Answer>(answers: Map<Located, Answer>) => {
+    if (![...answers.values()].every(Boolean)) throw folderNotEmpty(root)
+    return answers
+  }
+  try {
+    for (const level of levels) {
+      options.signal?.throwIfAborted()
+      expectAll(await actOn(root, 'makeFolder', level, ({ path, entry }) => [path, entry.mode]))
+    }
+    outcomes.push(await writeFiles(store, root, entries, isDrafted, options))
+    outcomes.push(expectAll(await actOn(root, 'adoptDraft', entries.filter(isDrafted), ({ path }) => [path, 0])))
+    for (const level of levels.reverse())
+      outcomes.push(await actOn(root, 'setMode', level, ({ path, entry }) => [path, entry.mode]))
+    if (options.durable) await syncPaths(root, ['', '..', ...entries.map(({ path }) => path)])
+    options.signal?.throwIfAborted()
+  } catch (error) {
+    // Another writer got there too, and what looks like ours may be theirs.
+    if (!hasKind(error, 'folder_not_empty')) await takeBack(store, root, entries).catch(() => {})
+    throw error
+  }
+
+  // Nobody else has had the folder yet, so a stamp only needs to have settled by now.
+  const now = Date.now()
+  for (const outcome of outcomes) {
+    await pacedEach(outcome, ([{ entry }, written]) => {
+      if (written) entry.stamp = written[1] < now ? written[0] : -written[0]
+    })
+  }
+}
+
+/** Writes a snapshot into an empty or absent folder. If it fails, it leaves nothing behind. */
+export async function checkout(store: Store, ref: SnapshotRef, dir: string, watched: Watched = {}): Promise<void> {
+  const absolute = checkFolderArgument(dir)
+  const tree = await loadTree(store, await readRoot(store, ref))
+  const { root, made } = ensureFolder(absolute)
+  try {
+    await materialize(store, root, tree, watched)
+  } catch (error) {
+    for (let path = absolute; made && path.length >= made.length; path = dirname(path))
+      await rmdir(path).catch(() => {})
+    throw error
+  }
+}
+
+/** Whether a file is what a write of `wanted` leaves if it is cut short. */
+async function isBeginningOf(store: Store, found: Entry, wanted: Entry): Promise<boolean> {
+  if (found.type !== 'file' || wanted.type !== 'file' || found.size >= wanted.size || !isChunk(wanted)) return false
+  const whole = found.size === 0 ? Buffer.alloc(0) : await readObject(store, wanted.id)
+  return !!whole && idOf(whole.subarray(0, found.size)) === found.id
+}
+
+async function takeBack(store: Store, root: string, entries: readonly Located[]): Promise<void> {
+  const { tree: seen } = await scan(root, { entries: entries.map(({ path }) => path), sink: DISCARD })
+  const edits = []
+  for (const { path, entry } of entries) {
+    const found = seenAt(seen, path)
+    const isOurs =
+      found &&
+      ((isFolder(found) && isFolder(entry)) ||
+        isSameContent(found, entry) ||
+        (await isBeginningOf(store, found, entry)))
+    if (isOurs) edits.push({ path, before: found, after: undefined })
+  }
+  const drafts = entries
+    .filter((each) => isDrafted(each) && isFolder(seenAt(seen, parentOf(each.path))))
+    .map(({ path }) => draftOf(path))
+  await rewrite(store, root, edits, { seen, drafts, lenient: true })
+}
+
+/** Removes what a seed of `ref` wrote into a folder, however far it got. All else stays, as does the folder. */
+export async function unseed(store: Store, dir: string, ref: SnapshotRef): Promise<void> {
+  const root = findFolder(checkFolderArgument(dir))
+  if (root && !isEmpty(root))
+    await takeBack(store, root, await entriesIn(await loadTree(store, await readRoot(store, ref))))
+}

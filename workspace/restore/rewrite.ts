@@ -1,0 +1,120 @@
+import { SnapshotError } from '../../errors.js'
+import type { Store } from '../../store-adapters/store.js'
+import { type Edit, isFolder } from '../compare.js'
+import { actOn, byDepth, syncPaths } from '../disk/actions.js'
+import type { Stamp } from '../disk/stamps.js'
+import { draftOf } from '../disk/writing.js'
+import { lastName, listPaths, parentOf } from '../format/names.js'
+import type { Entry } from '../format/pages.js'
+import { BELAYIGNORE, GITIGNORE } from '../rules.js'
+import { type Seen, seenAt } from '../seen.js'
+import { writeFiles } from './write-files.js'
+
+export const changedMeanwhile = (root: string, paths: readonly string[]) =>
+  new SnapshotError(
+    'conflict',
+    `${listPaths(paths)} in ${JSON.stringify(root)} changed after being saved, and stayed as found. Stop what writes there, and try again.`,
+  )
+
+export interface RewriteOptions {
+  /** A scan made just now, which found each edit's `before`. Only entries that still have its stamps are touched. */
+  readonly seen: Seen
+  /** Left by an earlier try that was killed. */
+  readonly drafts?: readonly string[]
+  readonly durable?: boolean
+  /** Whether to go on past an entry that has changed, leaving it. Otherwise that is a `conflict`. */
+  readonly lenient?: boolean
+}
+
+const isRuleFile = ({ path }: Edit) => [BELAYIGNORE, GITIGNORE].includes(lastName(path))
+const failed = <T extends { path: string }>(answers: Map<T, unknown>) =>
+  [...answers].filter(([, answer]) => !answer).map(([{ path }]) => path)
+
+/**
+ * Carries out edits in a folder. Killed at any point, it leaves each file whole, old or new, or else absent.
+ * An entry that no snapshot holds stays where it is, with the folders around it, and edits that it blocks are dropped.
+ */
+export async function rewrite(
+  store: Store,
+  root: string,
+  edits: readonly Edit[],
+  options: RewriteOptions,
+): Promise<void> {
+  const { seen, drafts = [], durable } = options
+  const refuse = (paths: string[]) => {
+    if (paths.length > 0 && !options.lenient) throw changedMeanwhile(root, paths)
+  }
+  const going = edits.filter(({ before }) => before && !isFolder(before))
+  const stamps = await actOn(root, 'recognize', going, ({ path }) => [path, seenAt(seen, path)?.stamp ?? 0])
+  const stampOf = (edit: Edit): Stamp => stamps.get(edit) || 0
+  refuse(failed(stamps))
+
+  const parents = new Set([...edits.map(({ path }) => parentOf(path)), ...drafts.map(parentOf)])
+  const existing = [...parents].filter((path) => isFolder(seenAt(seen, path)))
+  const modes = new Map<string, number>()
+  for (const [path, mode] of await actOn(root, 'unlock', existing, (path) => [path]))
+    if (mode !== false) modes.set(path, mode)
+  const blocked = new Set<string>()
+  const isFree = ({ path }: Edit) => !blocked.has(path) && !(blocked.has(parentOf(path)) && blocked.add(path))
+
+  const removeFiles = async (some: Edit[]) =>
+    refuse(failed(await actOn(root, 'removeFile', some, (edit) => [edit.path, stampOf(edit)])))
+
+  async function removeFolders(some: Edit[]) {
+    for (const level of byDepth(some).reverse()) {
+      for (const [{ path }, removed] of await actOn(root, 'removeFolder', level, ({ path }) => [path])) {
+        if (removed) modes.delete(path)
+        else blocked.add(path)
+      }
+    }
+  }
+
+  async function makeFolders(some: Edit[]) {
+    for (const level of byDepth(some)) {
+      const fresh = level.filter((edit) => isFree(edit) && !isFolder(edit.before))
+      for (const path of failed(await actOn(root, 'makeFolder', fresh, ({ path }) => [path, 0o700]))) blocked.add(path)
+      for (const { path, after } of level.filter(isFree)) modes.set(path, (after as Entry).mode)
+    }
+  }
+
+  async function replaceFiles(some: Edit[]) {
+    const files = some.filter(isFree).map((edit) => ({ edit, path: edit.path, entry: edit.after as Entry }))
+    const removeDrafts = (some: typeof files) => actOn(root, 'removeDraft', some, ({ path }) => [draftOf(path)])
+    await removeDrafts(files)
+    try {
+      await writeFiles(store, root, files, () => true)
+      if (durable)
+        await syncPaths(
+          root,
+          files.map(({ path }) => draftOf(path)),
+        )
+      const adopted = await actOn(root, 'adoptDraft', files, ({ edit }) => [edit.path, stampOf(edit)])
+      refuse(failed(adopted))
+    } catch (error) {
+      await removeDrafts(files).catch(() => {})
+      throw error
+    }
+  }
+
+  async function carryOut(some: Edit[]) {
+    await removeFiles(some.filter(({ before, after }) => before && !isFolder(before) && (!after || isFolder(after))))
+    await removeFolders(some.filter(({ before, after }) => isFolder(before) && !isFolder(after)))
+    await makeFolders(some.filter(({ after }) => isFolder(after)))
+    await replaceFiles(some.filter(({ after }) => after && !isFolder(after)))
+  }
+
+  // Rule files in folders that stay go last. A second try after a kill then leaves alone what the first one did.
+  const removed = new Set(edits.filter(({ after }) => !isFolder(after)).map(({ path }) => path))
+  const isLast = (edit: Edit) =>
+    isRuleFile(edit) && !isFolder(edit.before) && !isFolder(edit.after) && !removed.has(parentOf(edit.path))
+  try {
+    await actOn(root, 'removeDraft', drafts, (path) => [path])
+    await carryOut(edits.filter((edit) => !isLast(edit)))
+    await carryOut(edits.filter(isLast))
+  } finally {
+    for (const level of byDepth([...modes].map(([path, mode]) => ({ path, mode }))).reverse()) {
+      await actOn(root, 'setMode', level, ({ path, mode }) => [path, mode])
+    }
+  }
+  if (durable) await syncPaths(root, new Set([...parents, ...modes.keys()]))
+}

@@ -1,0 +1,113 @@
+import type { Store } from '../../store-adapters/store.js'
+import type { Edit } from '../compare.js'
+import { byFrame, fetchFrame, type Placed } from '../content/objects.js'
+import { chunksOf, damagedAt } from '../content/trees.js'
+import { actOn } from '../disk/actions.js'
+import { batchesOf, LANES, runnerFor, totalCost } from '../disk/pool.js'
+import { draftOf, type Written } from '../disk/writing.js'
+import { childPath } from '../format/names.js'
+import { type Entry, isChunk, type Part } from '../format/pages.js'
+import { pacedEach } from '../pacing.js'
+import { type Located, progressMeter, type Watched } from '../seen.js'
+
+/** A chunk, and the file that needs it. It has a position if the file has other chunks too. */
+interface Need<File> extends Part {
+  readonly file: File
+  readonly position: number | undefined
+}
+
+const costOf = ({ size }: Part) => 0.03 + size / 300_000
+/** Each task decompresses the frame, so it gets more pieces than other tasks do. */
+const TASK_COST = 12
+
+/** Takes the files' chunks out of their frames, reading each frame once. With no `destination`, it only checks them. */
+async function unpack<File extends Located<Entry>>(
+  store: Store,
+  files: readonly File[],
+  destination: ((file: File) => string) | undefined,
+  { signal, onProgress }: Watched,
+): Promise<Map<File, Written>> {
+  const needs: Need<File>[] = []
+  await pacedEach(files, (file) => {
+    if (isChunk(file.entry)) needs.push({ id: file.entry.id, size: file.entry.size, file, position: undefined })
+  })
+  for (const file of files.filter(({ entry }) => !isChunk(entry))) {
+    let position = 0
+    for await (const { id, size } of chunksOf(store, file.entry, file.path)) {
+      needs.push({ id, size, file, position })
+      position += size
+    }
+  }
+
+  const run = runnerFor(totalCost(needs, costOf))
+  const advance = progressMeter(files, onProgress)
+  const written = new Map<File, Written>()
+  const pieceOf = ({ item: { id, size, file, position }, place: { offset } }: Placed<Need<File>>) => {
+    if (!destination) return { id, size, offset, path: '' }
+    return {
+      id,
+      size,
+      offset,
+      path: destination(file),
+      position,
+      mode: position === undefined ? file.entry.mode : undefined,
+    }
+  }
+  const lost = await byFrame(store, needs, LANES, async (frame, placed) => {
+    signal?.throwIfAborted()
+    const fetched = await fetchFrame(store, frame)
+    // A view would take all of the memory behind it along to the worker.
+    const stored = fetched.length === fetched.buffer.byteLength ? fetched : new Uint8Array(fetched)
+    const unread: Placed<Need<File>>[] = []
+    for (const batch of batchesOf(placed, ({ item }) => costOf(item), TASK_COST)) {
+      signal?.throwIfAborted()
+      const results = await run('unpack', { stored, size: frame.size, pieces: batch.map(pieceOf) })
+      let [finished, bytes] = [0, 0]
+      for (const [i, result] of results.entries()) {
+        const each = batch[i] as Placed<Need<File>>
+        const { file, size, position = 0 } = each.item
+        if (!result) unread.push(each)
+        else {
+          if (result !== true) written.set(file, result)
+          finished += Number(position + size === file.entry.size)
+          bytes += size
+        }
+      }
+      advance(finished, bytes)
+    }
+    return unread
+  })
+  if (lost.length > 0) throw damagedAt([...new Set(lost.map(({ file }) => file.path))].sort())
+  return written
+}
+
+/** Rejects, naming the paths, unless all the content that these edits would write can be read back whole. */
+export async function checkContent(store: Store, edits: readonly Edit[]): Promise<void> {
+  const files = edits.flatMap(({ path, after }) => (after?.type === 'file' ? [{ path, entry: after }] : []))
+  await unpack(store, files, undefined, {})
+}
+
+/** Creates files and links, whose folders must exist. Those that `isDrafted` are left under their drafts' names. */
+export async function writeFiles<File extends Located<Entry>>(
+  store: Store,
+  root: string,
+  items: readonly File[],
+  isDrafted: (file: File) => boolean,
+  watched: Watched = {},
+): Promise<Map<File, Written>> {
+  const at = (file: File) => (isDrafted(file) ? draftOf(file.path) : file.path)
+  const files = items.filter(({ entry }) => entry.type === 'file')
+  const links = items.filter(({ entry }) => entry.type === 'link')
+  const large = files.filter(({ entry }) => !isChunk(entry))
+
+  await actOn(root, 'makeEmptyFile', large, (file) => [at(file)])
+  const written = await unpack(store, files, (file) => childPath(root, at(file)), watched)
+  await actOn(root, 'setMode', large, (file) => [at(file), file.entry.mode])
+  for (const [link, result] of await actOn(root, 'makeLink', links, (link) => [
+    at(link),
+    link.entry.target as string,
+  ])) {
+    written.set(link, result)
+  }
+  return written
+}

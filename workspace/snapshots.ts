@@ -1,0 +1,64 @@
+import { SnapshotError } from '../errors.js'
+import { listRecords, readRecord, writeRecord } from '../store-adapters/records.js'
+import type { Store } from '../store-adapters/store.js'
+import { checkFolderArgument } from './boundary.js'
+import { checkRef } from './content/trees.js'
+import { type CaptureOptions, type FolderOptions, openFolder } from './folder.js'
+import type { SnapshotRef } from './format/pages.js'
+
+const KEPT = 'snapshots/'
+
+/** A snapshot that gc keeps until it is removed. */
+export interface KeptSnapshot {
+  readonly ref: SnapshotRef
+  /** When it was last captured, in milliseconds since the epoch. */
+  readonly at: number
+  /** The folder that it was captured from. */
+  readonly source: string
+  /** Set on the two snapshots that `applyChanges` keeps for its undo. They hold only the paths that it changed. */
+  readonly undo?: boolean
+}
+
+export type SnapshotOptions = Omit<CaptureOptions, 'paths'> & Pick<FolderOptions, 'gitignore'>
+
+/** The snapshot must be held until this resolves. */
+export async function keepSnapshot(store: Store, kept: Omit<KeptSnapshot, 'at'>): Promise<void> {
+  await writeRecord(store, KEPT + kept.ref, { ...kept, at: Date.now() })
+}
+
+export const findKept = async (store: Store, ref: SnapshotRef) =>
+  (await readRecord<KeptSnapshot>(store, KEPT + ref))?.value
+
+/** Captures a folder, and keeps the snapshot until `removeSnapshot`. */
+export async function snapshot(
+  store: Store,
+  dir: string,
+  { gitignore, ...options }: SnapshotOptions = {},
+): Promise<SnapshotRef> {
+  const source = checkFolderArgument(dir)
+  const folder = openFolder(store, source, { gitignore })
+  try {
+    const ref = await folder.capture(options)
+    await keepSnapshot(store, { ref, source })
+    return ref
+  } finally {
+    await folder.close()
+  }
+}
+
+/** The kept snapshots, newest first. */
+export async function listSnapshots(store: Store): Promise<KeptSnapshot[]> {
+  return (await listRecords<KeptSnapshot>(store, KEPT)).map(({ value }) => value).reverse()
+}
+
+/** Stops keeping a snapshot. The next gc frees what nothing else needs. */
+export async function removeSnapshot(store: Store, ref: SnapshotRef): Promise<void> {
+  checkRef(ref)
+  if (!(await store.records.get(KEPT + ref))) {
+    throw new SnapshotError(
+      'snapshot_not_found',
+      `This store keeps no snapshot ${ref}. A session's checkpoints go when the session is removed.`,
+    )
+  }
+  await store.records.remove(KEPT + ref)
+}

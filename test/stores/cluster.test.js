@@ -21,6 +21,10 @@ async function deleteStreams() {
   await client.close()
 }
 
+/** The name of a stream that holds some of a store's logs. */
+const busyJournal = async ({ logs }, namespace) =>
+  `belay-${namespace}-j${(await logs.cursor()).split('.').findIndex((seq) => seq !== '0')}`
+
 // The cases in which replicas, or writes in flight between them, could make a difference.
 const cases = conformance.filter(({ name }) =>
   /race|only at|only if|follow|removed|watcher|ids are|repeated, even/.test(name),
@@ -34,22 +38,41 @@ for (const [index, { name, run }] of cases.entries()) {
 }
 
 test('a replica that lags cannot hide a write, or show what was removed', async () => {
-  const [writer, ...readers] = await Promise.all(cluster.servers.map(({ url }) => open(url, { namespace: 'lag' })))
-  for (const seq of count(100)) {
-    await writer.records.put(`r/${seq}`, Buffer.from(''))
-    await Promise.all([writer.logs.append('a', batch(seq)), writer.records.remove(`r/${seq - 2}`)])
-    const look = async ({ logs, records }) => {
-      const [batches, found] = await Promise.all([
-        collect(logs.read('a', Math.max(0, seq - 3))),
-        collect(records.list('r/')),
+  const stores = await Promise.all(cluster.servers.map(({ url }) => open(url, { namespace: 'lag' })))
+  await stores[0].logs.append('a', batch(1))
+  const streams = [await busyJournal(stores[0], 'lag'), 'belay-lag-records']
+  const leaders = await Promise.all(streams.map(cluster.leaderOf))
+  const lagging = cluster.servers.findIndex((server) => !leaders.includes(server))
+  const [reader, writer] = [stores[lagging], stores[(lagging + 1) % 3]]
+  // A replica starts to answer reads only some time after its stream was made.
+  for (const stream of streams) {
+    await until(async () =>
+      (
+        await cluster.servers[lagging].monitor(`subsz?subs=1&test=$JS.API.DIRECT.GET.${stream}`)
+      ).subscriptions_list?.some(({ subject }) => subject.endsWith(stream)),
+    )
+  }
+
+  for (const round of count(3)) {
+    for (const name of ['kept', 'removed']) await writer.records.put(`r${round}/${name}`, Buffer.from(''))
+    await collect(reader.records.list(`r${round}/`))
+    // The reads wait in the frozen server's socket, and it answers them before it has caught up.
+    cluster.servers[lagging].freeze()
+    await appendAll(writer, 'a', round * 50 - 48, round * 50 + 1)
+    await writer.records.remove(`r${round}/removed`)
+    await writer.records.put(`r${round}/added`, Buffer.from(''))
+    // Any replica may be picked for a read, so there are enough for this one to get some.
+    const reads = count(16).map(async () => {
+      const [batches, records] = await Promise.all([
+        collect(reader.logs.read('a', 0)),
+        collect(reader.records.list(`r${round}/`)),
       ])
-      assert.is(batches.at(-1).last, seq)
-      assert.equal(
-        found.map(({ name }) => name),
-        [seq - 1, seq].filter(Boolean).map((n) => `r/${n}`),
-      )
-    }
-    await Promise.all(readers.map(look))
+      return [batches.length, ...records.map(({ name }) => name)]
+    })
+    await new Promise(setImmediate)
+    cluster.servers[lagging].thaw()
+    for (const found of await Promise.all(reads))
+      assert.equal(found, [round * 50 + 1, `r${round}/kept`, `r${round}/added`])
   }
   await deleteStreams()
 })
@@ -61,8 +84,7 @@ test('killing the leader of a journal loses nothing, and followers see each batc
   const everything = take(reader.logs.followAll(), 800)
   await writer.blobs.put('a', Buffer.alloc(600_000, 1))
   await Promise.all(ids.map((id) => appendAll(writer, id, 1, 10)))
-  const busy = (await writer.logs.cursor()).split('.').findIndex((seq) => seq !== '0')
-  const leader = await cluster.leaderOf(`belay-default-j${busy}`)
+  const leader = await cluster.leaderOf(await busyJournal(writer, 'default'))
 
   const writing = Promise.all(ids.map((id) => appendAll(writer, id, 11, 90)))
   await until(async () => (await writer.logs.last('log1')) > 11)

@@ -128,12 +128,12 @@ export async function applyChanges(
     const sink = new PackWriter(hold)
     const { tree } = await scan(root, { ...scope, sink }).finally(sink.settled)
     await sink.finish(tree.id)
-    await protectStored(hold, tree.id)
+    await protectStored(hold, [tree.id])
     await keepSnapshot(store, { source: root, ...(await findKept(store, tree.id)), ref: tree.id, undo: true })
     return tree
   }
   try {
-    await protectStored(hold, ref)
+    await protectStored(hold, [ref])
     const seen = await save()
     const moved = edits.filter(({ path, before }) => !isSame(before, seenAt(seen, path)))
     if (moved.length > 0)

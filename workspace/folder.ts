@@ -86,7 +86,7 @@ export class Folder implements AsyncDisposable {
   /** Writes a snapshot into the folder, which must be empty or absent. If it fails, it takes back what it wrote. */
   async seed(ref: SnapshotRef, watched: Watched = {}): Promise<void> {
     const { root: dir, personal, gitignore } = this.#key
-    const epoch = await protectStored(this.#hold, ref)
+    const epoch = await protectStored(this.#hold, [ref])
     const root = ensureFolder(dir).root
     const { rules, signature } = boundaryOf(this.#store, root, gitignore)
     const tree = await loadTree(this.#store, await readRoot(this.#store, ref), rules.names)
@@ -133,8 +133,8 @@ export class Folder implements AsyncDisposable {
       }).finally(sink.settled)
       await sink.finish(tree.id)
 
-      const protection = await protect(this.#hold, tree.id, since)
-      if (!protection.missing) {
+      const protection = await protect(this.#hold, [tree.id], since)
+      if (!protection.fault) {
         rememberWhole(catalog, protection.epoch, folders)
         const earlier = scope
           ? (before?.leftOut?.filter(({ path }) => !leftOut.some((now) => now.path === path)) ?? [])
@@ -146,7 +146,7 @@ export class Folder implements AsyncDisposable {
           leftOut: [...earlier, ...leftOut],
         })
       }
-      if (attempt === MAX_ATTEMPTS) throw damagedAt(protection.missing)
+      if (attempt === MAX_ATTEMPTS) throw damagedAt(protection.fault.paths)
       before = scope = undefined
     }
   }
@@ -159,7 +159,7 @@ export class Folder implements AsyncDisposable {
       throw new UsageError('invalid_argument', 'A restore starts from the last capture. Call capture() first.')
     const { personal, gitignore } = this.#key
     const root = realFolder(this.#key.root)
-    await protectStored(this.#hold, ref)
+    await protectStored(this.#hold, [ref])
     const blinds = restoreBlinds(boundaryOf(store, root, gitignore).rules, personal)
     const spared = new Set(known.leftOut?.map(({ path }) => path))
     const edits = await compare(store, [known.tree, await readRoot(store, ref)], { ...blinds, spared })

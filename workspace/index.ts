@@ -17,3 +17,13 @@ export { EMPTY_REF, type Entry, type SnapshotRef } from './format/pages.js'
 export { checkout, unseed } from './restore/materialize.js'
 export type { Progress, Watched } from './seen.js'
 export { type KeptSnapshot, listSnapshots, removeSnapshot, type SnapshotOptions, snapshot } from './snapshots.js'
+export { type Collected, collectContent } from './upkeep/collect.js'
+export {
+  type ContentImport,
+  type ContentPiece,
+  exportContent,
+  importContent,
+  MAX_PIECE_BYTES,
+} from './upkeep/transfer.js'
+export { type ContentOwner, type ContentUsage, contentUsage } from './upkeep/usage.js'
+export { type ContentProblem, verifyContent } from './upkeep/verify.js'

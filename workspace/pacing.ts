@@ -57,3 +57,7 @@ export function coalesced(run: () => Promise<void>): () => Promise<void> {
     return waiting
   }
 }
+
+export function groupInto<Key, T>(groups: Map<Key, T[]>, key: Key, item: T): void {
+  if (!groups.get(key)?.push(item)) groups.set(key, [item])
+}

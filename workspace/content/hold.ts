@@ -7,16 +7,17 @@ import { inLanes } from '../pacing.js'
 import { PACKS } from './catalog.js'
 
 const HOLDS = 'holds/'
+const PINS_PER_RECORD = 4000
 const RENEW_MS = 60 * 60 * 1000
 const EXPIRY_MS = 24 * RENEW_MS
 
 interface HoldRecord {
   readonly process: ProcessIdentity
   readonly at: number
-  readonly pin: SnapshotRef
+  readonly pins: readonly SnapshotRef[]
 }
 
-type Lease = { readonly id: string; readonly pin: SnapshotRef; at: number }
+type Lease = { readonly id: string; readonly pins: readonly SnapshotRef[]; at: number }
 
 export const holderOf = (pack: string) => pack.slice(0, pack.indexOf('-'))
 
@@ -32,7 +33,7 @@ const openHolds = perStore((store) => {
 
 /**
  * A writer's claim against gc, which keeps the packs named after it and the snapshots that it pins.
- * The first pin rides in the hold's record and later ones in packs, so a pin seldom costs a write of its own.
+ * The first pins ride in the hold's record and later ones in packs, so a pin seldom costs a write of its own.
  */
 export class Hold {
   readonly store: Store
@@ -46,15 +47,18 @@ export class Hold {
   }
 
   async namePack(): Promise<string> {
-    const { id } = await (this.#lease ?? this.#take(EMPTY_REF))
+    const { id } = await (this.#lease ?? this.#take([]))
     return `${id}-${(this.#packs++).toString(36)}`
   }
 
-  async pin(ref: SnapshotRef): Promise<void> {
-    if (ref === EMPTY_REF || this.pinned.has(ref)) return
-    if (this.#lease) await this.store.records.put(PACKS + (await this.namePack()), encodePack([], ref).bytes)
-    else await this.#take(ref)
-    this.pinned.add(ref)
+  async pin(refs: readonly SnapshotRef[]): Promise<void> {
+    const fresh = [...new Set(refs)].filter((ref) => ref !== EMPTY_REF && !this.pinned.has(ref))
+    for (let at = 0; at < fresh.length; at += PINS_PER_RECORD) {
+      const pins = fresh.slice(at, at + PINS_PER_RECORD)
+      if (this.#lease) await this.store.records.put(PACKS + (await this.namePack()), encodePack([], pins).bytes)
+      else await this.#take(pins)
+      for (const ref of pins) this.pinned.add(ref)
+    }
   }
 
   /** Renews the hold if that is due. If gc has dropped it, takes it out again and resolves to false. */
@@ -74,7 +78,7 @@ export class Hold {
     // Under a new name, because the packs under the old one may be condemned by now, and the pins in them.
     const refs = [...this.pinned]
     this.#forget()
-    for (const ref of refs) await this.pin(ref)
+    await this.pin(refs)
     return false
   }
 
@@ -85,8 +89,8 @@ export class Hold {
     await lease?.then(({ id }) => this.store.records.remove(HOLDS + id)).catch(() => {})
   }
 
-  #take(pin: SnapshotRef): Promise<Lease> {
-    const lease = { id: randomSegment(), at: Date.now(), pin }
+  #take(pins: SnapshotRef[]): Promise<Lease> {
+    const lease = { id: randomSegment(), at: Date.now(), pins }
     openHolds(this.store).add(this)
     return (this.#lease = this.#write(lease, 0).then(
       () => lease,
@@ -97,11 +101,11 @@ export class Hold {
     ))
   }
 
-  #write({ id, at, pin }: Lease, expected: number) {
+  #write({ id, at, pins }: Lease, expected: number) {
     return writeRecord(
       this.store,
       HOLDS + id,
-      { process: this.store.processes.self, at, pin } satisfies HoldRecord,
+      { process: this.store.processes.self, at, pins } satisfies HoldRecord,
       expected,
     )
   }
@@ -114,16 +118,16 @@ export class Hold {
 }
 
 /** The holds that still count, with their first pins. The others are removed, unless this is a dry run. */
-export async function liveHolds(store: Store, dryRun: boolean): Promise<Map<string, SnapshotRef>> {
+export async function liveHolds(store: Store, dryRun: boolean): Promise<Map<string, readonly SnapshotRef[]>> {
   const { processes } = store
-  const live = new Map<string, SnapshotRef>()
+  const live = new Map<string, readonly SnapshotRef[]>()
   const verdicts = new Map<string, boolean>()
   for (const { name, value, revision } of await listRecords<HoldRecord>(store, HOLDS)) {
     const key = JSON.stringify(value.process)
     if (!verdicts.has(key)) verdicts.set(key, processes.isProvablyDead(value.process))
     const expired = value.process.space !== processes.self.space && Date.now() - value.at > EXPIRY_MS
     const dropped = (verdicts.get(key) || expired) && (dryRun || (await store.records.remove(name, revision)))
-    if (!dropped) live.set(name.slice(HOLDS.length), value.pin)
+    if (!dropped) live.set(name.slice(HOLDS.length), value.pins)
   }
   return live
 }

@@ -60,13 +60,10 @@ export async function removeCached(store: Store, name: string): Promise<void> {
 }
 
 /** Removes the files that a reboot or a crash has voided, and those whose label says that they are of no more use. */
-export async function pruneCached<Label>(
-  store: Store,
-  isUseful: (label: Label) => boolean | Promise<boolean>,
-): Promise<void> {
+export async function pruneCached<Label>(store: Store, isUseful: (label: Label) => boolean): Promise<void> {
   const folder = folderOf(store)
   for (const name of folder ? await readdir(folder).catch(() => []) : []) {
     const found = name.includes('.') ? undefined : await readCached<Label>(store, name)
-    if (!found || !(await isUseful(found.label))) await removeCached(store, name)
+    if (!found || !isUseful(found.label)) await removeCached(store, name)
   }
 }

@@ -2,7 +2,7 @@ import { hasKind, isOutage } from '../../errors.js'
 import { perStore, type Store } from '../../store-adapters/store.js'
 import { decompress, objectIn } from '../format/packs.js'
 import { EMPTY_PAGE } from '../format/pages.js'
-import { inLanes, paced, pacedEach } from '../pacing.js'
+import { groupInto, inLanes, paced, pacedEach } from '../pacing.js'
 import { catalogOf, PACKS } from './catalog.js'
 import { type Frame, frameKey, type Place } from './pack-index.js'
 import { Recent } from './recent.js'
@@ -39,8 +39,7 @@ export async function byFrame<T extends { readonly id: string }>(
     await pacedEach(pending, (item) => {
       const place = catalog.places(item.id).find(isUntried)
       if (!place) return void (refreshed ? lost : again).push(item)
-      const key = frameKey(place.frame)
-      if (!groups.get(key)?.push({ item, place })) groups.set(key, [{ item, place }])
+      groupInto(groups, frameKey(place.frame), { item, place })
     })
     const bad: Place[] = []
     await inLanes(groups.values(), lanes, async (placed) => {

@@ -76,7 +76,7 @@ export class PackWriter implements Sink {
   async finish(ref?: SnapshotRef): Promise<void> {
     await this.#framer.flush()
     if (this.#frames.length === 0) return
-    await this.#upload(ref)
+    await this.#upload(ref ? [ref] : [])
     if (ref) this.#hold.pinned.add(ref)
   }
 
@@ -84,18 +84,18 @@ export class PackWriter implements Sink {
     this.#frames.push(frame)
     this.#bytes += frame.stored.length
     this.#objects += frame.objects.length
-    if (this.#bytes >= PACK_BYTES || this.#objects + MAX_FRAME_OBJECTS > MAX_PACK_OBJECTS) await this.#upload()
+    if (this.#bytes >= PACK_BYTES || this.#objects + MAX_FRAME_OBJECTS > MAX_PACK_OBJECTS) await this.#upload([])
   }
 
-  async #upload(pin?: SnapshotRef): Promise<void> {
+  async #upload(pins: SnapshotRef[]): Promise<void> {
     const { store } = this.#hold
-    const { table, bytes } = encodePack(this.#frames, pin)
+    const { table, bytes } = encodePack(this.#frames, pins)
     this.#frames = []
     this.#bytes = this.#objects = 0
-    this.written += bytes.length
     const pack = await this.#hold.namePack()
     const { uploaded } = this.#choices
     const inline = bytes.length <= INLINE_BYTES && !uploaded
+    this.written += bytes.length + (inline ? 0 : table.length)
     if (!inline) await store.blobs.put(PACKS + pack, bytes)
     if (uploaded) uploaded({ pack, record: Buffer.from(table) })
     else await publish(store, { pack, record: inline ? bytes : table })

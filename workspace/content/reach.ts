@@ -4,11 +4,15 @@ import { childPath } from '../format/names.js'
 import { EMPTY_REF, type Entry, isChunk, MAX_PATH, type Page, type Part, type SnapshotRef } from '../format/pages.js'
 import { findRoot, readPage } from './trees.js'
 
-/** A path whose content is not all there. If a page is what is lost, so is the knowledge of what lay below it. */
-export interface Gap {
-  readonly path: string
-  readonly isPage: boolean
+/** A snapshot that is not whole. */
+export interface Fault {
+  readonly ref: SnapshotRef
+  readonly paths: string[]
+  /** Whether a page is lost, and with it the knowledge of what lay below. */
+  readonly hidesMore: boolean
 }
+
+type Gap = { readonly path: string; readonly isPage: boolean }
 
 export interface Reached extends Part {
   readonly isPage: boolean
@@ -42,11 +46,25 @@ export class Reach {
     this.#skip = skip
   }
 
-  get folders(): Iterable<string> {
-    return this.#seen.folder.keys()
+  *wholeFolders(): Generator<string> {
+    for (const [id, { gaps }] of this.#seen.folder) if (gaps.length === 0) yield id
   }
 
-  async gapsIn(ref: SnapshotRef): Promise<readonly Gap[]> {
+  async faultsIn(refs: Iterable<SnapshotRef>): Promise<Fault[]> {
+    const faults: Fault[] = []
+    for (const ref of refs) {
+      const gaps = await this.#gapsIn(ref)
+      if (gaps.length === 0) continue
+      faults.push({
+        ref,
+        paths: [...new Set(gaps.map(({ path }) => path))].sort(),
+        hidesMore: gaps.some(({ isPage }) => isPage),
+      })
+    }
+    return faults
+  }
+
+  async #gapsIn(ref: SnapshotRef): Promise<readonly Gap[]> {
     if (this.#skip?.has(ref)) return NONE
     const known = this.#seen.folder.get(ref)
     if (known) return known.gaps
@@ -104,8 +122,6 @@ export class Reach {
 /** Lost pages come first, so that cutting the list short never hides that there is one. */
 const trim = (gaps: Gap[]) => (gaps.length === 0 ? NONE : gaps.sort((a, b) => +b.isPage - +a.isPage).slice(0, MAX_GAPS))
 
-export const pathsOf = (gaps: readonly Gap[]) => [...new Set(gaps.map((gap) => gap.path))].sort()
-
-function ignoreDamage(error: unknown): undefined {
+export function ignoreDamage(error: unknown): undefined {
   if (!hasKind(error, 'damaged')) throw error
 }

@@ -23,10 +23,11 @@ export const snapshotNotFound = (ref: SnapshotRef) =>
     `Snapshot ${ref} is not in this store. Open the store that holds it, or capture the folder again.`,
   )
 
-export const damagedAt = (paths: readonly string[], options?: ErrorOptions) =>
+export const damagedAt = (paths: readonly string[], { ref, ...options }: ErrorOptions & { ref?: SnapshotRef } = {}) =>
   new StoreError(
     'damaged',
-    `The stored content of ${listPaths(paths)} is missing or damaged. Capturing the same content again repairs it.`,
+    `The stored content of ${listPaths(paths)}${ref ? ` in snapshot ${ref}` : ''} is missing or damaged. ` +
+      'Capturing the same content again repairs it.',
     options,
   )
 

@@ -1,7 +1,7 @@
 import { promisify } from 'node:util'
 import { brotliCompress, brotliCompressSync, brotliDecompressSync, constants } from 'node:zlib'
 import { ByteReader, ByteWriter, headerOf, ID_BYTES, idOf } from './bytes.js'
-import { EMPTY_REF, type Part, type SnapshotRef, totalSize } from './pages.js'
+import { type Part, type SnapshotRef, totalSize } from './pages.js'
 
 // A pack is a table, then frames. A frame is objects, compressed together.
 
@@ -28,8 +28,8 @@ export interface FrameExtent {
 }
 
 export interface PackTable {
-  /** The snapshot that this pack pins while its writer's hold lasts. */
-  readonly pin: SnapshotRef
+  /** The snapshots that this pack pins while its writer's hold lasts. */
+  readonly pins: readonly SnapshotRef[]
   readonly frames: readonly (FrameExtent & { readonly objects: readonly Part[] })[]
   /** Of the whole pack. */
   readonly length: number
@@ -37,10 +37,15 @@ export interface PackTable {
 
 const checksumOf = (bytes: Buffer) => Buffer.from(idOf(bytes), 'hex').subarray(0, CHECKSUM_BYTES)
 
-export function encodePack(frames: readonly PackedFrame[], pin = EMPTY_REF): { table: Buffer; bytes: Buffer } {
+export function encodePack(
+  frames: readonly PackedFrame[],
+  pins: readonly SnapshotRef[] = [],
+): { table: Buffer; bytes: Buffer } {
   const room = frames.reduce((sum, { objects, stored }) => sum + 8 + objects.length * ROW_BYTES + stored.length, 0)
-  const pack = new ByteWriter(HEADER.length + 5 + ID_BYTES + CHECKSUM_BYTES + room)
-  pack.put(HEADER).uint(BROTLI, 1).id(pin).uint(frames.length, 4)
+  const pack = new ByteWriter(HEADER.length + 7 + pins.length * ID_BYTES + CHECKSUM_BYTES + room)
+  pack.put(HEADER).uint(BROTLI, 1).uint(pins.length, 2)
+  for (const pin of pins) pack.id(pin)
+  pack.uint(frames.length, 4)
   for (const { objects, stored } of frames) {
     pack.uint(stored.length, 4).uint(objects.length, 4)
     for (const { id, size } of objects) pack.id(id).uint(size, 4)
@@ -55,7 +60,7 @@ export function decodeTable(bytes: Uint8Array, what: string): PackTable {
   const reader = new ByteReader(bytes, what)
   reader.header(MAGIC)
   reader.check(reader.uint(1) === BROTLI, 'its codec is unknown')
-  const pin = reader.id()
+  const pins = Array.from({ length: reader.uint(2) }, () => reader.id())
   const frames = []
   let room = MAX_PACK_OBJECTS
   for (let count = reader.uint(4); count > 0; count--) {
@@ -74,7 +79,7 @@ export function decodeTable(bytes: Uint8Array, what: string): PackTable {
     frame.offset = length
     length += frame.length
   }
-  return { pin, frames, length }
+  return { pins, frames, length }
 }
 
 const compressInPool = promisify(brotliCompress)

@@ -1,0 +1,194 @@
+import { execFileSync } from 'node:child_process'
+import fs from 'node:fs'
+import { join } from 'node:path'
+import { test } from 'uvu'
+import * as assert from 'uvu/assert'
+import { openStore } from '../../dist/store-adapters/open.js'
+import { diff, EMPTY_REF, excludeFolder, openFolder, snapshot } from '../../dist/workspace/index.js'
+import { rejects } from '../support/async.js'
+import { scratch, writeTree } from '../support/files.js'
+import { checkedOut, describe, elsewhere, git, memoryStore, settle } from './support.js'
+
+const filesIn = async (store, ref, options) => (await diff(store, EMPTY_REF, ref, options)).map(({ path }) => path)
+
+async function capture(store, dir, options) {
+  const skipped = []
+  const ref = await snapshot(store, dir, {
+    ...options,
+    onSkipped: ({ path, reason }) => skipped.push(`${path} ${reason}`),
+  })
+  return { ref, files: await filesIn(store, ref), skipped: skipped.sort() }
+}
+
+function repository(files, dir) {
+  const root = writeTree(files, dir)
+  git(root, 'init', '--template=')
+  git(root, 'add', '.')
+  git(root, 'commit', '-m', 'First')
+  return root
+}
+
+test('nested repositories and submodules come back as they were', async () => {
+  const store = await memoryStore()
+  const dir = repository({ top: '1' })
+  repository({ inner: '2' }, join(dir, 'nested'))
+  git(dir, '-c', 'protocol.file.allow=always', 'submodule', 'add', repository({ part: '3' }), 'module')
+  const copy = await checkedOut(store, await snapshot(store, dir))
+  assert.equal(describe(copy), describe(dir))
+  assert.is(git(join(copy, 'module'), 'rev-parse', '--absolute-git-dir').trim(), join(copy, '.git/modules/module'))
+})
+
+test('a .git that leads out of the tree is left out and reported', async () => {
+  const store = await memoryStore()
+  const original = repository({ file: '1' })
+  const dir = join(scratch(), 'worktree')
+  git(original, 'worktree', 'add', dir)
+  writeTree(
+    {
+      'up/.git': 'gitdir: ../../elsewhere\r\n',
+      'back/.git': 'gitdir: ../../worktree/x\n',
+      'via/.git': 'gitdir: ../door',
+      'linked/a': '',
+    },
+    dir,
+  )
+  fs.symlinkSync(join(original, '.git'), join(dir, 'linked/.git'))
+  fs.symlinkSync(join(original, '.git'), join(dir, 'door'))
+  const { files, skipped } = await capture(store, dir)
+  assert.equal(files, ['door', 'file', 'linked/a'])
+  assert.equal(
+    skipped,
+    ['', 'back/', 'linked/', 'up/', 'via/'].map((folder) => `${folder}.git git_pointer`),
+  )
+})
+
+test('pipes are left out and reported', async () => {
+  const dir = writeTree({ file: '' })
+  execFileSync('mkfifo', [join(dir, 'pipe')])
+  const { files, skipped } = await capture(await memoryStore(), dir)
+  assert.equal([files, skipped], [['file'], ['pipe special_file']])
+})
+
+test('stores and folders of sessions are left out of a tree that holds them', async () => {
+  const dir = writeTree({ file: '1' })
+  const store = await openStore(join(dir, 'own'))
+  await (await openStore(join(dir, 'deep/other'))).close()
+  const writes = []
+  const excluder = elsewhere(store, (call) => writes.push(call))
+  await excludeFolder(excluder, join(dir, 'work'))
+  await excludeFolder(excluder, join(dir, 'work'))
+  assert.equal(writes, ['records.put'])
+  writeTree({ 'work/session/file': '2' }, dir)
+
+  const first = await capture(store, dir)
+  assert.equal([first.files, first.skipped], [['file'], ['deep/other store', 'own store', 'work sessions']])
+  assert.is(await snapshot(store, dir), first.ref)
+  assert.equal((await capture(store, join(dir, 'work'))).files, ['session/file'])
+  await rejects(snapshot(store, join(dir, 'own')), 'invalid_argument')
+  await store.close()
+})
+
+const RULES = [
+  '# comment',
+  '',
+  '*.log  ',
+  '!keep.log',
+  '/top',
+  'build/',
+  'space\\ ',
+  'docs/**/draft',
+  'Case',
+  'café',
+  '\\#hash',
+  '   ',
+]
+const PATHS = [
+  'a.log',
+  'keep.log',
+  'top',
+  'sub/top',
+  'build/x',
+  'sub/build/x',
+  'sub/build/y.log',
+  'other/build',
+  'space ',
+  'space',
+  'docs/a/b/draft',
+  'case',
+  'café',
+  '#hash',
+  'sub/a.log',
+  'sub/own',
+]
+
+for (const [style, save] of Object.entries({
+  plainly: (lines) => lines.join('\n'),
+  'on Windows': (lines) => `\ufeff${lines.slice(2).join('\r\n')}\r\n`,
+})) {
+  test(`rules saved ${style} exclude what they do in git`, async () => {
+    const store = await memoryStore()
+    const treeWith = (name) =>
+      writeTree({
+        ...Object.fromEntries(PATHS.map((path) => [path, ''])),
+        [name]: save(RULES),
+        [`sub/${name}`]: '!build/\n!/a.log\nown',
+      })
+    const plain = (paths) => paths.filter((path) => path && !/ignore$|^\.git\//.test(path)).sort()
+    const forGit = treeWith('.gitignore')
+    git(forGit, 'init', '--template=')
+    const expected = plain(
+      git(forGit, '-c', 'core.ignorecase=false', 'ls-files', '-zo', '--exclude-standard').split('\0'),
+    )
+    assert.ok(expected.includes('sub/build/x') && !expected.includes('a.log'))
+
+    assert.equal(plain((await capture(store, treeWith('.belayignore'))).files), expected)
+    assert.equal(plain((await capture(store, forGit, { gitignore: true })).files), expected)
+    const everything = await capture(store, forGit)
+    assert.equal(plain(everything.files), PATHS.toSorted())
+    assert.equal(plain(await filesIn(store, everything.ref, { hideIgnored: true })), expected)
+  })
+}
+
+test("git's rules include its exclude file, and never reach into .git", async () => {
+  const dir = writeTree({
+    '.gitignore': 'logs\n.*',
+    '.git/logs/HEAD': '',
+    '.git/info/exclude': 'mine',
+    mine: '',
+    logs: '',
+    kept: '',
+  })
+  const { files } = await capture(await memoryStore(), dir, { gitignore: true })
+  assert.equal(files, ['.git/info/exclude', '.git/logs/HEAD', '.gitignore', 'kept'])
+})
+
+test('a changed rule applies at once to folders that did not change', async () => {
+  const store = await memoryStore()
+  const dir = writeTree({ '.belayignore': 'a.txt', 'deep/er/a.txt': '', 'deep/er/b.txt': '' })
+  await settle()
+  const folder = openFolder(store, dir)
+  assert.equal(await filesIn(store, await folder.capture()), ['.belayignore', 'deep/er/b.txt'])
+  writeTree({ '.belayignore': 'b.txt' }, dir)
+  assert.equal(await filesIn(store, await folder.capture()), ['.belayignore', 'deep/er/a.txt'])
+  fs.rmSync(join(dir, '.belayignore'))
+  assert.equal(await filesIn(store, await folder.capture()), ['deep/er/a.txt', 'deep/er/b.txt'])
+})
+
+test('a diff can keep to some paths, and hides only what every tree that has it ignores', async () => {
+  const store = await memoryStore()
+  const a = await snapshot(store, writeTree({ 'dist/old': '1', 'src/a': '1', 'src-2/a': '1', '.git/HEAD': '1' }))
+  const b = await snapshot(
+    store,
+    writeTree({ '.gitignore': 'dist', 'dist/new': '2', 'src/a': '2', 'src-2/a': '2', '.git/HEAD': '2' }),
+  )
+  const shown = async (options) => (await diff(store, a, b, options)).map(({ path, change }) => `${change} ${path}`)
+  assert.equal(await shown({ hideIgnored: true }), [
+    'added .gitignore',
+    'removed dist/old',
+    'modified src-2/a',
+    'modified src/a',
+  ])
+  assert.equal(await shown({ paths: ['src', 'dist/new'] }), ['added dist/new', 'modified src/a'])
+})
+
+test.run()

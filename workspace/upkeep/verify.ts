@@ -1,0 +1,80 @@
+import type { Store } from '../../store-adapters/store.js'
+import { catalogOf, PACKS, readPackRecord } from '../content/catalog.js'
+import { noteUnreadable } from '../content/objects.js'
+import type { Place } from '../content/pack-index.js'
+import { errorFor } from '../content/protect.js'
+import { Reach, type Reached } from '../content/reach.js'
+import { checkRef } from '../content/trees.js'
+import { runnerFor } from '../disk/pool.js'
+import { type SnapshotRef, totalSize } from '../format/pages.js'
+import { groupInto, inLanes, pacedEach } from '../pacing.js'
+
+export interface ContentProblem {
+  readonly kind: 'snapshot_not_found' | 'damaged'
+  readonly ref: SnapshotRef
+  /** Up to 1,000 of the paths whose content is lost. A folder stands for all that is in it, and `''` for the whole. */
+  readonly paths: string[]
+  readonly message: string
+}
+
+const BYTES_PER_MS = 300_000
+
+/** Of some places in one pack, those that do not hold their objects. It reads the pack whole, which no cache serves. */
+async function badPlacesIn(store: Store, pack: string, places: readonly Place[]): Promise<Place[]> {
+  const record = await store.records.get(PACKS + pack)
+  const listed = record && (await readPackRecord(store, record))
+  const bytes = listed?.table && (places[0]?.frame.inline ? record?.value : await store.blobs.get(PACKS + pack))
+  if (!bytes) return [...places]
+  const frames = new Map<number, Place[]>()
+  for (const place of places) groupInto(frames, place.frame.offset, place)
+  const run = runnerFor(totalSize(places) / BYTES_PER_MS)
+  const bad: Place[] = []
+  for (const inFrame of frames.values()) {
+    const { offset, length, size } = (inFrame[0] as Place).frame
+    const stored = new Uint8Array(bytes.subarray(offset, offset + length))
+    const pieces = inFrame.map(({ id, offset, size }) => ({ id, offset, size, path: '' }))
+    const results = await run('unpack', { stored, size, pieces })
+    bad.push(...inFrame.filter((_, i) => !results[i]))
+  }
+  return bad
+}
+
+/** Reads back all that these snapshots need. What it finds damaged is stored again by the next capture that has it. */
+export async function verifyContent(
+  store: Store,
+  snapshots: AsyncIterable<SnapshotRef> | Iterable<SnapshotRef>,
+): Promise<ContentProblem[]> {
+  const catalog = catalogOf(store)
+  const refs = new Set<SnapshotRef>()
+  for await (const ref of snapshots) refs.add(ref)
+  refs.forEach(checkRef)
+  await catalog.refresh()
+  const unproven = new Set<string>()
+  await new Reach(store, ({ id }) => !!unproven.add(id)).faultsIn(refs)
+
+  // Again and again, because gc may move objects meanwhile.
+  for (const tried = new Set<string>(); ; ) {
+    const packs = new Map<string, Place[]>()
+    await pacedEach(unproven, (id) => {
+      for (const place of catalog.places(id))
+        if (!tried.has(place.frame.pack)) groupInto(packs, place.frame.pack, place)
+    })
+    if (packs.size === 0) break
+    const bad = new Set<Place>()
+    await inLanes(packs, 4, async ([pack, places]) => {
+      tried.add(pack)
+      for (const place of await badPlacesIn(store, pack, places)) bad.add(place)
+      for (const place of places) if (!bad.has(place)) unproven.delete(place.id)
+    })
+    await noteUnreadable(store, [...bad])
+  }
+
+  const isThere = ({ id, size, isPage }: Reached) =>
+    !unproven.has(id) && (isPage || catalog.places(id).some((place) => place.size === size))
+  const problems: ContentProblem[] = []
+  for (const fault of await new Reach(store, isThere).faultsIn(refs)) {
+    const { kind, message } = await errorFor(store, fault)
+    problems.push({ kind: kind as ContentProblem['kind'], ref: fault.ref, paths: fault.paths, message })
+  }
+  return problems
+}

@@ -62,9 +62,10 @@ test('two names that the file system takes for one are refused by name, and noth
   const store = await memoryStore()
   const ref = await snapshot(store, writeTree({ one: '1', two: '1' }))
   const target = join(scratch(), 'new', 'folder')
-  const openSync = (open, path, ...rest) => open(path.replace(/two$/, 'one'), ...rest)
+  let first
+  const openSync = (open, path, flags, mode) => open(mode ? (first ??= path) : path, flags, mode)
   const error = await withFs({ openSync }, () => rejects(checkout(store, ref, target), 'name_collision'))
-  assert.match(error.message, '/two"')
+  assert.match(error.message, /(one|two)" from another name/)
   assert.not(fs.existsSync(join(target, '..')))
 })
 
@@ -136,7 +137,7 @@ test('a rewrite that keeps size and modification time is captured, however soon 
     fs.writeFileSync(join(dir, 'file'), `${round}`)
     fs.utimesSync(join(dir, 'file'), 1000, 1000)
     if (round % 20 === 0) await settle()
-    assert.is(`${await readFile(store, await folder.capture(), 'file')}`, `${round}`)
+    assert.is(String(await readFile(store, await folder.capture(), 'file')), `${round}`)
   }
 })
 
@@ -151,7 +152,7 @@ test('a rewrite is captured on a file system that keeps whole seconds', async ()
     const folder = openFolder(store, dir)
     await folder.capture()
     fs.writeFileSync(join(dir, 'file'), 'two')
-    assert.is(`${await readFile(store, await folder.capture(), 'file')}`, 'two')
+    assert.is(String(await readFile(store, await folder.capture(), 'file')), 'two')
   }).finally(() => (Date.now = now))
 })
 
@@ -280,8 +281,8 @@ test('workers start only for large jobs, and never keep the process alive', () =
     console.log(workers > 0)`
   const run = (files) =>
     execFileSync(process.execPath, ['--input-type=module', '-e', script, writeTree(files)], { timeout: 25_000 })
-  assert.is(`${run({ small: 'x' })}`.trim(), 'false')
-  assert.is(`${run({ large: Buffer.alloc(40_000_000) })}`.trim(), 'true')
+  assert.is(String(run({ small: 'x' })).trim(), 'false')
+  assert.is(String(run({ large: Buffer.alloc(40_000_000) })).trim(), 'true')
 })
 
 test.run()

@@ -29,7 +29,7 @@ async function restore(folder, ref) {
 /** Whether the job was killed before it could finish. */
 function runUntil(nth, ...args) {
   const { signal, status, stderr } = spawnSync(process.execPath, [join(import.meta.dirname, 'killed.js'), ...args, nth])
-  assert.ok(signal === 'SIGKILL' || status === 0, `${stderr}`)
+  assert.ok(signal === 'SIGKILL' || status === 0, String(stderr))
   return !!signal
 }
 
@@ -106,7 +106,7 @@ test('what either tree excludes is left alone', async () => {
   assert.equal(readTree(dir), { '.belayignore': 'data/', code: '1', 'data/db': 'precious' })
   const held = await restore(folder, including)
   assert.equal(readTree(dir), { code: '2', 'data/db': 'precious' })
-  assert.is(`${await readFile(store, held, 'data/db')}`, 'precious')
+  assert.is(String(await readFile(store, held, 'data/db')), 'precious')
 })
 
 test('a folder that holds something unsaved stays, even where the target has a file', async () => {
@@ -188,7 +188,7 @@ test('a restore that is killed can be done again, and leaves no drafts', async (
     const { data, ...rest } = describe(dir)
     assert.equal(rest, describe(target))
     // Once the rule has gone, the file that it covered is saved like any other.
-    if (!data) assert.is(`${await readFile(store, found, 'data')}`, 'mine')
+    if (!data) assert.is(String(await readFile(store, found, 'data')), 'mine')
   }
   assert.ok(kills > 4)
   await store.close()

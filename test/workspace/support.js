@@ -55,12 +55,12 @@ export async function storedBytes(store) {
 }
 
 /** The same store as another process would see it: with no caches in common. `before` runs ahead of every call. */
-export function elsewhere(store, before = () => {}, overrides = {}) {
+export function elsewhere(store, before, overrides = {}) {
   const watch = (part) => {
     const calls = ['get', 'put', 'remove'].map((method) => [
       method,
       async (...args) => {
-        await before(`${part}.${method}`, ...args)
+        await before?.(`${part}.${method}`, ...args)
         return store[part][method](...args)
       },
     ])

@@ -264,7 +264,7 @@ eachStore(
       reader.records.list = async function* (...args) {
         for await (const record of store.records.list(...args)) yield (listed++, record)
       }
-      assert.is(`${await readFile(reader, refs[150], 'file')}`, '150')
+      assert.is(String(await readFile(reader, refs[150], 'file')), '150')
       assert.ok(listed < 100, `${listed} listed`)
 
       await collectContent(store, () => refs)

@@ -1,6 +1,6 @@
 import { rmdir } from 'node:fs/promises'
 import { dirname } from 'node:path'
-import { hasKind } from '../../errors.js'
+import { hasCode, hasKind } from '../../errors.js'
 import type { Store } from '../../store-adapters/store.js'
 import { checkFolderArgument, ensureFolder, findFolder, folderNotEmpty } from '../boundary.js'
 import { scan } from '../capture/scan.js'
@@ -58,7 +58,9 @@ export async function materialize(
     options.signal?.throwIfAborted()
   } catch (error) {
     // Another writer got there too, and what looks like ours may be theirs.
-    if (!hasKind(error, 'folder_not_empty')) await takeBack(store, root, entries).catch(() => {})
+    const isContested =
+      hasKind(error, 'folder_not_empty') || (hasKind(error, 'write_failed') && hasCode(error.cause, 'EEXIST'))
+    if (!isContested) await takeBack(store, root, entries).catch(() => {})
     throw error
   }
 

@@ -1,0 +1,77 @@
+import { Packr } from 'msgpackr'
+import type { EventFields, EventType, SessionEvent } from './types.js'
+import { decodeValue, encodeValue } from './value.js'
+
+// An event is stored as [code, milliseconds since the event before, ...fields], where the code is its place here.
+// Stored journals depend on both orders: add types and fields at the end, and never remove one.
+const LAYOUT: { [T in EventType]: (keyof EventFields[T])[] } = {
+  'workspace.checkpointed': ['ref', 'cause', 'turnId', 'stepId', 'torn'],
+  'workspace.restoring': ['ref', 'cause', 'to'],
+  'session.created': ['loop', 'labels', 'entered', 'owner', 'workspace', 'parent', 'forkOf'],
+  'session.claimed': ['owner', 'workspace'],
+  'session.entered': ['state', 'error', 'files', 'wakeAt'],
+  'session.parked': ['error'],
+  'memory.changed': ['memory'],
+  'turn.submitted': ['turnId', 'input', 'key'],
+  'turn.started': ['turnId', 'version'],
+  'turn.emitted': ['turnId', 'name', 'data', 'stepId', 'attempt'],
+  'turn.told': ['turnId', 'name', 'value', 'key'],
+  'turn.paused': ['turnId', 'paused'],
+  'turn.interrupted': ['turnId'],
+  'turn.completed': ['turnId', 'output', 'memory'],
+  'turn.failed': ['turnId', 'error', 'memory'],
+  'step.started': ['turnId', 'stepId', 'name', 'attempt', 'input'],
+  'step.spawned': ['turnId', 'stepId', 'leader'],
+  'step.completed': ['turnId', 'stepId', 'name', 'value'],
+  'step.failed': ['turnId', 'stepId', 'name', 'error', 'retryAt'],
+  'sleep.started': ['turnId', 'stepId', 'until'],
+  'sleep.ended': ['turnId', 'stepId', 'error'],
+  'ask.opened': ['turnId', 'stepId', 'askId', 'name', 'data', 'until'],
+  'ask.answered': ['turnId', 'stepId', 'askId', 'value', 'by'],
+  'ask.closed': ['turnId', 'stepId', 'askId', 'error'],
+}
+export const EVENT_TYPES = Object.keys(LAYOUT) as readonly EventType[]
+const FIELDS: readonly string[][] = Object.values(LAYOUT)
+const CODES = new Map(EVENT_TYPES.map((type, code) => [type, code]))
+
+const packr = new Packr({ useRecords: false, variableMapSize: true, copyBuffers: true })
+
+export const packValue = (value: unknown): Uint8Array => packr.pack(encodeValue(value))
+export const unpackValue = (bytes: Uint8Array): unknown => decodeValue(packr.unpack(bytes))
+
+type Row = [code: number, elapsed: number, ...fields: unknown[]]
+
+/** Encodes consecutive events. `batchId` makes the bytes unlike any other writer's. */
+export function encodeEvents(batchId: string, events: readonly SessionEvent[]): Uint8Array {
+  const batch: unknown[] = [batchId, events[0]?.seq]
+  let at = 0
+  for (const event of events) {
+    const code = CODES.get(event.type) as number
+    const row: Row = [code, event.at - at]
+    for (const field of FIELDS[code] as string[]) row.push(encodeValue((event as Record<string, unknown>)[field]))
+    while (row.at(-1) === undefined) row.pop()
+    batch.push(row)
+    at = event.at
+  }
+  return packr.pack(batch)
+}
+
+/** Throws a plain error if the bytes are not events; the caller knows whose they are, and names them. */
+export function decodeEvents(sessionId: string, bytes: Uint8Array): SessionEvent[] {
+  const batch = packr.unpack(bytes) as [string, number, ...Row[]]
+  const events: SessionEvent[] = []
+  let at = 0
+  for (let index = 2; index < batch.length; index++) {
+    const row = batch[index] as Row
+    const fields = FIELDS[row[0]]
+    at += row[1]
+    if (!fields || !Number.isFinite(at)) throw new Error('an event has no known type or no time')
+    const event: Record<string, unknown> = { sessionId, seq: batch[1] + index - 2, at, type: EVENT_TYPES[row[0]] }
+    for (let place = 0; place < fields.length; place++) {
+      const value = row[place + 2]
+      if (value !== undefined) event[fields[place] as string] = decodeValue(value)
+    }
+    events.push(event as SessionEvent)
+  }
+  return events
+}

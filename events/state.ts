@@ -1,0 +1,112 @@
+import type { ProcessIdentity } from '../processes.js'
+import type { StoredError } from './stored-error.js'
+import type { FilesLeft, Labels, Owner, Phase, Version, Workspace } from './types.js'
+
+export type QueuedTurn = Readonly<{ turnId: string; input: unknown; key: string | undefined }>
+
+export type RunningStep = Readonly<{
+  stepId: number
+  name: string
+  attempt: number
+  /** The leaders of the process groups that this attempt started. */
+  leaders: readonly ProcessIdentity[]
+}>
+
+export type OpenTurn = QueuedTurn &
+  Readonly<{
+    /** The seq of its `turn.started`. */
+    seq: number
+    version: Version
+    interrupted: boolean
+    /** In a fork: its steps start only when it is advanced. */
+    paused: boolean
+    steps: readonly RunningStep[]
+    sleeps: readonly Readonly<{ stepId: number; until: number }>[]
+  }>
+
+export type Ask = Readonly<{
+  askId: string
+  turnId: string
+  stepId: number
+  name: string
+  data: unknown
+  until: number | undefined
+}>
+
+/** Everything durable about a session at one event. Only `memory` grows with its history. */
+export type SessionState = Readonly<{
+  id: string
+  seq: number
+  /** When the event at `seq` happened, in milliseconds since 1970, like every time here. */
+  at: number
+  createdAt: number
+  loop: string
+  labels: Labels
+  parent: string | undefined
+  forkOf: Readonly<{ id: string; seq: number }> | undefined
+  state: Phase
+  /** The states that it passed under its latest owner. */
+  lifecycle: readonly Readonly<{ state: Phase; at: number }>[]
+  hasBeenLive: boolean
+  /** Its latest owner, who has let go if the state is `stopped` or `failed`. */
+  owner: Owner | undefined
+  /** Why it last stopped, unless that was a shutdown. */
+  error: StoredError | undefined
+  /** Whether a supervisor has given up on it, because of `error`. */
+  parked: boolean
+  /** For a stopped session: when it has work to do, where 0 is at once. */
+  wakeAt: number | undefined
+  workspace: Workspace | undefined
+  ref: string | undefined
+  /** The target of a restore that has not finished. */
+  restoring: string | undefined
+  filesLeft: FilesLeft | undefined
+  memory: readonly unknown[]
+  queue: readonly QueuedTurn[]
+  turn: OpenTurn | undefined
+  asks: readonly Ask[]
+  /** What turns were told and have not asked for yet. */
+  told: readonly Readonly<{ turnId: string; name: string; value: unknown }>[]
+  turnsEnded: number
+}>
+
+/** The state before any event. */
+export const blankState = (id: string): SessionState => ({
+  id,
+  seq: 0,
+  at: 0,
+  createdAt: 0,
+  loop: '',
+  labels: {},
+  parent: undefined,
+  forkOf: undefined,
+  state: 'checkpointing',
+  lifecycle: [],
+  hasBeenLive: false,
+  owner: undefined,
+  error: undefined,
+  parked: false,
+  wakeAt: undefined,
+  workspace: undefined,
+  ref: undefined,
+  restoring: undefined,
+  filesLeft: undefined,
+  memory: [],
+  queue: [],
+  turn: undefined,
+  asks: [],
+  told: [],
+  turnsEnded: 0,
+})
+
+export const isAtRest = ({ state }: SessionState): boolean => state === 'stopped' || state === 'failed'
+
+/** The turn that is open, or else the next one. */
+export const currentTurn = (state: SessionState): QueuedTurn | undefined => state.turn ?? state.queue[0]
+
+export const isUnfinished = (state: SessionState, turnId: string): boolean =>
+  state.turn?.turnId === turnId || state.queue.some((queued) => queued.turnId === turnId)
+
+/** When a session that nobody runs has work to do. Only its code can tell, so after a crash any open turn counts. */
+export const dueAt = (state: SessionState): number | undefined =>
+  isAtRest(state) ? state.wakeAt : currentTurn(state) && 0

@@ -21,6 +21,7 @@ export interface Store extends StoreAdapter, Readonly<Required<StoreSettings>>, 
   readonly id: string
   /** Aborts once the store has closed. */
   readonly signal: AbortSignal
+  isClosing(): boolean
   /** Runs `cleanUp` at `close`, newest first, while the store still works. Returns a way to take it back. */
   onClose(cleanUp: () => unknown): () => void
 }
@@ -55,6 +56,7 @@ export async function wrapAdapter(adapter: StoreAdapter, settings: StoreSettings
       patience,
       processes,
       signal: closed.signal,
+      isClosing: () => closing !== undefined,
       compact: () => adapter.compact(),
       onClose(cleanUp) {
         cleanUps.add(cleanUp)

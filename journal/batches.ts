@@ -1,0 +1,66 @@
+import { decodeEvents, encodeEvents } from '../events/codec.js'
+import type { SessionEvent } from '../events/types.js'
+import type { Batch } from '../store-adapters/port.js'
+import { randomSegment } from '../store-adapters/records.js'
+import type { Store } from '../store-adapters/store.js'
+import { blobOf, type Sealed, seal, unseal, valuesOf } from './envelope.js'
+
+export type SealedBatch = Batch & Sealed & { readonly weight: number }
+
+export function sealBatch(id: string, events: readonly SessionEvent[]): SealedBatch {
+  const first = events[0]?.seq ?? 0
+  const body = encodeEvents(randomSegment(6), events)
+  const { bytes, blob } = seal(body, `${valuesOf(id)}${first}`)
+  return { first, last: first + events.length - 1, bytes, blob, weight: body.length }
+}
+
+/** Resolves to whether this batch holds its place. Safe to repeat after a failure, with the same batch. */
+export async function appendBatch(store: Store, id: string, batch: SealedBatch): Promise<boolean> {
+  if (batch.blob) await store.blobs.put(batch.blob.name, batch.blob.bytes)
+  if (await store.logs.append(id, batch)) return true
+  // The place may be taken by an earlier try whose answer was lost.
+  for await (const stored of store.logs.read(id, batch.first - 1))
+    return Buffer.compare(stored.bytes, batch.bytes) === 0
+  return false
+}
+
+/** The events of a stored batch, which must begin at or before `next`: a gap is damage like any other. */
+export function openBatch(store: Store, id: string, batch: Batch, next = batch.first): Promise<SessionEvent[]> {
+  return unseal(store, batch.bytes, `Session ${id} at seq ${Math.min(next, batch.first)}`, (body) => {
+    if (batch.first > next) throw new Error(`events up to ${batch.first - 1} are missing`)
+    const events = decodeEvents(id, body)
+    if (events[0]?.seq !== batch.first || events.at(-1)?.seq !== batch.last) throw new Error('events are out of place')
+    return events
+  })
+}
+
+export const past = (events: SessionEvent[], after: number) =>
+  (events[0]?.seq ?? 0) > after ? events : events.filter(({ seq }) => seq > after)
+
+const EVENTS_PER_RUN = 4096
+const BYTES_PER_RUN = 256 * 1024
+
+/** The events past `after` of a session's stored batches, in runs that are cheap to fold and bounded in size. */
+export async function* openRuns(store: Store, id: string, batches: AsyncIterable<Batch>, after: number, to = Infinity) {
+  let run: SessionEvent[] = []
+  let bytes = 0
+  let next = after + 1
+  try {
+    for await (const batch of batches) {
+      for (const event of await openBatch(store, id, batch, next))
+        if (event.seq > after && event.seq <= to) run.push(event)
+      if (batch.last >= to) break
+      next = batch.last + 1
+      bytes += blobOf(batch.bytes) ? BYTES_PER_RUN : batch.bytes.length
+      if (run.length < EVENTS_PER_RUN && bytes < BYTES_PER_RUN) continue
+      yield run
+      run = []
+      bytes = 0
+    }
+  } catch (error) {
+    // What came before damage still reads.
+    if (run.length > 0) yield run
+    throw error
+  }
+  if (run.length > 0) yield run
+}

@@ -1,0 +1,79 @@
+import { brotliCompressSync, brotliDecompressSync, constants, crc32 } from 'node:zlib'
+import { BelayError, messageOf, StoreError } from '../errors.js'
+import { MAX_ENTRY_BYTES } from '../store-adapters/port.js'
+import { randomSegment } from '../store-adapters/records.js'
+import { newerFormat, type Store } from '../store-adapters/store.js'
+
+// What the journal stores is wrapped as: CRC-32 of the rest (4 bytes), format (1), form (1), body.
+
+const FORMAT = 1
+const HEADER = 6
+const Form = { plain: 0, brotli: 1, inBlob: 2 }
+const COMPRESS_FROM = 2048
+const MAX_BODY_BYTES = 2 ** 31 - 1
+
+function wrap(form: number, body: Uint8Array): Buffer {
+  const bytes = Buffer.allocUnsafe(HEADER + body.length)
+  bytes[4] = FORMAT
+  bytes[5] = form
+  bytes.set(body, HEADER)
+  bytes.writeUInt32LE(crc32(bytes.subarray(4)))
+  return bytes
+}
+
+function unwrap(sealed: Uint8Array, what: string): { form: number | undefined; body: Buffer } {
+  const bytes = Buffer.from(sealed.buffer, sealed.byteOffset, sealed.length)
+  if (bytes.length < HEADER || bytes.readUInt32LE() !== crc32(bytes.subarray(4))) throw new Error('wrong checksum')
+  if (bytes.readUInt8(4) > FORMAT) throw newerFormat(what, bytes.readUInt8(4), FORMAT)
+  return { form: bytes[5], body: bytes.subarray(HEADER) }
+}
+
+/** Where a session's large values are. */
+export const valuesOf = (sessionId: string) => `values/${sessionId}/`
+
+export interface Sealed {
+  /** Small enough for a batch or a record. */
+  readonly bytes: Uint8Array
+  /** Must be stored before `bytes`, which point at it. */
+  readonly blob?: { readonly name: string; readonly bytes: Uint8Array }
+}
+
+/** `blobStart` begins the name of the blob, if one is needed. */
+export function seal(body: Uint8Array, blobStart: string): Sealed {
+  const bytes =
+    body.length < COMPRESS_FROM
+      ? wrap(Form.plain, body)
+      : wrap(Form.brotli, brotliCompressSync(body, { params: { [constants.BROTLI_PARAM_QUALITY]: 0 } }))
+  if (bytes.length <= MAX_ENTRY_BYTES) return { bytes }
+  const name = `${blobStart}-${randomSegment()}`
+  return { bytes: wrap(Form.inBlob, Buffer.from(name)), blob: { name, bytes } }
+}
+
+/** The blob that sealed bytes point at, if they are whole and do. */
+export function blobOf(sealed: Uint8Array): string | undefined {
+  try {
+    return sealed[5] === Form.inBlob ? unwrap(sealed, '').body.toString() : undefined
+  } catch {
+    return undefined
+  }
+}
+
+/** Opens sealed bytes and decodes their body. Whatever is wrong with either is reported as damage to `what`. */
+export async function unseal<T>(store: Store, sealed: Uint8Array, what: string, decode: (body: Buffer) => T) {
+  const blob = blobOf(sealed)
+  const bytes = blob ? await store.blobs.get(blob) : sealed
+  try {
+    if (!bytes) throw new Error(`its blob ${blob} is missing`)
+    const { form, body } = unwrap(bytes, what)
+    return decode(form === Form.brotli ? brotliDecompressSync(body, { maxOutputLength: MAX_BODY_BYTES }) : body)
+  } catch (cause) {
+    if (cause instanceof BelayError) throw cause
+    throw new StoreError(
+      'damaged',
+      `${what} is damaged (${messageOf(cause)}). Restore it from a backup or an export.`,
+      {
+        cause,
+      },
+    )
+  }
+}

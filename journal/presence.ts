@@ -1,0 +1,85 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import type { Owner } from '../events/types.js'
+import { currentBoot, type ProcessIdentity } from '../processes.js'
+import { listRecords, randomSegment, writeRecord } from '../store-adapters/records.js'
+import { perStore, type Store } from '../store-adapters/store.js'
+
+// One heartbeat for each open store that owns sessions. Clocks of different machines are never compared.
+
+const OWNERS = 'owners/'
+const BEATS_PER_LEASE = 10
+
+export const presenceOf = perStore((store) => {
+  const owner: Owner = { id: randomSegment(), store: store.id, process: store.processes.self }
+  const name = OWNERS + owner.id
+  const running = new Map<string, () => unknown>()
+  let revision: number | undefined
+  let beating: Promise<void> | undefined
+  let timer: NodeJS.Timeout | undefined
+
+  async function beatOnce() {
+    const renewed = revision && (await writeRecord(store, name, owner, revision))
+    const hasLapsed = revision !== undefined && !renewed
+    revision = renewed || (await writeRecord(store, name, owner))
+    if (hasLapsed) for (const onLapse of running.values()) onLapse()
+  }
+  const beat = () => (beating ??= beatOnce().finally(() => (beating = undefined)))
+
+  store.onClose(async () => {
+    clearInterval(timer)
+    await beating?.catch(() => {})
+    if (timer) await store.records.remove(name)
+  })
+
+  return {
+    owner,
+    /** The sessions that this owner runs now, and what each does if others may have taken the owner for gone. */
+    running,
+    /** Resolves once others can see this owner, which must be before it claims anything. */
+    async announce(): Promise<void> {
+      timer ??= setInterval(() => void beat().catch(() => {}), store.lease / BEATS_PER_LEASE).unref()
+      if (revision === undefined) await beat()
+    },
+  }
+})
+
+/** Whether the machine that a process ran on has restarted since. It is proof only about that machine's own disk. */
+export const hasRebootedSince = (store: Store, { host, space }: ProcessIdentity): boolean =>
+  host === store.processes.self.host && space !== store.processes.self.space && !space.startsWith(currentBoot())
+
+/** Whether a process can no longer touch the files of this machine. */
+export const isDeadHere = (store: Store, other: ProcessIdentity): boolean =>
+  store.processes.isProvablyDead(other) || hasRebootedSince(store, other)
+
+/** Watches one owner. Each look tells what is known so far. */
+export function observe(store: Store, owner: Owner): () => Promise<'alive' | 'unsure' | 'gone'> {
+  let seen: { revision: number; at: number; silence: number } | undefined
+  return async () => {
+    if (owner.store !== store.id || store.processes.isProvablyDead(owner.process)) return 'gone'
+    const record = await store.records.get(OWNERS + owner.id)
+    if (!record) return 'gone'
+    const [before, at] = [seen, performance.now()]
+    seen = { revision: record.revision, at, silence: 0 }
+    if (before?.revision !== record.revision) return before ? 'alive' : 'unsure'
+    // While the observer could not look, the owner may have been just as unable to beat.
+    seen.silence = before.silence + Math.min(at - before.at, store.lease / 4)
+    if (seen.silence < store.lease) return 'unsure'
+    // Removing the heartbeat spares other observers the wait, and tells the owner if it wakes.
+    return (await store.records.remove(record.name, record.revision)) ? 'gone' : 'unsure'
+  }
+}
+
+/** Waits until an owner's heartbeat shows it to be alive, or has been silent for the lease. */
+export async function isAlive(store: Store, owner: Owner, signal?: AbortSignal): Promise<boolean> {
+  for (const look = observe(store, owner); ; await sleep(store.lease / BEATS_PER_LEASE / 10, undefined, { signal })) {
+    const verdict = await look()
+    if (verdict !== 'unsure') return verdict === 'alive'
+  }
+}
+
+/** Removes the heartbeats of processes that ended without closing the store. */
+export async function sweepOwners(store: Store): Promise<void> {
+  for (const { name, value } of await listRecords<Owner>(store, OWNERS)) {
+    if (store.processes.isProvablyDead(value.process)) await store.records.remove(name)
+  }
+}

@@ -1,0 +1,118 @@
+import { SessionError, UsageError } from '../errors.js'
+import { fold } from '../events/fold.js'
+import { blankState } from '../events/state.js'
+import type { SessionEvent } from '../events/types.js'
+import type { Batch } from '../store-adapters/port.js'
+import type { Store } from '../store-adapters/store.js'
+import { openBatch, openRuns, past } from './batches.js'
+import { checkSessionId, sessionNotFound } from './ids.js'
+import { patiently } from './patience.js'
+
+function checkSeq(name: string, seq: number, least = 0): void {
+  if (Number.isSafeInteger(seq) && seq >= least) return
+  throw new UsageError('invalid_argument', `${name} must be a whole number from ${least} up, not ${String(seq)}.`)
+}
+
+export interface ReadOptions {
+  /** Begin after this seq. */
+  after?: number
+  /** End with this seq. */
+  to?: number
+}
+
+/** The stored events of a session, many at a time. */
+export async function* readRuns(store: Store, id: string, { after = 0, to }: ReadOptions = {}) {
+  checkSessionId(id)
+  checkSeq('after', after)
+  if (to !== undefined) checkSeq('to', to, 1)
+  let isEmpty = true
+  for await (const events of openRuns(store, id, store.logs.read(id, after), after, to)) {
+    isEmpty = false
+    yield events
+  }
+  if (isEmpty && (await store.logs.last(id)) === 0) throw sessionNotFound(id)
+}
+
+/** The stored events of a session. */
+export async function* readEvents(store: Store, id: string, options?: ReadOptions) {
+  for await (const events of readRuns(store, id, options)) yield* events
+}
+
+export async function readEvent(store: Store, id: string, seq: number): Promise<SessionEvent | undefined> {
+  for await (const [event] of readRuns(store, id, { after: seq - 1, to: seq })) return event
+  return undefined
+}
+
+/** The state at `to`, or at the end, folded from the first event. `visit` sees each event on the way. */
+export async function foldJournal(store: Store, id: string, to?: number, visit?: (event: SessionEvent) => void) {
+  let state = blankState(id)
+  for await (const events of readRuns(store, id, { to })) {
+    state = fold(state, events)
+    if (visit) events.forEach(visit)
+  }
+  if (to === undefined || to === state.seq) return state
+  throw new SessionError('seq_not_found', `Session ${id} has no event ${to}. Its last one is ${state.seq}.`)
+}
+
+/** A follower outlasts an outage, also one that comes between a batch and its large value. */
+const openFollowed = (store: Store, id: string, batch: Batch, next?: number, signal?: AbortSignal) =>
+  patiently(store, () => openBatch(store, id, batch, next), { signal })
+
+export interface SubscribeOptions {
+  /** Begin after this seq. */
+  after?: number
+  /** Ends the subscription, without an error. */
+  signal?: AbortSignal
+}
+
+/** The stored events, then each new one once it is durable. It waits for a session that does not exist yet. */
+export async function* subscribe(store: Store, id: string, { after = 0, signal }: SubscribeOptions = {}) {
+  checkSessionId(id)
+  checkSeq('after', after)
+  let next = after + 1
+  for await (const batch of store.logs.follow(id, after, signal)) {
+    for (const event of past(await openFollowed(store, id, batch, next, signal), after)) {
+      if (signal?.aborted) return
+      yield event
+    }
+    next = batch.last + 1
+  }
+}
+
+export interface SubscribeAllOptions {
+  /** The `cursor` of the last event that was handled, or 'now'. By default, from the start. */
+  after?: string
+  signal?: AbortSignal
+}
+
+/** The store's place before a batch, and how far into their next batches some sessions have been read. */
+type Cursor = [place: string | null, partly: [id: string, seq: number][]]
+
+function parseCursor(text: string): Cursor {
+  try {
+    const [place, partly] = JSON.parse(Buffer.from(text, 'base64url').toString()) as Cursor
+    return [place, [...new Map(partly)]]
+  } catch (cause) {
+    throw new UsageError('invalid_argument', `"${text}" is not a cursor. Pass the cursor of an event.`, { cause })
+  }
+}
+
+/** The events of every session, each session's in order, with a cursor to carry on from. */
+export async function* subscribeAll(store: Store, { after, signal }: SubscribeAllOptions = {}) {
+  const start: Cursor = after === 'now' ? [await store.logs.cursor(), []] : after ? parseCursor(after) : [null, []]
+  let [place] = start
+  const partly = new Map(start[1])
+  for await (const batch of store.logs.followAll(place ?? undefined, signal)) {
+    const events = await openFollowed(store, batch.id, batch, undefined, signal)
+    for (const event of past(events, partly.get(batch.id) ?? 0)) {
+      if (signal?.aborted) return
+      partly.set(batch.id, event.seq)
+      if (event.seq === batch.last) {
+        partly.delete(batch.id)
+        place = batch.cursor
+      }
+      const cursor = Buffer.from(JSON.stringify([place, [...partly]] satisfies Cursor)).toString('base64url')
+      yield { ...event, cursor } as SessionEvent & { readonly cursor: string }
+    }
+  }
+}

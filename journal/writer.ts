@@ -1,0 +1,134 @@
+import { messageOf, SessionError } from '../errors.js'
+import { fold } from '../events/fold.js'
+import type { SessionState } from '../events/state.js'
+import type { Fact, SessionEvent } from '../events/types.js'
+import type { Store } from '../store-adapters/store.js'
+import { appendBatch, sealBatch } from './batches.js'
+import { patiently } from './patience.js'
+import type { Summary } from './summary.js'
+
+/** How long progress may wait for company, so that tokens do not cost an fsync each. */
+const PROGRESS_DELAY = 15
+
+export interface JournalListener {
+  /** Events have their place, but are not durable yet. */
+  recorded?(events: readonly SessionEvent[]): void
+  committed?(events: readonly SessionEvent[], state: SessionState): void
+  /** Nothing more will become durable soon, or with `session_lost`, ever. */
+  failed?(error: SessionError): void
+}
+
+type Waiter = { seq: number; resolve: () => void; reject: (error: unknown) => void }
+
+export const suspended = (id: string, cause: unknown) =>
+  new SessionError('session_suspended', `Session ${id} is suspended, and can be resumed: ${messageOf(cause)}`, {
+    cause,
+  })
+
+/** The one writer of a session's journal. What is recorded in one tick becomes one append. */
+export class Journal {
+  /** The state with all that was recorded, durable or not. */
+  state: SessionState
+  failure: SessionError | undefined
+  private pending: SessionEvent[] = []
+  private waiters: Waiter[] = []
+  private preparations: (() => Promise<unknown>)[] = []
+  private flushing = false
+  private progressTimer: NodeJS.Timeout | undefined
+
+  constructor(
+    private readonly store: Store,
+    readonly summary: Summary,
+    private readonly listener: JournalListener = {},
+  ) {
+    this.state = summary.state
+  }
+
+  get isLost(): boolean {
+    return this.failure?.kind === 'session_lost' || this.failure?.kind === 'session_exists'
+  }
+
+  /** Records facts that will be stored together or not at all. */
+  record(...facts: Fact[]): void {
+    this.recordAll(facts)
+  }
+
+  recordAll(facts: readonly Fact[]): void {
+    this.place(facts)
+    this.schedule()
+  }
+
+  /** Records a fact that nobody waits for. */
+  recordProgress(fact: Fact): void {
+    this.place([fact])
+    this.progressTimer ??= setTimeout(() => this.schedule(), PROGRESS_DELAY)
+  }
+
+  /** Has something else stored before the next append. It is repeated if the store fails. */
+  prepare(preparation: () => Promise<unknown>): void {
+    this.preparations.push(preparation)
+  }
+
+  /** Resolves once all that has been recorded is durable. */
+  durable(): Promise<void> {
+    const { seq } = this.state
+    if (this.failure) return Promise.reject(this.failure)
+    if (seq === this.summary.state.seq) return Promise.resolve()
+    this.schedule()
+    return new Promise((resolve, reject) => this.waiters.push({ seq, resolve, reject }))
+  }
+
+  /** Stops for good, because another writer has appended. */
+  lose(): void {
+    const { id, seq } = this.summary.state
+    this.fail(
+      seq === 0
+        ? new SessionError('session_exists', `Session ${id} exists already. Resume it, or choose another id.`)
+        : new SessionError('session_lost', `Session ${id} was taken over or removed. This process has stopped on it.`),
+    )
+  }
+
+  private place(facts: readonly Fact[]) {
+    const { id: sessionId, seq } = this.state
+    const at = Date.now()
+    const events = facts.map((fact, index) => ({ sessionId, seq: seq + index + 1, at, ...fact }))
+    this.state = fold(this.state, events)
+    for (const event of events) this.pending.push(event)
+    this.listener.recorded?.(events)
+  }
+
+  private schedule() {
+    clearTimeout(this.progressTimer)
+    this.progressTimer = undefined
+    if (this.flushing || this.isLost || this.pending.length === 0) return
+    this.flushing = true
+    setImmediate(() => void this.flush().catch((error: unknown) => this.fail(suspended(this.state.id, error))))
+  }
+
+  private async flush() {
+    const { store, state, pending: events, preparations } = this
+    this.pending = []
+    this.preparations = []
+    const batch = sealBatch(state.id, events)
+    const append = async () => {
+      for (const prepare of preparations) await prepare()
+      return appendBatch(store, state.id, batch)
+    }
+    // Callers give up on a long outage, but the batch does not: the journal then ends by saying that its owner let go.
+    const onStall = (error: unknown) => this.fail(suspended(state.id, error))
+    if (!(await patiently(store, append, { onStall }))) return this.lose()
+
+    this.summary.committed(batch, events, state)
+    this.flushing = false
+    while (this.waiters[0] && this.waiters[0].seq <= state.seq) this.waiters.shift()?.resolve()
+    this.listener.committed?.(events, state)
+    if (!this.progressTimer) this.schedule()
+  }
+
+  private fail(error: SessionError) {
+    const isFirst = !this.failure
+    if (isFirst || error.kind !== 'session_suspended') this.failure = error
+    for (const { reject } of this.waiters.splice(0)) reject(error)
+    if (isFirst) this.listener.failed?.(error)
+  }
+}

@@ -1,3 +1,4 @@
+import assert from 'node:assert'
 import { join } from 'node:path'
 import { suite } from 'uvu'
 import { memoryAdapter, openStore } from '../../dist/store-adapters/open.js'
@@ -39,9 +40,15 @@ export function eachStore(name, define, kinds = ['sqlite', 'nats']) {
     test.before(async () => {
       place = await places[kind]()
     })
+    let watchdog
+    test.before.each(({ __test__ }) => {
+      const hung = () => assert.fail(`"${__test__}" hangs`)
+      watchdog = setTimeout(hung, Number(process.env.SECONDS_PER_TEST ?? 180) * 1000)
+    })
     test.after.each(async () => {
       for (const store of opened.splice(0).reverse()) await store.close()
       current = undefined
+      clearTimeout(watchdog)
     })
     test.after(() => place?.stop?.())
 

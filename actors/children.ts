@@ -1,0 +1,147 @@
+import { hasKind, TurnError } from '../errors.js'
+import { copyValue } from '../events/value.js'
+import { patiently } from '../journal/patience.js'
+import { loadState } from '../journal/summary.js'
+import { segmentOf } from '../store-adapters/records.js'
+import { applyChanges } from '../workspace/index.js'
+import { defaultSessionsDir } from './folders.js'
+import { type ChildSession, checkLoop, type Loop, type Turn } from './loop.js'
+import {
+  readOptions,
+  resolveOptions,
+  type SessionOption,
+  withLabels,
+  withParent,
+  withSeedSnapshot,
+  withSessionId,
+} from './options.js'
+import type { RigOptions } from './parts.js'
+import { connect } from './remote.js'
+import type { Session } from './session.js'
+import type { Attempt } from './step.js'
+import { callStep } from './turn-api.js'
+import type { Dependant, TurnRun } from './turn-run.js'
+import { handled, ignore } from './waiting.js'
+
+const KEY = 'task'
+
+/**
+ * Runs a child in the process that runs its parent, so that children need no supervisor and cannot starve for one.
+ * Its id and its input's key are fixed, so doing any of this again after a crash finds what was done before.
+ */
+class Child implements Dependant {
+  private opening: Promise<Session | undefined> | undefined
+  private isReleased = false
+
+  constructor(
+    private readonly run: TurnRun,
+    private readonly rig: RigOptions,
+    private readonly id: string,
+  ) {}
+
+  /** Undefined if another process has the child, or if it does not exist and there is nothing to start it with. */
+  private open(options?: SessionOption[]): Promise<Session | undefined> {
+    const { rig, id } = this
+    const { opener } = this.run.session
+    return (this.opening ??= opener.resume(rig, id).catch((error: unknown) => {
+      if (hasKind(error, 'session_not_found')) return options && opener.start(rig, options)
+      if (hasKind(error, 'session_busy')) return undefined
+      throw error
+    }))
+  }
+
+  async finish(options: SessionOption[], input: unknown) {
+    const { store } = this.rig
+    const afar = () => connect(store, this.id).send(input, { key: KEY })
+    const session = await this.open(options)
+    const output = await (session?.send(input, { key: KEY }) ?? afar()).catch((error: unknown) => {
+      if (hasKind(error, 'session_lost')) return afar()
+      throw error
+    })
+    const { ref } = session?.view.get().context ?? (await patiently(store, () => loadState(store, this.id)))
+    return { output, ref }
+  }
+
+  /** Has the step that waits for the child end with the child's outcome, and with nothing else. */
+  async outcome(options: SessionOption[], input: unknown, attempt: Attempt) {
+    try {
+      return await this.finish(options, input).finally(() => this.isReleased || this.close())
+    } catch (error) {
+      if (error instanceof TurnError || hasKind(error, 'loop_failed', 'session_failed')) throw error
+      attempt.isVoid = true
+      if (!this.isReleased) this.run.session.suspend(error)
+      return undefined
+    }
+  }
+
+  async interrupt(): Promise<void> {
+    const session = await this.open().catch(ignore)
+    const handle = session ?? connect(this.rig.store, this.id)
+    await handle.interrupt().catch((error: unknown) => {
+      if (!hasKind(error, 'session_not_found', 'session_failed')) throw error
+    })
+    await this.close()
+  }
+
+  async release(grace: number): Promise<void> {
+    this.isReleased = true
+    await (await this.opening)?.shutdown({ grace })
+  }
+
+  /** Its files are all in the journal, so its folder goes. */
+  private async close() {
+    await (await this.opening?.catch(ignore))?.shutdown({ discard: true })
+  }
+}
+
+export async function spawnChild<Input, Output>(
+  run: TurnRun,
+  loop: Loop<Input, Output>,
+  given: Input,
+  { labels = {} }: Parameters<Turn['spawn']>[2] = {},
+): Promise<ChildSession<Output>> {
+  const { rig, files, journal } = run.session
+  const { store, workspace } = rig
+  checkLoop(loop)
+  const input = copyValue(given, "child's input")
+  const dir = workspace?.placement === 'per-session' ? workspace.dir : defaultSessionsDir(store)
+  const childRig = { ...rig, loop, workspace: workspace && ({ ...workspace, placement: 'per-session', dir } as const) }
+
+  // As a step that may touch files, it begins with the files checkpointed and no other step changing them.
+  const { id, seed } = await callStep<{ id: string; seed: string | undefined }>(run, {
+    name: `spawn ${loop.name}`,
+    input,
+    async fn({ key }) {
+      await resolveOptions(childRig, readOptions([withLabels(labels)]))
+      return { id: segmentOf(key).slice(0, 20), seed: journal.state.ref }
+    },
+  })
+  const options = [withSessionId(id), withParent(journal.state.id), withLabels(labels)]
+  if (seed !== undefined) options.push(withSeedSnapshot(seed))
+
+  const child = new Child(run, childRig, id)
+  run.dependants.add(child)
+  const ended = callStep<{ output: Output; ref: string | undefined }>(run, {
+    name: `await ${loop.name}`,
+    input: { id },
+    files: false,
+    isBystander: true,
+    fn: (_, attempt) => child.outcome(options, input, attempt),
+  })
+  // A child whose outcome is a cancellation is still running, and is interrupted when the turn ends.
+  void ended.then(() => run.dependants.delete(child), ignore)
+
+  return {
+    id,
+    result: handled(ended.then(({ output }) => output)),
+    async apply() {
+      const { ref } = await ended
+      if (!files || seed === undefined || ref === undefined) return []
+      return callStep(run, {
+        name: `apply ${loop.name}`,
+        input: { id },
+        fn: async () => (await patiently(store, () => applyChanges(store, seed, ref, files.workspace.root))).changes,
+      })
+    },
+  }
+}

@@ -1,0 +1,259 @@
+import { createStore } from '@xstate/store'
+import { messageOf, SessionError, UsageError } from '../errors.js'
+import { currentTurn, isUnfinished, type SessionState } from '../events/state.js'
+import { outcomeOf } from '../events/timeline.js'
+import type { SessionEvent } from '../events/types.js'
+import { copyValue } from '../events/value.js'
+import { turnIdFor } from '../journal/ids.js'
+import type { Lifecycle } from './lifecycle.js'
+import type { SessionHooks } from './parts.js'
+import { checkKey, checkQueue, mailHandle } from './remote.js'
+import { checkCanRestore, restore, rewind } from './restore.js'
+import { isTurnEnd, outputOf, type TurnEnd } from './results.js'
+import type { RestoreOptions, SendOptions, Session, SessionHandle, ShutdownOptions, Submission } from './session.js'
+import { currentAttempt } from './step.js'
+import { noWorkspace } from './turn-api.js'
+import type { Turns } from './turns.js'
+import { checkDuration, type Deferred, deferred, handled, ignore } from './waiting.js'
+
+const createView = (context: SessionState) =>
+  createStore({ context, on: { committed: (_, event: { state: SessionState }) => event.state } })
+
+/** What the owner of a live session holds. It checks calls and waits for results; the statecharts do the rest. */
+export class Controller implements Session {
+  readonly id: string
+  readonly root: string | undefined
+  readonly #life: Lifecycle
+  readonly #ends = new Map<string, Deferred<TurnEnd>>()
+  #idle: Deferred | undefined
+  #view: ReturnType<typeof createView> | undefined
+  #mail: SessionHandle | undefined
+  #shutdown: Promise<void> | undefined
+
+  constructor(life: Lifecycle, hooks: SessionHooks = {}) {
+    const { journal, files } = life.tenure
+    this.id = journal.state.id
+    this.root = files?.workspace.root
+    this.#life = life
+    life.onActivity = () => {
+      const isIdle = life.turns?.isIdle !== false && journal.state.seq === journal.summary.state.seq
+      hooks.onActivity?.(isIdle)
+      if (!isIdle) return
+      this.#idle?.resolve()
+      this.#idle = undefined
+    }
+    life.onCommit = (events, state) => {
+      if (hooks.onProgress && events.some((event) => outcomeOf(event) || isTurnEnd(event))) hooks.onProgress()
+      this.#committed(events, state)
+    }
+    void life.closed.promise.then(({ error }) => {
+      for (const end of this.#ends.values()) end.reject(error ?? this.#closedError())
+      this.#idle?.reject(error ?? this.#closedError())
+    })
+  }
+
+  get view() {
+    const view = (this.#view ??= createView(this.#life.tenure.journal.summary.state))
+    return {
+      get: () => view.get(),
+      getSnapshot: () => view.getSnapshot(),
+      subscribe: view.subscribe.bind(view),
+      select: view.select.bind(view),
+    }
+  }
+
+  get actor() {
+    const { actor } = this.#life
+    return { getSnapshot: () => actor.getSnapshot(), subscribe: actor.subscribe.bind(actor) }
+  }
+
+  get closed() {
+    return this.#life.closed.promise.then(({ error }) => (error ? { error } : {}))
+  }
+
+  #committed(events: readonly SessionEvent[], state: SessionState) {
+    for (const event of events) {
+      if (!isTurnEnd(event)) continue
+      this.#ends.get(event.turnId)?.resolve(event)
+      this.#ends.delete(event.turnId)
+    }
+    try {
+      this.#view?.send({ type: 'committed', state })
+    } catch (error) {
+      // A subscriber's fault is its own, and not the session's.
+      process.emitWarning(`A subscriber to the view of session ${this.id} threw: ${messageOf(error)}`)
+    }
+    this.#life.onActivity?.()
+  }
+
+  #closedError() {
+    return new SessionError('session_closed', `Session ${this.id} was shut down here. Resume it to carry on.`)
+  }
+
+  /** The session's parts, if it is live. */
+  #parts() {
+    const { isLive, tenure, actor } = this.#life
+    if (isLive) return tenure
+    throw (
+      tenure.journal.failure ?? (actor.getSnapshot().context.ending?.error as Error | undefined) ?? this.#closedError()
+    )
+  }
+
+  #endOf(turnId: string): Promise<TurnEnd> {
+    const end = this.#ends.get(turnId) ?? deferred()
+    this.#ends.set(turnId, end)
+    return end.promise
+  }
+
+  /** Answers and the like go by mail even here, so that they meet those of other processes. */
+  get #byMail() {
+    const life = this.#life
+    return (this.#mail ??= mailHandle(life.tenure.rig.store, this.id, {
+      look: () => (life.isLive ? life.tenure.journal.summary : undefined),
+      posted: () => (life.isLive ? life.inbox?.read() : undefined),
+    }))
+  }
+
+  async #take(given: unknown, { key }: SendOptions = {}): Promise<{ turnId: string; end: Promise<TurnEnd> | TurnEnd }> {
+    const { inbox } = this.#life
+    checkKey(key)
+    const input = copyValue(given, 'input')
+    const turnId = turnIdFor(key)
+    const take = (sent: TurnEnd | boolean) => {
+      if (typeof sent === 'object') return { turnId, end: sent }
+      const { journal } = this.#parts()
+      if (!sent) checkQueue(journal.state)
+      const end = this.#endOf(turnId)
+      if (!sent) inbox?.record({ type: 'input', turnId, key, input })
+      return { turnId, end }
+    }
+    this.#parts()
+    if (!inbox || (key === undefined && !inbox.isBusy)) return take(false)
+    return inbox.inOrder(async () => take(key !== undefined && (await inbox.find(turnId))))
+  }
+
+  async submit(input: unknown, options?: SendOptions): Promise<Submission<unknown>> {
+    const { turnId, end } = await this.#take(input, options)
+    await this.#life.tenure.journal.durable()
+    return { turnId, result: handled(Promise.resolve(end).then(outputOf)) }
+  }
+
+  async send(input: unknown, options?: SendOptions): Promise<unknown> {
+    this.#checkOutsideSteps('send')
+    return outputOf(await (await this.#take(input, options)).end)
+  }
+
+  answer(askId: string, value: unknown): Promise<void> {
+    return this.#byMail.answer(askId, value)
+  }
+
+  tell(name: string, value: unknown, options?: SendOptions): Promise<void> {
+    return this.#byMail.tell(name, value, options)
+  }
+
+  async interrupt(given?: string): Promise<void> {
+    const { isLive, inbox, tenure } = this.#life
+    if (!isLive) return this.#byMail.interrupt(given)
+    if (inbox?.isBusy) await inbox.inOrder(async () => {})
+    const turnId = given ?? currentTurn(tenure.journal.state)?.turnId
+    if (!turnId || !isUnfinished(tenure.journal.state, turnId)) return
+    this.#parts()
+    const end = this.#endOf(turnId)
+    inbox?.record({ type: 'interrupt', turnId })
+    // A step that interrupts its own turn cannot wait for the turn to end.
+    await (this.#isInOwnStep ? tenure.journal.durable() : end)
+  }
+
+  async idle(): Promise<void> {
+    this.#parts()
+    const { promise } = (this.#idle ??= deferred())
+    this.#life.onActivity?.()
+    await promise
+  }
+
+  get #isInOwnStep() {
+    const attempt = currentAttempt.getStore()
+    return attempt?.host.session === this.#life.tenure && !attempt.isOver
+  }
+
+  #checkOutsideSteps(call: string) {
+    if (this.#isInOwnStep)
+      throw new UsageError('inside_step', `session.${call} would wait for the step that called it.`)
+  }
+
+  async checkpointWorkspace(): Promise<string> {
+    const { files, journal } = this.#parts()
+    if (!files) throw noWorkspace(this.id)
+    this.#checkOutsideSteps('checkpointWorkspace')
+    const ref = await files.lock.hold(async () => {
+      this.#parts()
+      journal.recordAll(await files.changes('manual'))
+      return journal.state.ref as string
+    })
+    await journal.durable()
+    return ref
+  }
+
+  /** Runs a restore or a rewind between turns. */
+  #betweenTurns<T>(work: () => Promise<T>): Promise<T> {
+    checkCanRestore(this.#parts())
+    return (this.#life.turns as Turns).between(work)
+  }
+
+  async restoreWorkspace(ref: string, options: RestoreOptions = {}) {
+    const session = this.#parts()
+    if (!session.files) throw noWorkspace(this.id)
+    return this.#betweenTurns(() =>
+      restore(session, { type: 'workspace.restoring', ref, cause: 'restore' }, [], options),
+    )
+  }
+
+  async rewind(seq: number, options: RestoreOptions = {}) {
+    if (seq === undefined) throw new UsageError('invalid_argument', 'rewind needs the seq to go back to.')
+    return this.#betweenTurns(() => rewind(this.#parts(), seq, options))
+  }
+
+  #pausedTurn() {
+    const { turn } = this.#parts().journal.state
+    if (turn?.paused) return turn
+    throw new SessionError(
+      'turn_not_paused',
+      `Session ${this.id} has no paused turn. Only a fork from inside a turn has.`,
+    )
+  }
+
+  async advance(): Promise<SessionState> {
+    const { turns, tenure } = this.#life
+    this.#pausedTurn()
+    await this.idle()
+    turns?.run?.advance()
+    await this.idle()
+    return tenure.journal.summary.state
+  }
+
+  async proceed(): Promise<unknown> {
+    const { turnId } = this.#pausedTurn()
+    const end = this.#endOf(turnId)
+    this.#parts().journal.record({ type: 'turn.paused', turnId, paused: false })
+    return outputOf(await end)
+  }
+
+  async shutdown({ grace, discard }: ShutdownOptions = {}): Promise<void> {
+    checkDuration('grace', grace)
+    const life = this.#life
+    const wasLive = life.isLive
+    life.end({ grace, discard })
+    // Only the shutdown that does the work reports what went wrong in it.
+    this.#shutdown ??= life.closed.promise.then(({ faults: [cause] }) => {
+      if (!wasLive || cause === undefined) return
+      throw new SessionError('session_suspended', `Session ${this.id} did not shut down cleanly: ${messageOf(cause)}`, {
+        cause,
+      })
+    })
+    await (wasLive ? this.#shutdown : this.#shutdown.catch(ignore))
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.shutdown()
+  }
+}

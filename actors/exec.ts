@@ -1,0 +1,139 @@
+import { spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { constants } from 'node:os'
+import { dirname, resolve } from 'node:path'
+import type { Readable, Writable } from 'node:stream'
+import { messageOf, StepError } from '../errors.js'
+import type { Workspace } from '../events/types.js'
+import { inspectProcess, type ProcessIdentity, systemProcesses } from '../processes.js'
+import type { ExecResult, ProcessOptions } from './loop.js'
+import { groupEndsWithin, killGroup, TAG_VARIABLE, tagOf } from './process-groups.js'
+import { type Masker, secretsIn } from './secrets.js'
+import { type Cancellation, handled, ignore, settlesWithin } from './waiting.js'
+
+const MAX_OUTPUT = 8 * 1024 * 1024
+const LINGER = 2000
+const TERM_GRACE = 1000
+/** Characters that may be emitted before the journal must catch up. */
+const OUTPUT_AHEAD = 256 * 1024
+/** The shell becomes the command only once told to, on descriptor 3. If the owner dies first, it never does. */
+const GATE = `read -r ${TAG_VARIABLE} <&3 || exit 125; export ${TAG_VARIABLE}; exec "$@" 3<&-`
+const GIT_LOCATIONS =
+  /^GIT_(DIR|WORK_TREE|COMMON_DIR|INDEX_FILE|(ALTERNATE_)?OBJECT_DIRECTOR(Y|IES)|NAMESPACE|PREFIX|GRAFT_FILE|SHALLOW_FILE)$/
+
+/** What a process needs from the step that runs it. */
+export interface ProcessHost {
+  readonly workspace: Workspace | undefined
+  readonly cancellation: Cancellation
+  readonly masker: Masker
+  spawned(leader: ProcessIdentity): void
+  output(stream: 'stdout' | 'stderr', text: string): void
+  durable(): Promise<void>
+}
+
+function environmentFor(workspace: Workspace | undefined, { env }: ProcessOptions) {
+  const inherited = Object.fromEntries(Object.entries(process.env).filter(([name]) => !GIT_LOCATIONS.test(name)))
+  // Without this, git in a folder that has no repository would find the one that the sessions' folder lies in.
+  const ceiling = workspace?.placement === 'per-session' && { GIT_CEILING_DIRECTORIES: dirname(workspace.root) }
+  return { ...inherited, ...ceiling, ...env }
+}
+
+/** Keeps the start and the end of a text of any length. */
+class Excerpt {
+  private text = ''
+  private omitted = 0
+
+  constructor(private readonly limit: number) {}
+
+  add(text: string) {
+    this.text += text
+    if (this.text.length > this.limit * 2) this.trim()
+  }
+
+  toString() {
+    this.trim()
+    const middle = this.limit >> 1
+    if (this.omitted === 0) return this.text
+    return `${this.text.slice(0, middle)}\n[${this.omitted} characters left out]\n${this.text.slice(middle)}`
+  }
+
+  private trim() {
+    const excess = this.text.length - this.limit
+    if (excess <= 0) return
+    const middle = this.limit >> 1
+    this.text = this.text.slice(0, middle) + this.text.slice(middle + excess)
+    this.omitted += excess
+  }
+}
+
+/** Runs a process in a group of its own, and returns only when that group is gone. */
+export async function runProcess(
+  host: ProcessHost,
+  command: string,
+  args: readonly string[],
+  options: ProcessOptions,
+): Promise<ExecResult> {
+  const { workspace, cancellation } = host
+  const cwd = resolve(workspace?.root ?? '', options.cwd ?? '')
+  const masker = host.masker.and(secretsIn(options.env ?? {}))
+  const child = spawn('/bin/sh', ['-c', GATE, 'belay', command, ...args], {
+    cwd,
+    env: environmentFor(workspace, options),
+    detached: true,
+    stdio: [options.stdin === undefined ? 'ignore' : 'pipe', 'pipe', 'pipe', 'pipe'],
+  })
+  const exit = handled(once(child, 'exit') as Promise<[number | null, NodeJS.Signals]>)
+  await once(child, 'spawn').catch((cause: unknown) => {
+    throw new StepError('exec_failed', `Could not run ${command} in ${cwd}: ${messageOf(cause)}. Check that folder.`, {
+      cause,
+    })
+  })
+
+  const pid = child.pid as number
+  const leader = { ...systemProcesses.self, pid, started: inspectProcess(pid)?.started ?? '' }
+  const [stdin, stdout, stderr, gate] = child.stdio as unknown as [Writable | null, Readable, Readable, Writable]
+  const excerpts = {
+    stdout: new Excerpt(options.maxOutput ?? MAX_OUTPUT),
+    stderr: new Excerpt(options.maxOutput ?? MAX_OUTPUT),
+  }
+  let ahead = 0
+  let catchingUp: Promise<void> | undefined
+
+  async function relay(name: 'stdout' | 'stderr', stream: Readable) {
+    for await (const text of masker.stream(stream.setEncoding('utf8'))) {
+      excerpts[name].add(text)
+      host.output(name, text)
+      ahead += text.length
+      if (ahead < OUTPUT_AHEAD) continue
+      ahead = 0
+      await (catchingUp = host.durable())
+    }
+  }
+  const relays = handled(Promise.all([relay('stdout', stdout), relay('stderr', stderr)]))
+  // A command is free not to read its input.
+  for (const pipe of [stdin, gate]) pipe?.on('error', ignore)
+
+  let hasEnded = false
+  try {
+    host.spawned(leader)
+    await host.durable()
+    if (!cancellation.reason) gate.end(`${tagOf(leader)}\n`)
+    stdin?.end(options.stdin)
+    await cancellation.until(exit)
+    hasEnded = await groupEndsWithin(leader, options.linger ?? LINGER, () => cancellation.reason !== undefined)
+  } finally {
+    if (!hasEnded) await killGroup(leader, TERM_GRACE)
+    // A daemon that left the group may hold the pipes open for ever. What is in them already is still read.
+    for (let awaited: typeof catchingUp; !(await settlesWithin(relays, LINGER)) && awaited !== catchingUp; ) {
+      await (awaited = catchingUp)?.catch(ignore)
+    }
+    for (const pipe of child.stdio) pipe?.destroy()
+  }
+  if (cancellation.reason) throw cancellation.reason
+  const [code, signal] = await exit
+  return {
+    exitCode: code ?? 128 + constants.signals[signal],
+    stdout: excerpts.stdout.toString(),
+    stderr: excerpts.stderr.toString(),
+  }
+}

@@ -1,0 +1,119 @@
+import { existsSync } from 'node:fs'
+import { SessionError } from '../errors.js'
+import { blankState } from '../events/state.js'
+import type { EarlyPhase, Fact } from '../events/types.js'
+import { newSessionId } from '../journal/ids.js'
+import { presenceOf } from '../journal/presence.js'
+import { Summary } from '../journal/summary.js'
+import { excludeFolder } from '../workspace/index.js'
+import { ensureFolder, folderNames, identityOf, makeFolder, removeIfEmpty } from './folders.js'
+import type { Opening } from './lifecycle.js'
+import { resolveOptions, type StartPlan, type Wishes } from './options.js'
+import type { WorkspaceOptions } from './parts.js'
+import { checkRootIsEmpty, type StartNote, startNotes, sweepStarts, undoStart } from './starts.js'
+import type { Tenure } from './tenure.js'
+import { ignore } from './waiting.js'
+
+/** What the states before `startingLoop` do for a new session. */
+export class FirstStart implements Opening {
+  readonly isResume = false
+  private plan: StartPlan = { labels: {} }
+  private dropNote: (() => Promise<unknown>) | undefined
+
+  constructor(
+    private readonly tenure: Tenure,
+    private readonly wishes: Wishes,
+  ) {}
+
+  get mayHaveMail(): boolean {
+    return this.plan.id !== undefined
+  }
+
+  async resolveOptions(): Promise<void> {
+    this.plan = await resolveOptions(this.tenure.rig, this.wishes)
+  }
+
+  async allocate(): Promise<void> {
+    const { tenure, plan } = this
+    const { store, workspace } = tenure.rig
+    const id = plan.id ?? newSessionId()
+    await tenure.open(new Summary(store, blankState(id)))
+    if (!workspace) return
+    // The first append would refuse it too, but only after all the files had been written.
+    if (plan.id !== undefined && (await store.logs.last(id)) > 0) {
+      throw new SessionError('session_exists', `Session ${id} exists already. Resume it, or choose another id.`)
+    }
+    await sweepStarts(store)
+    await this.takeFolder(id, workspace)
+  }
+
+  private async takeFolder(sessionId: string, { placement, dir, gitignore = false }: WorkspaceOptions) {
+    const { tenure } = this
+    const { store } = tenure.rig
+    const { seed } = this.plan
+    const { real, made } = ensureFolder(dir)
+    if (made && placement !== 'per-session') tenure.hold(({ isFailedStart }) => isFailedStart && removeIfEmpty(real))
+    if (placement === 'exclusive') await tenure.holdRoot(real)
+    if (placement === 'exclusive' && seed !== undefined) checkRootIsEmpty(real)
+
+    let root = real
+    if (placement === 'per-session' || seed !== undefined) {
+      const notes = startNotes(store)
+      let note: StartNote | undefined
+      this.dropNote = notes.remove
+      tenure.hold(async ({ isFailedStart }) => {
+        if (isFailedStart && note && tenure.journal.failure?.kind !== 'session_lost') await undoStart(store, note)
+        await this.dropNote?.()
+      })
+      if (placement === 'per-session') {
+        await excludeFolder(store, real)
+        for (root of folderNames(real, sessionId)) {
+          if (existsSync(root)) continue
+          await notes.write({ sessionId, placement, root })
+          if (makeFolder(root)) break
+        }
+      }
+      note = { sessionId, placement, root, identity: identityOf(root), seed }
+      await notes.write(note)
+    }
+    tenure.holdFiles({ placement, root, identity: identityOf(root) ?? '', gitignore })
+  }
+
+  async materialize(signal: AbortSignal): Promise<void> {
+    const { seed } = this.plan
+    if (seed !== undefined)
+      await this.tenure.files?.folder.seed(seed, { signal, onProgress: this.tenure.rig.onProgress })
+  }
+
+  async checkpoint(signal: AbortSignal, entered: Readonly<Record<EarlyPhase, number>>): Promise<void> {
+    const { tenure } = this
+    const { journal, files, rig } = tenure
+    const { seed, fork, parent, labels } = this.plan
+    const opening: Fact[] = []
+    if (files) {
+      const ref = seed ?? (await files.capture(undefined, signal))
+      opening.push(files.checkpointOf(ref, seed === undefined ? 'baseline' : 'seed'))
+    }
+    signal.throwIfAborted()
+    const { owner } = presenceOf(rig.store)
+    const workspace = files?.workspace
+    opening.push({
+      type: 'session.created',
+      loop: rig.loop.name,
+      labels,
+      entered,
+      owner,
+      workspace,
+      parent,
+      forkOf: fork?.of,
+    })
+    opening.push({ type: 'session.entered', state: 'startingLoop' })
+    tenure.hasClaimed = true
+    journal.recordAll(opening.concat(fork?.facts ?? []))
+    // With nothing to start, entering `live` follows in this tick and shares the append.
+    if (!rig.loop.start && !files && !fork) return
+    await journal.durable()
+    // Left behind, the note is dropped at unwinding or by a sweep.
+    await this.dropNote?.().then(() => (this.dropNote = undefined), ignore)
+  }
+}

@@ -1,0 +1,162 @@
+import { isUnfinished } from '../events/state.js'
+import { storeError } from '../events/stored-error.js'
+import type { SessionEvent } from '../events/types.js'
+import { addresseeOf, type Letter, mailOfLoop, type Posted, readMail } from '../journal/mail.js'
+import { patiently } from '../journal/patience.js'
+import { perStore, type Store } from '../store-adapters/store.js'
+import type { RigOptions, SessionParts } from './parts.js'
+import { findKeyed, findTurn, type TurnEnd } from './results.js'
+import { interrupted } from './turn-run.js'
+import { ignore, Lock } from './waiting.js'
+
+const LETTERS_AT_ONCE = 256
+
+/** One watch serves all the sessions of a loop that this process owns. */
+const inboxesOf = perStore(() => new Map<string, Map<string, Inbox>>())
+
+function inboxesOfLoop(store: Store, loop: string): Map<string, Inbox> {
+  const loops = inboxesOf(store)
+  const known = loops.get(loop)
+  if (known) return known
+  const inboxes = new Map<string, Inbox>()
+  const watch = async () => {
+    for await (const { name } of store.records.watch(mailOfLoop(loop), store.signal)) {
+      inboxes.get(addresseeOf(name))?.read().catch(ignore)
+    }
+  }
+  watch().catch((error: unknown) => {
+    loops.delete(loop)
+    for (const inbox of inboxes.values()) inbox.session.suspend(error)
+  })
+  loops.set(loop, inboxes)
+  return inboxes
+}
+
+/** Has a session read its mail, if it is live in this process, so that what follows here comes after that mail. */
+export const readMailOf = ({ store, loop }: RigOptions, id: string) =>
+  inboxesOf(store).get(loop.name)?.get(id)?.read().catch(ignore)
+
+/** Journals what comes to a session from outside: directly from this process, or by mail from any. Each thing once. */
+export class Inbox {
+  private readonly lock = new Lock()
+  /** Keys that are recorded and not durable yet. */
+  private readonly unseen = new Set<string>()
+  private busy = 0
+  private nextRead: Promise<void> | undefined
+  private isClosed = false
+
+  constructor(readonly session: SessionParts) {
+    const { rig, journal } = session
+    inboxesOfLoop(rig.store, rig.loop.name).set(journal.state.id, this)
+  }
+
+  get isBusy(): boolean {
+    return this.busy > 0
+  }
+
+  close(): void {
+    const { rig, journal } = this.session
+    this.isClosed = true
+    inboxesOf(rig.store).get(rig.loop.name)?.delete(journal.state.id)
+  }
+
+  /** Runs `work` after all that came before it. */
+  inOrder<T>(work: () => Promise<T>): Promise<T> {
+    this.busy++
+    return this.lock.hold(work).finally(() => this.busy--)
+  }
+
+  /** Resolves once every letter that is there now has been journaled. */
+  read(): Promise<void> {
+    const { rig, journal } = this.session
+    this.nextRead ??= this.inOrder(async () => {
+      this.nextRead = undefined
+      await patiently(rig.store, async () => {
+        let taken: Posted[] = []
+        for await (const posted of readMail(rig.store, journal.state)) {
+          if (posted.seen > journal.state.seq) journal.lose()
+          if (!(await this.accept(posted.letter))) break
+          if (taken.push(posted) < LETTERS_AT_ONCE) continue
+          await this.discard(taken)
+          taken = []
+        }
+        await this.discard(taken)
+      })
+    }).catch((error: unknown) => {
+      this.session.suspend(error)
+      throw error
+    })
+    return this.nextRead
+  }
+
+  private async discard(letters: Posted[]) {
+    if (letters.length === 0) return
+    await this.session.journal.durable()
+    await Promise.all(letters.map((letter) => letter.remove()))
+  }
+
+  /** Whether a keyed turn has been sent before, and if it has durably ended, how. */
+  async find(turnId: string): Promise<TurnEnd | boolean> {
+    const { rig, journal } = this.session
+    return (
+      isUnfinished(journal.state, turnId) || this.unseen.has(turnId) || findTurn(rig.store, journal.summary, turnId)
+    )
+  }
+
+  /** Resolves to false if it is too late to act on a letter, which must then stay. */
+  private async accept(letter: Letter): Promise<boolean> {
+    const { rig, journal } = this.session
+    const isRepeat =
+      (letter.type === 'input' && (await this.find(letter.turnId))) ||
+      (letter.type === 'tell' &&
+        (this.unseen.has(letter.key) || (await findKeyed(rig.store, journal.summary, letter.key))))
+    if (this.isClosed || journal.failure) return false
+    if (!isRepeat) this.record(letter)
+    return true
+  }
+
+  record(letter: Letter | { type: 'input'; turnId: string; key: string | undefined; input: unknown }): void {
+    const { journal } = this.session
+    const { state } = journal
+    switch (letter.type) {
+      case 'spawn':
+        return
+      case 'input':
+        if (letter.key !== undefined) this.unseen.add(letter.turnId)
+        return journal.record({ ...letter, type: 'turn.submitted' })
+      case 'answer': {
+        const ask = state.asks.find(({ askId }) => askId === letter.askId)
+        if (ask) journal.record({ ...letter, type: 'ask.answered', turnId: ask.turnId, stepId: ask.stepId })
+        return
+      }
+      case 'tell':
+        if (!isUnfinished(state, letter.turnId)) return
+        this.unseen.add(letter.key)
+        return journal.record({ ...letter, type: 'turn.told' })
+      case 'interrupt': {
+        const { turnId } = letter
+        if (state.turn?.turnId === turnId) {
+          if (!state.turn.interrupted) journal.record({ type: 'turn.interrupted', turnId })
+        } else if (isUnfinished(state, turnId)) {
+          journal.record({ type: 'turn.failed', turnId, error: storeError(interrupted(turnId)) })
+        }
+      }
+    }
+  }
+
+  /** Gives a question the oldest thing that its turn was told under that name. */
+  recorded({ type }: SessionEvent): void {
+    if (type !== 'turn.told' && type !== 'ask.opened') return
+    const { journal } = this.session
+    const { asks, told } = journal.state
+    for (const { askId, turnId, stepId, name } of asks) {
+      const said = told.find((item) => item.turnId === turnId && item.name === name)
+      if (said) return journal.record({ type: 'ask.answered', turnId, stepId, askId, value: said.value })
+    }
+  }
+
+  committed(event: SessionEvent): void {
+    if (event.type === 'turn.submitted') this.unseen.delete(event.turnId)
+    if (event.type === 'turn.told') this.unseen.delete(event.key ?? '')
+  }
+}

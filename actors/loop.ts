@@ -1,0 +1,142 @@
+import { UsageError } from '../errors.js'
+import type { Labels, Version } from '../events/types.js'
+import type { Change } from '../workspace/index.js'
+
+export interface RetryOptions {
+  /** How many times the function may fail or succeed in all. */
+  attempts: number
+  /** Milliseconds before the second attempt, doubling after that. Default 200. */
+  delay?: number
+  /** Default 30,000. */
+  maxDelay?: number
+  /** Given what was thrown: false gives up at once, and a number is the milliseconds to wait this time. */
+  when?: (error: unknown) => boolean | number
+}
+
+export interface WaitOptions {
+  /** Cancels it: the outcome is then a `cancelled` error. */
+  signal?: AbortSignal
+}
+
+export interface StepOptions extends WaitOptions {
+  /** False if it touches no files, or the only paths that it touches. By default it may touch any. */
+  files?: false | readonly string[]
+  /** Recorded, for debugging. */
+  input?: unknown
+  /** If it is cut off, it throws `StepOutcomeUnknownError` instead of running again. */
+  once?: boolean
+  /** A number is how many more times to try after a failure. */
+  retry?: number | RetryOptions
+  /** Milliseconds for each attempt. */
+  timeout?: number
+}
+
+export interface ProcessOptions {
+  /** Relative to the workspace. */
+  cwd?: string
+  /** Added to the inherited environment; undefined removes a variable. */
+  env?: Readonly<Record<string, string | undefined>>
+  stdin?: string | Uint8Array
+  /** Characters of each stream to return, taken from its start and its end. Default 8 Mi. All of it is emitted. */
+  maxOutput?: number
+  /** Milliseconds that its background processes get to finish, once it has exited, before they are killed. Default 2,000. */
+  linger?: number
+}
+
+export interface ExecOptions extends ProcessOptions, Omit<StepOptions, 'input'> {
+  /** The step's name. By default, the command line. */
+  name?: string
+}
+
+export interface ExecResult {
+  /** 128 plus the signal's number if a signal ended it; 127 if the command was not found. */
+  exitCode: number
+  stdout: string
+  stderr: string
+}
+
+export interface StepContext {
+  /** Aborts on a timeout, an interrupt, or a shutdown whose grace has run out. */
+  readonly signal: AbortSignal
+  /** Counts from 1, across retries and crashes. */
+  readonly attempt: number
+  /** The same for every attempt and unlike any other step's: an idempotency key for other services. */
+  readonly key: string
+  /** Runs a process as part of this step. */
+  readonly exec: (command: string, args?: readonly string[], options?: ProcessOptions) => Promise<ExecResult>
+}
+
+export interface ChildSession<Output> {
+  readonly id: string
+  /** The output of its turn. Rejects with a `TurnError` if that turn fails. */
+  readonly result: Promise<Output>
+  /** Waits for the result, then brings the child's changes into this workspace, as a step. */
+  apply(): Promise<Change[]>
+}
+
+/** Outside its steps, a turn's code must do the same thing whenever it is given the same outcomes. */
+export interface Turn<Resources = unknown, Item = unknown> {
+  readonly id: string
+  readonly sessionId: string
+  /** The workspace's absolute path. Reading it in a session without files is an error. */
+  readonly root: string
+  readonly hasFiles: boolean
+  readonly signal: AbortSignal
+  readonly resources: Resources
+  /** The version of the loop that began this turn. */
+  readonly version: Version
+  /** Frozen. Change it with `remember` and `forget`. */
+  readonly memory: readonly Item[]
+  step<T>(name: string, fn: (step: StepContext) => T | Promise<T>, options?: StepOptions): Promise<T>
+  exec(command: string, args?: readonly string[], options?: ExecOptions): Promise<ExecResult>
+  sleep(ms: number, options?: WaitOptions): Promise<void>
+  /** Waits for `answer`, or for something that the turn is told under this name. */
+  ask<Answer = unknown>(name: string, data?: unknown, options?: WaitOptions & { timeout?: number }): Promise<Answer>
+  /** Runs one turn of `loop` in a new session, seeded from this one's files. */
+  spawn<Input, Output>(
+    loop: Loop<Input, Output>,
+    input: Input,
+    options?: { labels?: Labels },
+  ): Promise<ChildSession<Output>>
+  emit(name: string, data?: unknown): void
+  remember(...items: Item[]): void
+  forget(): void
+}
+
+export interface StartContext {
+  readonly id: string
+  /** Undefined in a session without files. */
+  readonly root: string | undefined
+  readonly labels: Labels
+  /** Aborts if the start is cancelled. */
+  readonly signal: AbortSignal
+}
+
+export interface Loop<Input = unknown, Output = unknown, Resources = unknown, Item = unknown> {
+  /** Sessions are resumed only by a loop of the same name. */
+  readonly name: string
+  /** Recorded with each turn, so that new code can tell turns begun by old code. Default 1. */
+  readonly version?: Version
+  /** Builds the loop's resources, at each start and each resume. */
+  start?(context: StartContext): Resources | Promise<Resources>
+  turn(turn: Turn<Resources, Item>, input: Input): Output | Promise<Output>
+  stop?(resources: Resources): unknown
+}
+
+export function checkLoop(loop: Loop): void {
+  const refuse = (what: string) => new UsageError('invalid_argument', `A loop needs ${what}. See defineLoop.`)
+  if (typeof loop?.name !== 'string' || loop.name === '') throw refuse('a name')
+  if (typeof loop.turn !== 'function') throw refuse('a turn function')
+  if (!['undefined', 'string', 'number'].includes(typeof loop.version))
+    throw refuse('a string or number as its version')
+  if ([typeof loop.start, typeof loop.stop].some((type) => type !== 'undefined' && type !== 'function')) {
+    throw refuse('functions as its start and stop')
+  }
+}
+
+export function defineLoop<Input = void, Output = void, Resources = undefined, Item = unknown>(
+  loop: Loop<Input, Output, Resources, Item>,
+): Loop<Input, Output, Resources, Item> {
+  checkLoop(loop)
+  return Object.freeze({ ...loop })
+}

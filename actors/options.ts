@@ -1,0 +1,151 @@
+import { hasKind, messageOf, SessionOptionError } from '../errors.js'
+import type { Labels } from '../events/types.js'
+import { describeBadId, isSessionId } from '../journal/ids.js'
+import { hasSnapshot, isRef } from '../workspace/index.js'
+import { type Fork, readFork } from './fork.js'
+import type { RigOptions } from './parts.js'
+import { checkRootIsEmpty, sweepStarts } from './starts.js'
+
+const MAX_LABEL_BYTES = 64 * 1024
+
+type Wish =
+  | { type: 'seed'; ref: string }
+  | { type: 'fork'; id: string; at: number | undefined }
+  | { type: 'id'; id: string }
+  | { type: 'signal'; signal: AbortSignal }
+  | { type: 'labels'; labels: Labels }
+  | { type: 'parent'; id: string }
+
+declare const opaque: unique symbol
+/** What the options of one call write to. */
+export interface SessionDraft {
+  readonly [opaque]: true
+}
+export type SessionOption = (draft: SessionDraft) => void
+
+const drafts = new WeakMap<object, Wish[]>()
+const wish =
+  (wished: Wish): SessionOption =>
+  (draft) =>
+    void drafts.get(draft)?.push(wished)
+
+/** Starts the session with the files of a snapshot. */
+export const withSeedSnapshot = (ref: string) => wish({ type: 'seed', ref })
+/** Starts the session with another's files and memory, as they were at the seq `at`, or are now. */
+export const withForkOf = (id: string, options?: { at?: number }) => wish({ type: 'fork', id, at: options?.at })
+export const withSessionId = (id: string) => wish({ type: 'id', id })
+/** Cancels the start. It has no effect once the session is live. */
+export const withSignal = (signal: AbortSignal) => wish({ type: 'signal', signal })
+export const withLabels = (labels: Labels) => wish({ type: 'labels', labels })
+export const withParent = (id: string) => wish({ type: 'parent', id })
+
+/** What the options ask for, in order, with the refusal in place of a faulty one. */
+export type Wishes = readonly (Wish | SessionOptionError)[]
+
+export function readOptions(options: readonly unknown[]): Wishes {
+  return options.flatMap((option, index): Wishes => {
+    const which = `Session option ${index + 1}`
+    if (option === null || option === undefined) {
+      return [new SessionOptionError('nil_option', `${which} is ${String(option)}. Leave it out instead.`)]
+    }
+    if (typeof option !== 'function') {
+      return [new SessionOptionError('invalid_option', `${which} is not an option. Make one with a with… function.`)]
+    }
+    const [draft, wishes] = [Object.freeze({}), [] as Wish[]]
+    drafts.set(draft, wishes)
+    try {
+      option(draft)
+      return wishes
+    } catch (cause) {
+      return [...wishes, new SessionOptionError('invalid_option', `${which} threw: ${messageOf(cause)}`, { cause })]
+    }
+  })
+}
+
+export const signalsIn = (wishes: Wishes) =>
+  wishes.flatMap((wished) => ('signal' in wished && wished.signal instanceof AbortSignal ? [wished.signal] : []))
+
+export interface StartPlan {
+  id?: string
+  seed?: string
+  fork?: Fork
+  parent?: string
+  labels: Labels
+}
+
+/** What resolving needs of a rig. Without its workspace (`'unknown'`), only what the store can tell is checked. */
+type Target = Pick<RigOptions, 'store'> & { loop: { name: string }; workspace?: RigOptions['workspace'] | 'unknown' }
+
+/** Checks the options in order, so that the first faulty one decides. */
+export async function resolveOptions(rig: Target, wishes: Wishes): Promise<StartPlan> {
+  const plan: StartPlan = { labels: {} }
+  const invalid = (message: string) => new SessionOptionError('invalid_option', message)
+  for (const wished of wishes) {
+    if (wished instanceof SessionOptionError) throw wished
+    switch (wished.type) {
+      case 'seed':
+      case 'fork':
+        if (plan.seed !== undefined || plan.fork) {
+          throw new SessionOptionError('duplicate_seed', 'A session can have only one seed or fork. Pass one.')
+        }
+        if (wished.type === 'fork') plan.fork = await findFork(rig, wished.id, wished.at)
+        plan.seed = wished.type === 'fork' ? plan.fork?.ref : await findSeed(rig, wished.ref)
+        if (plan.seed !== undefined) await checkPlacement(rig)
+        break
+      case 'id':
+        if (!isSessionId(wished.id)) throw new SessionOptionError('invalid_session_id', describeBadId(wished.id))
+        plan.id = wished.id
+        break
+      case 'signal':
+        if (!(wished.signal instanceof AbortSignal)) throw invalid('withSignal needs an AbortSignal.')
+        break
+      case 'labels':
+        if (!isLabels(wished.labels)) throw invalid('withLabels needs an object whose values are strings.')
+        plan.labels = { ...plan.labels, ...wished.labels }
+        if (JSON.stringify(plan.labels).length > MAX_LABEL_BYTES) throw invalid('Labels can hold 64 KiB in all.')
+        break
+      case 'parent':
+        plan.parent = wished.id
+    }
+  }
+  return plan
+}
+
+const isLabels = (labels: unknown) =>
+  Object.prototype.toString.call(labels) === '[object Object]' &&
+  Object.values(labels as object).every((value) => typeof value === 'string')
+
+async function findSeed({ store }: Target, ref: string): Promise<string> {
+  const advice = 'Pass the ref that snapshot(store, dir) returns.'
+  if (ref === '') throw new SessionOptionError('empty_seed', `The seed is empty. ${advice}`)
+  if (typeof ref !== 'string' || !isRef(ref)) {
+    throw new SessionOptionError('invalid_seed', `The seed is not a well-formed snapshot ref. ${advice}`)
+  }
+  if (await hasSnapshot(store, ref)) return ref
+  throw new SessionOptionError('seed_not_found', `Seed ${ref} is not in this store. ${advice}`)
+}
+
+async function findFork({ store, loop }: Target, id: string, at: number | undefined): Promise<Fork> {
+  if (id === '') throw new SessionOptionError('empty_seed', 'The id to fork is empty. Pass the id of a session.')
+  try {
+    return await readFork(store, id, at, loop.name)
+  } catch (cause) {
+    const isMissing = hasKind(cause, 'session_not_found', 'seq_not_found')
+    if (!isMissing && !hasKind(cause, 'invalid_session_id', 'invalid_argument')) throw cause
+    throw new SessionOptionError(isMissing ? 'seed_not_found' : 'invalid_seed', messageOf(cause), { cause })
+  }
+}
+
+async function checkPlacement({ store, workspace }: Target) {
+  if (workspace === 'unknown') return
+  if (!workspace) throw new SessionOptionError('seed_needs_workspace', 'A seed needs files. Give the rig a workspace.')
+  if (workspace.placement === 'shared') {
+    throw new SessionOptionError(
+      'seed_on_shared_root',
+      'A shared root cannot be seeded. Use the per-session placement.',
+    )
+  }
+  if (workspace.placement !== 'exclusive') return
+  await sweepStarts(store)
+  checkRootIsEmpty(workspace.dir)
+}

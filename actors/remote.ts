@@ -1,0 +1,149 @@
+import { SessionError, UsageError } from '../errors.js'
+import { blankState, currentTurn, isUnfinished, type SessionState } from '../events/state.js'
+import { copyValue } from '../events/value.js'
+import { checkSessionId, turnIdFor } from '../journal/ids.js'
+import { findLetter, post } from '../journal/mail.js'
+import { patiently } from '../journal/patience.js'
+import { readEvents } from '../journal/read.js'
+import { Summary } from '../journal/summary.js'
+import { randomSegment } from '../store-adapters/records.js'
+import type { Store } from '../store-adapters/store.js'
+import { failedSession, findKeyed, findTurn, followResult, outputOf, parkedSession } from './results.js'
+import type { SendOptions, SessionHandle, Submission } from './session.js'
+import { handled, Lock } from './waiting.js'
+
+export const MAX_QUEUED_TURNS = 10_000
+
+export function checkKey(key: unknown): void {
+  if (key === undefined || (typeof key === 'string' && key !== '' && key.length <= 1000)) return
+  throw new UsageError('invalid_argument', 'A key must be a string of 1 to 1,000 characters.')
+}
+
+export function checkQueue({ id, queue }: SessionState): void {
+  if (queue.length < MAX_QUEUED_TURNS) return
+  throw new SessionError('overloaded', `Session ${id} has ${MAX_QUEUED_TURNS} turns waiting. Send again later.`)
+}
+
+/** How a handle finds the session, and tells its owner that there is mail, if the owner is in this process. */
+export interface Route {
+  look?(): Summary | undefined
+  posted?(): Promise<void> | undefined
+  /** The loop of a session that has been asked for and may not exist yet. */
+  loop?: string
+}
+
+/** A handle that works by mail, so that it needs neither the loop's code nor an owner. */
+export function mailHandle<Input, Output>(store: Store, id: string, route: Route = {}): SessionHandle<Input, Output> {
+  checkSessionId(id)
+  const inOrder = new Lock()
+
+  async function look(): Promise<Summary> {
+    const summary = route.look?.() ?? (await patiently(store, load))
+    if (summary.state.state === 'failed') throw failedSession(id, summary.state.error)
+    return summary
+  }
+
+  async function load(): Promise<Summary> {
+    const { loop } = route
+    // The letter is looked for first, because it goes only after the journal has come.
+    const isAskedFor = loop !== undefined && (await findLetter(store, { id, loop }, 'spawn'))
+    return Summary.load(store, id).catch((error: unknown) => {
+      if (!isAskedFor || !(error instanceof SessionError)) throw error
+      return new Summary(store, { ...blankState(id), loop })
+    })
+  }
+
+  /** The turn that is open or next, even if its input is still in the mail. */
+  async function findCurrent(): Promise<{ summary: Summary; turnId: string | undefined }> {
+    const first = await look()
+    const open = currentTurn(first.state)
+    if (open) return { summary: first, turnId: open.turnId }
+    const mailed = await patiently(store, () => findLetter(store, first.state, 'input'))
+    const summary = mailed ? first : await look()
+    return { summary, turnId: (mailed ?? currentTurn(summary.state))?.turnId }
+  }
+
+  async function submit(given: Input, options: SendOptions = {}): Promise<Submission<Output>> {
+    checkKey(options.key)
+    const input = copyValue(given, 'input')
+    // Every letter has a key, so that reading it twice does no harm.
+    const key = options.key ?? randomSegment(12)
+    const turnId = turnIdFor(key)
+    return inOrder.hold(async () => {
+      const summary = await look()
+      const { state } = summary
+      const sent = options.key !== undefined && (await findTurn(store, summary, turnId))
+      if (!sent) {
+        checkQueue(state)
+        await post(store, state, { type: 'input', turnId, key, input }, state.seq)
+        await route.posted?.()
+      }
+      let result: Promise<Output> | undefined
+      const awaitResult = async () => {
+        if (typeof sent === 'object') return outputOf(sent)
+        if (sent && state.parked) throw parkedSession(id, state.error)
+        return followResult(store, state, turnId)
+      }
+      return {
+        turnId,
+        // Following a journal keeps the process alive, so it begins only for those who want the result.
+        get result() {
+          return (result ??= handled(awaitResult() as Promise<Output>))
+        },
+      }
+    })
+  }
+
+  return {
+    id,
+    submit,
+    send: async (input, options) => (await submit(input, options)).result,
+
+    async answer(askId, given) {
+      const value = copyValue(given, 'answer')
+      const notOpen = () =>
+        new SessionError('ask_not_open', `Question ${askId} is not open: it is answered, closed or unknown.`)
+      const { state } = await look()
+      const by = randomSegment()
+      if (!state.asks.some((ask) => ask.askId === askId)) throw notOpen()
+      // All answers meet at one letter, the owner's own too. An earlier one that has left it is in the journal.
+      if (!(await post(store, state, { type: 'answer', askId, value, by }, state.seq))) throw notOpen()
+      await route.posted?.()
+      await patiently(store, async () => {
+        for await (const event of readEvents(store, id, { after: state.seq })) {
+          const isEnd = (event.type === 'ask.answered' || event.type === 'ask.closed') && event.askId === askId
+          if (isEnd && (event.type === 'ask.closed' || event.by !== by)) throw notOpen()
+        }
+      })
+    },
+
+    async tell(name, given, options = {}) {
+      checkKey(options.key)
+      const value = copyValue(given, 'value to tell')
+      const key = `told:${options.key ?? randomSegment(12)}`
+      await inOrder.hold(async () => {
+        const { summary, turnId } = await findCurrent()
+        if (options.key !== undefined && (await findKeyed(store, summary, key))) return
+        if (!turnId)
+          throw new SessionError('turn_not_open', `Session ${id} has no turn to tell. Send it an input first.`)
+        await post(store, summary.state, { type: 'tell', turnId, name, value, key }, summary.state.seq)
+        await route.posted?.()
+      })
+    },
+
+    interrupt: (given) =>
+      inOrder.hold(async () => {
+        const { summary, turnId: current } = await findCurrent()
+        const turnId = given ?? current
+        const { state } = summary
+        // Unless the journal has it open, it has either ended or is behind the current one in the mail.
+        if (!turnId || (!isUnfinished(state, turnId) && !current)) return
+        await post(store, state, { type: 'interrupt', turnId }, state.seq)
+        await route.posted?.()
+      }),
+  }
+}
+
+/** A handle on a stored session, for a process that has none of its loop's code. Its owner or a supervisor acts. */
+export const connect = <Input = unknown, Output = unknown>(store: Store, id: string): SessionHandle<Input, Output> =>
+  mailHandle(store, id)

@@ -1,0 +1,72 @@
+import { isDeepStrictEqual } from 'node:util'
+import { SessionError } from '../errors.js'
+import { currentTurn } from '../events/state.js'
+import type { Fact } from '../events/types.js'
+import { foldJournal } from '../journal/read.js'
+import { suspended } from '../journal/writer.js'
+import { holdSnapshot } from '../workspace/index.js'
+import type { SessionParts } from './parts.js'
+import type { Restored, RestoreOptions } from './session.js'
+
+export const turnOpen = (id: string) =>
+  new SessionError('turn_open', `Session ${id} is in a turn. Wait for it to end, or interrupt it.`)
+
+export function checkCanRestore({ journal, files }: SessionParts): void {
+  const { id } = journal.state
+  if (currentTurn(journal.state) || files?.straggler) throw turnOpen(id)
+  if (files?.workspace.placement === 'shared') {
+    throw new SessionError(
+      'restore_on_shared_root',
+      `Session ${id} shares its root with others, so it cannot restore it.`,
+    )
+  }
+}
+
+/** Makes the files equal the target's ref, journaling `facts` in the same append as the intent. */
+export async function restore(
+  session: SessionParts,
+  target: Fact<'workspace.restoring'> | undefined,
+  facts: Fact[],
+  { dryRun }: RestoreOptions,
+): Promise<Restored> {
+  const { journal, files, rig } = session
+  if (!files || !target) {
+    const undo = dryRun ? undefined : journal.state.seq
+    if (!dryRun) journal.recordAll(facts)
+    await journal.durable()
+    return { changes: [], undo }
+  }
+  return files.lock.hold(async () => {
+    const held = await holdSnapshot(rig.store, target.ref)
+    try {
+      const { changes, commit } = await files.planRestore(target, await files.capture())
+      if (dryRun) return { changes, undo: undefined }
+      const undo = await commit(...facts).catch((cause: unknown) => {
+        // The files are part of the way there, and only a resume can finish the job.
+        session.suspend(cause)
+        throw journal.failure ?? suspended(journal.state.id, cause)
+      })
+      return { changes, undo }
+    } finally {
+      await held.release()
+    }
+  })
+}
+
+export async function rewind(session: SessionParts, seq: number, options: RestoreOptions) {
+  const { journal, rig } = session
+  const { id, memory } = journal.state
+  await journal.durable()
+  let then = await foldJournal(rig.store, id, seq)
+  if (then.turn) then = await foldJournal(rig.store, id, then.turn.seq - 1)
+
+  const differs = memory.findIndex(
+    (item, index) => index >= then.memory.length || !isDeepStrictEqual(item, then.memory[index]),
+  )
+  const keep = differs < 0 ? memory.length : differs
+  const ref = then.restoring ?? then.ref
+  const target =
+    ref === undefined ? undefined : ({ type: 'workspace.restoring', ref, cause: 'rewind', to: then.seq } as const)
+  const change: Fact = { type: 'memory.changed', memory: { keep, add: then.memory.slice(keep) } }
+  return { ...(await restore(session, target, [change], options)), to: then.seq }
+}

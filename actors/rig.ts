@@ -1,0 +1,68 @@
+import { resolve } from 'node:path'
+import { hasKind, UsageError } from '../errors.js'
+import { checkSessionId } from '../journal/ids.js'
+import { Controller } from './controller.js'
+import { FirstStart } from './first-start.js'
+import { Lifecycle } from './lifecycle.js'
+import { checkLoop } from './loop.js'
+import { readOptions, type SessionOption, signalsIn } from './options.js'
+import type { Opener, ResumeOptions, RigOptions } from './parts.js'
+import { Resuming } from './resumption.js'
+import type { Session } from './session.js'
+
+/** A store, a loop and a place for files: all that sessions of one kind have in common. */
+export interface Rig<Input = unknown, Output = unknown> extends RigOptions<Input, Output> {
+  newSession(...options: SessionOption[]): Promise<Session<Input, Output>>
+  /** Takes over a stored session, and carries on any open turn. */
+  resumeSession(id: string, options?: ResumeOptions): Promise<Session<Input, Output>>
+}
+
+export const opener: Opener = {
+  async start(rig, options, hooks) {
+    const wishes = readOptions(options)
+    const life = new Lifecycle(rig, opener, (tenure) => new FirstStart(tenure, wishes))
+    await life.open(signalsIn(wishes))
+    return new Controller(life, hooks)
+  },
+
+  async resume(rig, id, options = {}, hooks) {
+    checkSessionId(id)
+    for (let isRetry = false; ; isRetry = true) {
+      const life = new Lifecycle(rig, opener, (tenure) => new Resuming(tenure, id, options), options.isPassive)
+      try {
+        await life.open(options.signal ? [options.signal] : [])
+        return new Controller(life, hooks)
+      } catch (error) {
+        // The append that came first may have been the last owner's farewell, and not a rival's claim.
+        if (isRetry || !hasKind(error, 'session_busy') || !hasKind(error.cause, 'session_lost')) throw error
+      }
+    }
+  },
+}
+
+function checkRig({ store, loop, workspace, secrets = [] }: RigOptions): void {
+  const refuse = (what: string) => new UsageError('invalid_argument', `createRig needs ${what}.`)
+  if (typeof store?.onClose !== 'function') throw refuse('a store, from await openStore(location)')
+  checkLoop(loop)
+  if (!Array.isArray(secrets) || secrets.some((secret) => typeof secret !== 'string'))
+    throw refuse('its secrets as strings')
+  if (workspace === undefined) return
+  if (!['per-session', 'exclusive', 'shared'].includes(workspace?.placement)) {
+    throw refuse('a placement of per-session, exclusive or shared')
+  }
+  if (typeof workspace.dir !== 'string' || workspace.dir === '') throw refuse("its workspace's dir")
+}
+
+export function createRig<Input, Output>(options: RigOptions<Input, Output>): Rig<Input, Output> {
+  checkRig(options ?? {})
+  const { workspace, secrets = [] } = options
+  const rig: Rig<Input, Output> = Object.freeze({
+    ...options,
+    workspace: workspace && Object.freeze({ ...workspace, dir: resolve(workspace.dir) }),
+    secrets: Object.freeze([...secrets]),
+    newSession: (...given: SessionOption[]) => opener.start(rig, given) as Promise<Session<Input, Output>>,
+    resumeSession: (id: string, { signal, force }: ResumeOptions = {}) =>
+      opener.resume(rig, id, { signal, force }) as Promise<Session<Input, Output>>,
+  })
+  return rig
+}

@@ -1,0 +1,176 @@
+import { hasKind, isOutage } from '../errors.js'
+import { dueAt, isAtRest } from '../events/state.js'
+import type { Owner } from '../events/types.js'
+import { type AgendaEntry, agendaOf, agendaOfLoop, putOnAgenda, reschedule } from '../journal/agenda.js'
+import { addresseeOf, mailOf, mailOfLoop, removeMail } from '../journal/mail.js'
+import { observe, presenceOf } from '../journal/presence.js'
+import { findState } from '../journal/summary.js'
+import { listRecords, parseRecord, readRecord } from '../store-adapters/records.js'
+import type { Store } from '../store-adapters/store.js'
+import { ignore } from './waiting.js'
+
+/** How often owners are checked on, and how long mail is left to a live owner before another look. */
+const PATROL = 200
+const REVIEWS_AT_ONCE = 16
+
+export interface ScoutListener {
+  /** There is news of a session. Returns true if it is being seen to here, and needs no review. */
+  isHandled(id: string, isMail: boolean): boolean
+  hasRoom(): boolean
+  /** A session has work to do and nobody to do it, or cannot be read. */
+  found(id: string): void
+  failed(error: unknown): void
+}
+
+/** Finds the sessions of one loop that need an owner, from the agenda and the mail alone. */
+export class Scout {
+  private readonly ready = new Set<string>()
+  private readonly later = new Map<string, number>()
+  private readonly reviewing = new Map<string, Promise<void>>()
+  private readonly owners = new Map<string, ReturnType<typeof observe>>()
+  private readonly stopper = new AbortController()
+  private earliest = Infinity
+  private alarm: NodeJS.Timeout | undefined
+  private patrol: NodeJS.Timeout | undefined
+
+  constructor(
+    private readonly store: Store,
+    private readonly loop: string,
+    private readonly listener: ScoutListener,
+  ) {}
+
+  start(): void {
+    for (const watching of [this.watchAgenda(), this.watchMail()])
+      watching.catch((error) => this.listener.failed(error))
+    this.checkOwnersSoon()
+  }
+
+  async stop(): Promise<void> {
+    this.stopper.abort()
+    clearTimeout(this.alarm)
+    clearTimeout(this.patrol)
+    await Promise.all(this.reviewing.values())
+  }
+
+  /** Has a session reviewed, now or at a time. Of several times, the earliest counts. */
+  look(id: string, time = 0): void {
+    if (this.stopper.signal.aborted) return
+    if (time <= Date.now()) {
+      this.ready.add(id)
+      return this.reviewMore()
+    }
+    this.later.set(id, Math.min(time, this.later.get(id) ?? time))
+    if (time >= this.earliest) return
+    this.earliest = time
+    clearTimeout(this.alarm)
+    this.alarm = setTimeout(() => this.ring(), Math.min(time - Date.now(), 60_000))
+  }
+
+  lookSoon(id: string): void {
+    this.look(id, Date.now() + PATROL)
+  }
+
+  private ring() {
+    const later = [...this.later]
+    this.later.clear()
+    this.earliest = Infinity
+    for (const [id, time] of later) this.look(id, time)
+  }
+
+  private async watchAgenda() {
+    for await (const record of this.store.records.watch(agendaOfLoop(this.loop), this.stopper.signal)) {
+      const { owner, wakeAt } = parseRecord<AgendaEntry>(record).value
+      if (owner) this.lookAt(owner)
+      else this.look(addresseeOf(record.name), wakeAt)
+    }
+  }
+
+  private async watchMail() {
+    for await (const { name } of this.store.records.watch(mailOfLoop(this.loop), this.stopper.signal)) {
+      if (!this.listener.isHandled(addresseeOf(name), true)) this.look(addresseeOf(name))
+    }
+  }
+
+  private lookAt(owner: Owner) {
+    const look = this.owners.get(owner.id) ?? observe(this.store, owner)
+    if (!this.owners.has(owner.id) && owner.id !== presenceOf(this.store).owner.id) {
+      this.owners.set(owner.id, look)
+      this.checkOwner(owner.id, look).catch(ignore)
+    }
+    return look
+  }
+
+  /** Its timer is also what keeps the process of a supervisor alive. */
+  private checkOwnersSoon() {
+    if (this.stopper.signal.aborted) return
+    const checkAll = () => Promise.allSettled(Array.from(this.owners, ([id, look]) => this.checkOwner(id, look)))
+    this.patrol = setTimeout(
+      () => void checkAll().then(() => this.checkOwnersSoon()),
+      Math.min(PATROL, this.store.lease / 10),
+    )
+  }
+
+  private async checkOwner(ownerId: string, look: ReturnType<typeof observe>) {
+    if ((await look()) !== 'gone') return
+    // Forgotten first, so that an entry which comes while the agenda is being read has it looked at afresh.
+    this.owners.delete(ownerId)
+    const entries = await listRecords<AgendaEntry>(this.store, agendaOfLoop(this.loop)).catch((error: unknown) => {
+      this.owners.set(ownerId, look)
+      throw error
+    })
+    for (const { name, value } of entries) if (value.owner?.id === ownerId) this.look(addresseeOf(name))
+  }
+
+  /** Starts as many reviews as there is room for. */
+  reviewMore(): void {
+    for (const id of this.ready) {
+      if (this.reviewing.size >= REVIEWS_AT_ONCE || !this.listener.hasRoom() || this.stopper.signal.aborted) return
+      if (this.reviewing.has(id)) continue
+      this.ready.delete(id)
+      if (this.listener.isHandled(id, false)) continue
+      const reviewing = this.needsOwner(id)
+        // Damage is found out again, and reported, by the attempt to resume.
+        .catch((error: unknown) => {
+          if (isOutage(error)) this.lookSoon(id)
+          return !isOutage(error) && !hasKind(error, 'store_closed')
+        })
+        .then((needsOwner) => {
+          this.reviewing.delete(id)
+          if (needsOwner && !this.stopper.signal.aborted) this.listener.found(id)
+          this.reviewMore()
+        })
+      this.reviewing.set(id, reviewing)
+    }
+  }
+
+  /** Asks the journal, and corrects the agenda. Compare-and-set keeps that from hiding anyone's later work. */
+  private async needsOwner(id: string): Promise<boolean> {
+    const { store, loop } = this
+    const address = { id, loop }
+    const entry = await readRecord<AgendaEntry>(store, agendaOf(address))
+    const letters: string[] = []
+    for await (const { name } of store.records.list(mailOf(address))) if (letters.push(name) > 1) break
+    if (!entry && letters.length === 0) return false
+
+    const found = await findState(store, id)
+    const state = found?.loop === loop && found.state !== 'failed' ? found : undefined
+    if (!found && letters.some((name) => name.includes('/spawn-'))) return true
+    if (!state && letters.length > 0) await removeMail(store, address)
+    if (state?.owner && !isAtRest(state) && (await this.isThere(state.owner, id))) {
+      const { owner } = state
+      if (entry && entry.value.owner?.id !== owner.id) await putOnAgenda(store, address, { owner }, entry.revision)
+      if (letters.length > 0) this.lookSoon(id)
+      return false
+    }
+    const due = state && dueAt(state)
+    if ((state && letters.length > 0) || (due !== undefined && due <= Date.now())) return true
+    if (due !== undefined && entry?.value.wakeAt === due) this.look(id, due)
+    else if (entry) await reschedule(store, address, entry.revision, due)
+    return false
+  }
+
+  private async isThere(owner: Owner, id: string): Promise<boolean> {
+    const presence = presenceOf(this.store)
+    return owner.id === presence.owner.id ? presence.running.has(id) : (await this.lookAt(owner)()) !== 'gone'
+  }
+}

@@ -1,0 +1,81 @@
+import { hasKind, SessionError, SessionOptionError } from '../errors.js'
+import { blankState, isAtRest } from '../events/state.js'
+import { storeError } from '../events/stored-error.js'
+import type { Fact } from '../events/types.js'
+import { newSessionId } from '../journal/ids.js'
+import { findLetter, post, removeMail } from '../journal/mail.js'
+import { patiently } from '../journal/patience.js'
+import { Summary } from '../journal/summary.js'
+import { Journal } from '../journal/writer.js'
+import type { Store } from '../store-adapters/store.js'
+import { checkLoop } from './loop.js'
+import {
+  readOptions,
+  resolveOptions,
+  type SessionOption,
+  withLabels,
+  withSeedSnapshot,
+  withSessionId,
+} from './options.js'
+import type { RigOptions, SessionHooks } from './parts.js'
+import { mailHandle } from './remote.js'
+import { opener } from './rig.js'
+import { maskerFor } from './secrets.js'
+import type { Session, SessionHandle } from './session.js'
+import { never } from './waiting.js'
+
+/**
+ * Asks whichever supervisor knows the loop to spawn a session. Resolves once the request is durable, with a handle
+ * that takes inputs at once. The session appears in the store when a supervisor has started it.
+ */
+export async function requestSession<Input = unknown, Output = unknown>(
+  store: Store,
+  loop: string,
+  ...options: SessionOption[]
+): Promise<SessionHandle<Input, Output>> {
+  checkLoop({ name: loop, turn: never })
+  const plan = await resolveOptions({ store, loop: { name: loop }, workspace: 'unknown' }, readOptions(options))
+  if (plan.fork)
+    throw new SessionOptionError('invalid_option', "A fork cannot be requested. Make it with its loop's rig.")
+  const { id = newSessionId(), seed, labels } = plan
+  const isTaken = plan.id !== undefined && (await patiently(store, () => store.logs.last(id))) > 0
+  if (isTaken || !(await post(store, { id, loop }, { type: 'spawn', seed, labels }, 0))) {
+    throw new SessionError('session_exists', `Session ${id} exists already. Connect to it, or choose another id.`)
+  }
+  return mailHandle(store, id, { loop })
+}
+
+/** Resumes a session, or starts it if it has only been asked for. */
+export async function adopt(rig: RigOptions, id: string, hooks: SessionHooks): Promise<Session> {
+  try {
+    return await opener.resume(rig, id, { isImpatient: true }, hooks)
+  } catch (error) {
+    const request =
+      hasKind(error, 'session_not_found') && (await findLetter(rig.store, { id, loop: rig.loop.name }, 'spawn'))
+    if (!request) throw error
+    const seed = request.seed === undefined ? [] : [withSeedSnapshot(request.seed)]
+    return opener.start(rig, [withSessionId(id), withLabels(request.labels), ...seed], hooks)
+  }
+}
+
+/** Says in the journal why a supervisor gave up, for those who look and those who wait. */
+export async function recordParked(rig: RigOptions, id: string, reason: unknown): Promise<void> {
+  const { store, loop } = rig
+  const error = storeError(reason, maskerFor(rig).text)
+  const summary = await Summary.load(store, id).catch((fault: unknown) => {
+    if (!hasKind(fault, 'session_not_found')) throw fault
+    return new Summary(store, blankState(id))
+  })
+  const now = Date.now()
+  const entered = { resolvingOptions: now, allocating: now, materializing: now, checkpointing: now }
+  const neverStarted: Fact[] = [
+    { type: 'session.created', loop: loop.name, labels: {}, entered },
+    { type: 'session.entered', state: 'failed', error },
+  ]
+  // Only a journal that nobody owns can be appended to without fencing its owner off.
+  if (summary.state.seq > 0 && !isAtRest(summary.state)) return
+  const journal = new Journal(store, summary)
+  journal.recordAll(summary.state.seq > 0 ? [{ type: 'session.parked', error }] : neverStarted)
+  await journal.durable()
+  if (journal.state.state === 'failed') await removeMail(store, journal.state)
+}

@@ -1,0 +1,69 @@
+import { hasKind } from '../errors.js'
+import type { Store } from '../store-adapters/store.js'
+import { mailHandle } from './remote.js'
+import { followResult } from './results.js'
+import type { SendOptions, Session, SessionHandle, Submission } from './session.js'
+import { handled, Lock } from './waiting.js'
+
+/** A supervisor's sessions, as its handles see them. */
+export interface Locals {
+  /** The session, if it is live here. */
+  live(id: string): Session | undefined
+  /** Throws if there is no room for one more session to wait for a place. */
+  checkRoom(id: string): void
+  /** There is mail for a session. Resolves once it has been read, if the session is live here. */
+  posted(id: string): Promise<void> | undefined
+}
+
+/** The session has left this process, and its turn goes on under its next owner. */
+const hasMovedOn = (error: unknown) =>
+  hasKind(error, 'session_closed', 'session_lost', 'session_suspended', 'replay_mismatch')
+
+/** A handle that goes straight to a session that is live here, and otherwise by mail. */
+export function supervisedHandle(store: Store, id: string, locals: Locals): SessionHandle {
+  const byMail = mailHandle(store, id, { posted: () => locals.posted(id) })
+  const inOrder = new Lock()
+
+  /** Undefined if the input has certainly not been taken. */
+  async function submitHere(session: Session, input: unknown, options?: SendOptions) {
+    const { seq } = session.view.get().context
+    const submitted = await session.submit(input, options).catch((error: unknown) => {
+      const isUncertain = hasKind(error, 'session_suspended') && options?.key === undefined
+      if (!hasMovedOn(error) || isUncertain) throw error
+    })
+    if (!submitted) return undefined
+    const { turnId } = submitted
+    let result: Promise<unknown> | undefined
+    return {
+      turnId,
+      get result() {
+        return (result ??= handled(
+          submitted.result.catch((error: unknown) => {
+            if (!hasMovedOn(error)) throw error
+            return followResult(store, { id, seq }, turnId)
+          }),
+        ))
+      },
+    }
+  }
+
+  const submit = (input: unknown, options?: SendOptions): Promise<Submission<unknown>> =>
+    inOrder.hold(async () => {
+      const session = locals.live(id)
+      const submitted = session && (await submitHere(session, input, options))
+      if (submitted) return submitted
+      locals.checkRoom(id)
+      return byMail.submit(input, options)
+    })
+
+  return {
+    ...byMail,
+    submit,
+    send: async (input, options) => (await submit(input, options)).result,
+    interrupt: (turnId) =>
+      (locals.live(id) ?? byMail).interrupt(turnId).catch((error: unknown) => {
+        if (!hasMovedOn(error)) throw error
+        return byMail.interrupt(turnId)
+      }),
+  }
+}

@@ -1,0 +1,122 @@
+import { createActor, fromPromise, toPromise, waitFor } from 'xstate'
+import { messageOf, UsageError } from '../errors.js'
+import { patiently } from '../journal/patience.js'
+import { presenceOf, sweepOwners } from '../journal/presence.js'
+import { supervisorMachine, type WardPolicy } from '../machines/supervisor.js'
+import { Keeper, type KeeperSettings, type SessionFault, supervisorStopped } from './keeper.js'
+import type { SessionOption } from './options.js'
+import type { RigOptions } from './parts.js'
+import type { Rig } from './rig.js'
+import type { SessionHandle } from './session.js'
+import { sweepStarts } from './starts.js'
+import { supervisedHandle } from './supervised-handle.js'
+import { checkDuration, ignore } from './waiting.js'
+import type { WardState } from './ward.js'
+
+export interface SupervisorOptions {
+  /** Milliseconds after which a session that is idle or waiting is put to sleep. Default 60,000. */
+  idleAfter?: number
+  /** Sessions live at once. At the limit, the one that has been idle longest sleeps. Default 10,000. */
+  maxLive?: number
+  /** Sessions being started or resumed at once. Default 64, or 8 if they have files. */
+  maxStarting?: number
+  /** Sessions waiting for a place. Past it, `spawn` and waking inputs are refused with `overloaded`. Default 10,000. */
+  maxWaiting?: number
+  /** Folders of sleeping sessions to keep. Default 100. */
+  maxFolders?: number
+  /** Restarts in a row, with no step finishing, before a session is parked. Default 5. */
+  maxRestarts?: number
+  /** Milliseconds before a restart: `first`, doubling up to `most`. Default 100 and 10,000. */
+  backoff?: { first: number; most: number }
+  /** Told of each fault that a session is restarted or parked for. By default, parking is a process warning. */
+  onFault?: (fault: SessionFault) => void
+}
+
+export interface Supervisor<Input = unknown, Output = unknown> extends AsyncDisposable {
+  spawn(...options: SessionOption[]): Promise<SessionHandle<Input, Output>>
+  get(id: string): SessionHandle<Input, Output>
+  /** How many of its sessions are in each state. */
+  stats(): Record<Exclude<WardState, 'gone'>, number>
+  /** Lets running steps finish, and leaves open turns to other supervisors. Idempotent. */
+  stop(options?: { grace?: number }): Promise<void>
+}
+
+const LONGEST_TIMER = 2 ** 31 - 1
+
+function settingsOf({ workspace }: RigOptions, options: SupervisorOptions): KeeperSettings {
+  const { idleAfter = 60_000, backoff = { first: 100, most: 10_000 }, onFault = warnIfParked } = options
+  const {
+    maxLive = 10_000,
+    maxStarting = workspace ? 8 : 64,
+    maxWaiting = 10_000,
+    maxFolders = 100,
+    maxRestarts = 5,
+  } = options
+  for (const [name, ms] of Object.entries({ idleAfter, ...backoff })) checkDuration(name, ms)
+  for (const [name, count] of Object.entries({ maxLive, maxStarting, maxWaiting, maxFolders, maxRestarts })) {
+    const least = name === 'maxLive' || name === 'maxStarting' ? 1 : 0
+    if (!(count >= least)) throw new UsageError('invalid_argument', `${name} must be ${least} or more, not ${count}.`)
+  }
+  const policy: WardPolicy = { idleAfter: Math.min(idleAfter, LONGEST_TIMER), maxRestarts, backoff }
+  return { policy, maxLive, maxStarting, maxWaiting, maxFolders, onFault }
+}
+
+function warnIfParked({ id, error, parked }: SessionFault) {
+  if (parked) process.emitWarning(`Session ${id} is parked: ${messageOf(error)}`, 'BelayWarning')
+}
+
+/** Runs a rig's sessions in this process, together with any other supervisors on the same store. */
+export async function createSupervisor<Input, Output>(
+  rig: Rig<Input, Output>,
+  options: SupervisorOptions = {},
+): Promise<Supervisor<Input, Output>> {
+  if (typeof rig?.newSession !== 'function')
+    throw new UsageError('invalid_argument', 'createSupervisor needs a rig, from createRig.')
+  const { store, workspace } = rig
+  const keeper = new Keeper(rig, settingsOf(rig, options))
+  const prepare = () => Promise.all([presenceOf(store).announce(), sweepStarts(store), sweepOwners(store)]).then(ignore)
+  const actor = createActor(
+    supervisorMachine.provide({
+      actors: {
+        prepare: fromPromise(() => patiently(store, prepare)),
+        handOver: fromPromise(({ input }) => keeper.handOver(input)),
+      },
+      actions: {
+        startScouting() {
+          keeper.scout.start()
+          // A folder that does not exist yet has nothing to count in.
+          if (workspace?.placement === 'per-session') keeper.folders.adopt(workspace.dir).catch(ignore)
+        },
+      },
+    }),
+    { inspect: rig.inspect },
+  )
+  const running = waitFor(actor, ({ value }) => value === 'running')
+  actor.start()
+  await running
+
+  const stopped = toPromise(actor)
+  const get = (id: string) => supervisedHandle(store, id, keeper) as SessionHandle<Input, Output>
+  async function stop({ grace }: { grace?: number } = {}) {
+    checkDuration('grace', grace)
+    if (!keeper.isStopping) actor.send({ type: 'stop', grace })
+    await stopped
+    forgetStore()
+  }
+  const forgetStore = store.onClose(() => stop({ grace: 0 }))
+
+  return {
+    get,
+    stop,
+    [Symbol.asyncDispose]: () => stop(),
+    async spawn(...given) {
+      if (keeper.isStopping) throw supervisorStopped()
+      keeper.checkRoom()
+      return get((await keeper.add(undefined, given).opened.promise).id)
+    },
+    stats() {
+      const counts = Object.entries(keeper.wards).map(([state, { size }]) => [state, size])
+      return Object.fromEntries([...counts, ['parked', keeper.parked.size]])
+    },
+  }
+}

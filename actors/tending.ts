@@ -1,0 +1,89 @@
+import { basename, dirname } from 'node:path'
+import { SessionError } from '../errors.js'
+import { currentTurn, isAtRest, type SessionState } from '../events/state.js'
+import { presenceOf } from '../journal/presence.js'
+import { foldJournal } from '../journal/read.js'
+import { findState, loadState } from '../journal/summary.js'
+import { isSessionId } from '../journal/ids.js'
+import type { Store } from '../store-adapters/store.js'
+import { openFolder, snapshot } from '../workspace/index.js'
+import { defaultSessionsDir, identityOf, isHere } from './folders.js'
+import { turnOpen } from './restore.js'
+import { opener } from './rig.js'
+import type { RestoreOptions, Session } from './session.js'
+import { never } from './waiting.js'
+
+const hasFolderHere = (store: Store, { owner, workspace }: SessionState) =>
+  workspace !== undefined && owner?.store === store.id && isHere(workspace)
+
+/** Owns a session for as long as `work` takes, without its loop: no turn runs, and no mail is read. */
+async function tend<T>(store: Store, state: SessionState, discard: boolean, work: (session: Session) => Promise<T>) {
+  const { id, workspace: last } = state
+  const isOwn = last?.placement === 'per-session'
+  const isPresent = hasFolderHere(store, state)
+  if (last && !isOwn && !isPresent) {
+    throw new SessionError(
+      'rig_mismatch',
+      `The folder of session ${id}, ${last.root}, is not on this machine. Fork the session instead.`,
+    )
+  }
+  const workspace = last && {
+    ...last,
+    dir: !isOwn ? last.root : isPresent ? dirname(last.root) : defaultSessionsDir(store),
+  }
+  const session = await opener.resume({ store, workspace, loop: { name: state.loop, turn: never } }, id, {
+    isPassive: true,
+  })
+  try {
+    return await work(session)
+  } finally {
+    await session.shutdown({ discard: discard || !isPresent })
+  }
+}
+
+/** `session.rewind` for a session that nobody has live. It needs none of the loop's code. */
+export async function rewindSession(store: Store, id: string, seq: number, options?: RestoreOptions) {
+  const state = await loadState(store, id)
+  if (currentTurn(state)) throw turnOpen(id)
+  return tend(store, state, false, (session) => session.rewind(seq, options))
+}
+
+/** The id of the session that a folder is named for, if it is named as Belay names them. */
+export const sessionIdOf = (root: string) => [basename(root).replace(/\.\d+$/, '')].find(isSessionId)
+
+/**
+ * Removes a per-session folder that no live session uses, once what is in it has been saved. Any other folder is left
+ * alone, and so is a parked session's, which someone may want to look at.
+ */
+export async function evictFolder(store: Store, root: string): Promise<void> {
+  const id = sessionIdOf(root)
+  const identity = identityOf(root)
+  const state = id && identity && !presenceOf(store).running.has(id) ? await findState(store, id) : undefined
+  if (!state) return
+  if (state.workspace?.root === root && state.workspace.identity === identity) {
+    const isSpare = state.workspace.placement === 'per-session' && hasFolderHere(store, state) && !state.parked
+    if (isSpare && (isAtRest(state) ? state.wakeAt !== 0 : !currentTurn(state)))
+      await tend(store, state, true, async () => {})
+    return
+  }
+
+  // The session has moved on to another folder, and will never come back to this one.
+  const refs = new Set<string>()
+  let gitignore: boolean | undefined
+  await foldJournal(store, state.id, undefined, (event) => {
+    if (event.type === 'workspace.checkpointed') refs.add(event.ref)
+    if (event.type !== 'session.created' && event.type !== 'session.claimed') return
+    const { workspace, owner } = event
+    const wasIts = workspace?.placement === 'per-session' && workspace.root === root && workspace.identity === identity
+    if (wasIts && owner?.store === store.id) gitignore = workspace.gitignore
+  })
+  if (gitignore === undefined) return
+  const folder = openFolder(store, root, { gitignore })
+  try {
+    // What an owner wrote after it had lost the session is in no journal, so it is kept as a snapshot.
+    if (!refs.has(await folder.capture())) await snapshot(store, root, { gitignore })
+    await folder.clear()
+  } finally {
+    await folder.close()
+  }
+}

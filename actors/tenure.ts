@@ -1,0 +1,148 @@
+import { SessionError } from '../errors.js'
+import { currentTurn, type SessionState } from '../events/state.js'
+import type { FilesLeft, SessionEvent, Workspace } from '../events/types.js'
+import { putOnAgenda, reschedule } from '../journal/agenda.js'
+import { patiently } from '../journal/patience.js'
+import { presenceOf } from '../journal/presence.js'
+import { claimRoot } from '../journal/roots.js'
+import { findState, type Summary } from '../journal/summary.js'
+import { Journal, suspended } from '../journal/writer.js'
+import type { Opener, RigOptions, SessionParts, Unwinding } from './parts.js'
+import { killOrphans } from './process-groups.js'
+import { SessionFiles } from './session-files.js'
+import { ignore } from './waiting.js'
+
+export interface TenureListener {
+  recorded(events: readonly SessionEvent[]): void
+  committed(events: readonly SessionEvent[], state: SessionState): void
+  failed(error: SessionError): void
+}
+
+/** One owner's hold on one session: its journal, its files, and all that must be given back. */
+export class Tenure implements SessionParts {
+  /** Set by `open`, which every start and resume calls before it takes anything. */
+  journal!: Journal
+  files: SessionFiles | undefined
+  filesLeft: FilesLeft | undefined
+  /** Whether the journal has, or is about to have, this owner's first event. */
+  hasClaimed = false
+  private readonly releases: ((unwinding: Unwinding) => unknown)[] = []
+  private isOpen = false
+  private isEnlisted = false
+  private agendaRevision: number | undefined
+
+  constructor(
+    readonly rig: RigOptions,
+    readonly opener: Opener,
+    private readonly listener: TenureListener,
+  ) {}
+
+  /** Marks the session as this process's, so that no second start or resume in it gets as far as the journal. */
+  async open(summary: Summary): Promise<void> {
+    const { store } = this.rig
+    const { id } = summary.state
+    const presence = presenceOf(store)
+    if (presence.running.has(id)) {
+      throw summary.state.seq === 0
+        ? new SessionError('session_exists', `Session ${id} exists already. Choose another id.`)
+        : new SessionError('session_busy', `Session ${id} is live in this process. Shut it down first.`)
+    }
+    presence.running.set(id, () => this.checkOwnership().catch(ignore))
+    this.isOpen = true
+    this.journal = new Journal(store, summary, {
+      recorded: (events) => {
+        // Not with the claim itself: of several who race to resume, only the winner belongs on the agenda.
+        if (!this.isEnlisted && this.hasClaimed && currentTurn(this.journal.state)) this.enlist()
+        this.listener.recorded(events)
+      },
+      committed: (events, state) => this.listener.committed(events, state),
+      failed: (error) => this.listener.failed(error),
+    })
+    await presence.announce()
+  }
+
+  suspend(cause: unknown): void {
+    const isNamed = cause instanceof SessionError && cause.message.includes(this.journal.state.id)
+    this.listener.failed(isNamed ? cause : suspended(this.journal.state.id, cause))
+  }
+
+  /** Notes something to give back when the session unwinds. */
+  hold(release: (unwinding: Unwinding) => unknown): void {
+    this.releases.push(release)
+  }
+
+  async holdRoot(root: string): Promise<void> {
+    const { store } = this.rig
+    const { id } = this.journal.state
+    const { displaced, release } = await claimRoot(store, root, id)
+    this.hold(() => {
+      const straggler = this.files?.straggler
+      return straggler ? void straggler.then(release).catch(ignore) : release()
+    })
+    for (const other of displaced.filter((other) => other !== id)) {
+      const state = await findState(store, other)
+      if (state) await killOrphans(state)
+    }
+  }
+
+  holdFiles(workspace: Workspace): void {
+    const files = (this.files = new SessionFiles(this.rig.store, this.journal, workspace))
+    this.hold(async ({ during, discard = false }) => {
+      try {
+        if (files.straggler) this.filesLeft = 'busy'
+        else if (during === 'live' && !this.journal.failure) this.filesLeft = await files.leave(discard)
+      } finally {
+        await files.folder.close()
+      }
+    })
+  }
+
+  /** Puts the session on the agenda before its next append, so that it is found if this process dies. */
+  enlist(): void {
+    this.isEnlisted = true
+    this.journal.prepare(() => this.putOnAgenda())
+  }
+
+  private async putOnAgenda() {
+    const { store } = this.rig
+    this.agendaRevision = await putOnAgenda(store, this.journal.state, { owner: presenceOf(store).owner })
+  }
+
+  /** For when others may have taken this owner for gone, and taken over or tidied the agenda. */
+  private async checkOwnership() {
+    const { store } = this.rig
+    const { journal } = this
+    await patiently(store, async () => {
+      if (this.hasClaimed && (await store.logs.last(journal.state.id)) > journal.state.seq) journal.lose()
+      else if (this.isEnlisted) await this.putOnAgenda()
+    })
+  }
+
+  /** Gives everything back, newest first. Returns what went wrong, which never stops the rest. */
+  async releaseAll(unwinding: Unwinding): Promise<unknown[]> {
+    const faults: unknown[] = []
+    for (const release of this.releases.splice(0).reverse()) {
+      try {
+        await release(unwinding)
+      } catch (fault) {
+        faults.push(fault)
+      }
+    }
+    return faults
+  }
+
+  /** The last act: leaves the agenda saying when the session next needs an owner. */
+  async leave(wakeAt: number | undefined): Promise<void> {
+    if (!this.isOpen) return
+    const { store } = this.rig
+    const { journal, agendaRevision } = this
+    presenceOf(store).running.delete(journal.state.id)
+    await journal.summary.settled()
+    if (agendaRevision === undefined || (journal.failure && !journal.isLost)) return
+    await patiently(store, async () => {
+      // An entry that is no longer certain is replaced by one that has supervisors look at the journal.
+      if (await reschedule(store, journal.state, agendaRevision, journal.isLost ? 0 : wakeAt)) return
+      if (wakeAt !== undefined && !journal.isLost) await putOnAgenda(store, journal.state, { wakeAt: 0 })
+    })
+  }
+}

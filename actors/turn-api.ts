@@ -1,0 +1,128 @@
+import { basename } from 'node:path'
+import { SessionError, UsageError } from '../errors.js'
+import { copyValue } from '../events/value.js'
+import type { Turn } from './loop.js'
+import { secretsIn } from './secrets.js'
+import { checkStep, currentAttempt, performStep, type StepSpec } from './step.js'
+import type { TurnRun } from './turn-run.js'
+import { checkDuration, handled } from './waiting.js'
+import { performAsk, performSleep } from './waits.js'
+
+const MAX_NAME = 200
+
+export const noWorkspace = (id: string) =>
+  new SessionError('no_workspace', `Session ${id} has no files. Give its rig a workspace.`)
+
+function checkName(what: string, name: string) {
+  if (typeof name === 'string' && name !== '' && name.length <= 1000) return
+  throw new UsageError('invalid_argument', `${what} needs a name: a string of 1 to 1,000 characters.`)
+}
+
+function attemptIn(run: TurnRun) {
+  const attempt = currentAttempt.getStore()
+  return attempt?.host === run ? attempt : undefined
+}
+
+function checkOutsideSteps(run: TurnRun, call: string) {
+  if (!attemptIn(run)) return
+  const instead = call === 'exec' ? "Use the step's own exec" : 'Call it before or after the step'
+  throw new UsageError('inside_step', `turn.${call} was called inside a step, where replay would miss it. ${instead}.`)
+}
+
+/** A refused call rejects like a failed one. Replay refuses it again, so it needs no record. */
+function calling<T>(run: TurnRun, name: string, call: () => Promise<T>): Promise<T> {
+  try {
+    checkOutsideSteps(run, name)
+    return call()
+  } catch (error) {
+    return handled(Promise.reject(error as Error))
+  }
+}
+
+export function callStep<T>(run: TurnRun, given: StepSpec): Promise<T> {
+  checkName('A step', given.name)
+  checkStep(given)
+  const spec = { ...given }
+  if (given.input !== undefined) spec.input = run.masker.value(copyValue(given.input, `input of step "${given.name}"`))
+  if (given.files) spec.files = run.session.files?.resolve(given.files)
+  const call = { kind: 'step', name: given.name } as const
+  return run.sequencer.call(call, given.signal, (operation) => performStep(run, operation, spec))
+}
+
+/** What a loop's `turn` function is given. Its methods do not need their `this`. */
+export function createTurn(run: TurnRun, resources: unknown, spawn: Turn['spawn']): Turn {
+  const { session, sequencer, turnId } = run
+  const { files, journal } = session
+  const sessionId = journal.state.id
+
+  return {
+    id: turnId,
+    sessionId,
+    resources,
+    version: run.turn.version,
+    hasFiles: files !== undefined,
+    get root() {
+      if (!files) throw noWorkspace(sessionId)
+      return files.workspace.root
+    },
+    get signal() {
+      return run.cancellation.signal
+    },
+    get memory() {
+      return run.memory.items
+    },
+
+    step: (name, fn, options) =>
+      calling(run, 'step', () =>
+        callStep(run, { ...options, name, fn: typeof fn === 'function' ? (step) => fn(step) : fn }),
+      ),
+
+    exec: (command, args = [], options = {}) =>
+      calling(run, 'exec', () => {
+        if (!command || !Array.isArray(args) || [command, ...args].some((part) => typeof part !== 'string')) {
+          throw new UsageError('invalid_argument', 'turn.exec needs a command, and its arguments as a list of strings.')
+        }
+        const { text: mask } = run.masker.and(secretsIn(options.env ?? {}))
+        // The name must be the same wherever the session is resumed, so it leaves out where things are.
+        const line = mask([basename(command), ...args].join(' '))
+        const name = options.name ?? (files ? line.replaceAll(files.workspace.root, '.') : line).slice(0, MAX_NAME)
+        const input = { command: mask(command), args: args.map(mask), ...(options.cwd && { cwd: options.cwd }) }
+        return callStep(run, { ...options, name, input, fn: ({ exec }) => exec(command, args, options) })
+      }),
+
+    sleep: (ms, { signal } = {}) =>
+      calling(run, 'sleep', () => {
+        checkDuration('The time to sleep', ms ?? Number.NaN)
+        return sequencer.call({ kind: 'sleep', name: 'sleep' }, signal, (operation) => performSleep(run, operation, ms))
+      }),
+
+    ask: (name, data, { signal, timeout } = {}) =>
+      calling(run, 'ask', () => {
+        checkName('A question', name)
+        checkDuration('timeout', timeout)
+        const shown = run.masker.value(copyValue(data, `data of question "${name}"`))
+        return sequencer.call({ kind: 'ask', name }, signal, (operation) => performAsk(run, operation, shown, timeout))
+      }),
+
+    spawn: (...args) => calling(run, 'spawn', () => spawn(...args)),
+
+    emit(name, data) {
+      checkName('Progress', name)
+      const attempt = attemptIn(run)
+      const shown = run.masker.value(copyValue(data, `data of "${name}"`))
+      if (attempt) return attempt.emit(name, shown)
+      if (run.emitsToSkip-- > 0 || run.isAbandoned) return
+      journal.recordProgress({ type: 'turn.emitted', turnId, name, data: shown })
+    },
+
+    remember(...items) {
+      checkOutsideSteps(run, 'remember')
+      run.memory.remember(items)
+    },
+
+    forget() {
+      checkOutsideSteps(run, 'forget')
+      run.memory.forget()
+    },
+  }
+}

@@ -1,0 +1,187 @@
+import { SessionError, StepError, TurnError } from '../errors.js'
+import type { OpenTurn } from '../events/state.js'
+import { storeError } from '../events/stored-error.js'
+import type { TurnRecord } from '../events/timeline.js'
+import type { Fact } from '../events/types.js'
+import { copyValue } from '../events/value.js'
+import type { SessionParts } from './parts.js'
+import { type Masker, maskerFor } from './secrets.js'
+import { type Operation, Sequencer } from './sequencer.js'
+import { SETTLE_TIME, type StepHost } from './step.js'
+import { TurnMemory } from './turn-memory.js'
+import { Cancellation, deferred, never, settlesWithin } from './waiting.js'
+
+/** A child session that a turn has started and has no result from. */
+export interface Dependant {
+  interrupt(): Promise<void>
+  /** Lets go of it, leaving its turn open. */
+  release(grace: number): Promise<void>
+}
+
+export const interrupted = (turnId: string) => new TurnError('interrupted', `Turn ${turnId} was interrupted.`)
+
+/** One run of a turn's code under one owner. The turn statechart calls its methods, and `notify` answers it. */
+export class TurnRun implements StepHost {
+  readonly turnId: string
+  readonly sequencer: Sequencer
+  readonly memory: TurnMemory
+  readonly cancellation = new Cancellation()
+  readonly attempts = new Set<Promise<unknown>>()
+  readonly dependants = new Set<Dependant>()
+  isAbandoned = false
+  /** Emits outside steps that the journal already has. */
+  emitsToSkip: number
+  private isDraining = false
+  private result: { output: unknown } | { error: unknown } | undefined
+  private code: Promise<void> | undefined
+  private ownMasker: Masker | undefined
+  /** In a paused turn: the steps that wait to be let through, and those that have been. */
+  private readonly held = new Map<Operation, () => void>()
+  private readonly advanced = new WeakSet<Operation>()
+
+  constructor(
+    readonly session: SessionParts,
+    readonly turn: OpenTurn,
+    earlier: TurnRecord | undefined,
+    private readonly notify: (type: 'caughtUp' | 'returned' | 'stepsFinished' | 'closed') => void,
+  ) {
+    const { id, memory } = session.journal.state
+    this.turnId = turn.turnId
+    this.memory = new TurnMemory(memory)
+    this.emitsToSkip = earlier?.emits ?? 0
+    this.sequencer = new Sequencer(`turn ${turn.turnId} of session ${id}`, earlier?.steps ?? [], {
+      caughtUp: () => notify('caughtUp'),
+      mismatched: (error) => (this.isInterrupted ? this.fail(error) : session.suspend(error)),
+      failed: (error) => session.suspend(error),
+    })
+  }
+
+  get masker(): Masker {
+    return (this.ownMasker ??= maskerFor(this.session.rig))
+  }
+
+  private get isInterrupted(): boolean {
+    return this.session.journal.state.turn?.interrupted === true
+  }
+
+  /** Whether nothing will happen until a deadline, an answer or an advance. */
+  get isWaiting(): boolean {
+    if (this.result || this.isInterrupted || !this.sequencer.isCaughtUp) return false
+    // In a paused turn, steps that wait for the files behind a held one are as good as held.
+    const isMoving = (operation: Operation) =>
+      operation.reason || (operation.call.kind === 'step' && (this.held.size === 0 || this.advanced.has(operation)))
+    for (const operation of this.sequencer.open.values()) if (isMoving(operation)) return false
+    return this.sequencer.open.size > 0
+  }
+
+  start(code: () => unknown): void {
+    const run = async () => copyValue(await code(), "turn's output")
+    this.code = run().then(
+      (output) => this.returned({ output }, 'returns'),
+      (error: unknown) =>
+        this.returned({ error }, `throws ${JSON.stringify(storeError(error, this.masker.text).message)}`),
+    )
+  }
+
+  private returned(result: NonNullable<TurnRun['result']>, how: string) {
+    if (this.result || this.isAbandoned || !this.sequencer.matchesJournal(how)) return
+    this.result = result
+    this.notify('returned')
+  }
+
+  fail(error: Error): void {
+    this.result ??= { error }
+    this.notify('returned')
+  }
+
+  permit(operation: Operation): Promise<void> | undefined {
+    if (this.isDraining) return never()
+    if (!this.session.journal.state.turn?.paused || this.advanced.has(operation)) return undefined
+    const { promise, resolve } = deferred()
+    this.held.set(operation, resolve)
+    operation.onCancel(() => this.held.delete(operation))
+    this.notify('caughtUp')
+    return promise
+  }
+
+  /** Lets the next step of a paused turn run, or all of them once it is no longer paused. */
+  advance(): void {
+    for (const [operation, proceed] of this.held) {
+      if (this.isDraining) return
+      this.held.delete(operation)
+      this.advanced.add(operation)
+      proceed()
+      if (this.session.journal.state.turn?.paused) return
+    }
+  }
+
+  async drain(grace: number): Promise<void> {
+    this.isDraining = true
+    const releases = Array.from(this.dependants, (child) => child.release(grace))
+    await Promise.allSettled([...this.attempts, ...releases])
+    // The last outcome may be all that the code needed to return.
+    await new Promise(setImmediate)
+    this.notify('stepsFinished')
+  }
+
+  /** Leaves the turn open, as a crash would. Resolves when its steps have stopped, or been waited for long enough. */
+  async abandon(): Promise<void> {
+    const { id } = this.session.journal.state
+    const reason = new SessionError('session_closed', `This process has let go of session ${id}.`)
+    this.isAbandoned = true
+    this.sequencer.mute()
+    this.sequencer.cancelAll(reason)
+    this.cancellation.cancel(reason)
+    const releases = Array.from(this.dependants, (child) => child.release(0))
+    await Promise.allSettled([...this.sequencer.performing, ...releases])
+  }
+
+  /** Gives every open call an outcome, then records the turn's end with its files and memory. */
+  async close(): Promise<void> {
+    const { sequencer, session, turnId } = this
+    if (this.result) sequencer.mute()
+    if (!this.result || sequencer.open.size > 0) {
+      const reason = this.isInterrupted ? interrupted(turnId) : new StepError('cancelled', 'Its turn ended first.')
+      sequencer.cancelAll(reason)
+      this.cancellation.cancel(reason)
+      sequencer.goLive()
+      await Promise.allSettled(sequencer.performing)
+    }
+    // Interrupted code gets a moment to see it, and to remember what it must.
+    if (!this.result && this.code) await settlesWithin(this.code, SETTLE_TIME)
+    sequencer.mute()
+    if (this.dependants.size > 0) await Promise.all(Array.from(this.dependants, (child) => child.interrupt()))
+
+    const { files, journal } = session
+    const end = (checkpoint: Fact[]) => {
+      if (!this.isAbandoned) journal.record(...this.unfinished(), ...checkpoint, this.ending())
+    }
+    if (!files || files.straggler || !(files.mayHaveDrifted || files.hasUnscannedStep)) end([])
+    else await files.lock.hold(async () => end(await files.changes('turn', { turnId })))
+    if (this.isAbandoned) return
+    this.isAbandoned = true
+    this.notify('closed')
+  }
+
+  /** Outcomes for what the journal has open and this code never called for. */
+  private unfinished(): Fact[] {
+    const { turnId } = this
+    const { turn, asks } = this.session.journal.state
+    if (!turn || turn.steps.length + turn.sleeps.length + asks.length === 0) return []
+    const error = storeError(interrupted(turnId))
+    return [
+      ...turn.steps.map(({ stepId, name }): Fact => ({ type: 'step.failed', turnId, stepId, name, error })),
+      ...turn.sleeps.map(({ stepId }): Fact => ({ type: 'sleep.ended', turnId, stepId, error })),
+      ...asks.map(({ stepId, askId }): Fact => ({ type: 'ask.closed', turnId, stepId, askId, error })),
+    ]
+  }
+
+  private ending(): Fact {
+    const { turnId } = this
+    const memory = this.memory.change
+    const result = this.isInterrupted || !this.result ? { error: interrupted(turnId) } : this.result
+    return 'output' in result
+      ? { type: 'turn.completed', turnId, output: result.output, memory }
+      : { type: 'turn.failed', turnId, error: storeError(result.error, this.masker.text), memory }
+  }
+}

@@ -1,0 +1,190 @@
+import { type Actor, createActor } from 'xstate'
+import type { OpenTurn } from '../events/state.js'
+import { outcomeOf, Timeline, type TurnRecord } from '../events/timeline.js'
+import type { SessionEvent } from '../events/types.js'
+import { copyValue } from '../events/value.js'
+import { patiently } from '../journal/patience.js'
+import { readRuns } from '../journal/read.js'
+import { turnMachine } from '../machines/turn.js'
+import { spawnChild } from './children.js'
+import type { SessionParts } from './parts.js'
+import { currentAttempt } from './step.js'
+import { createTurn } from './turn-api.js'
+import { TurnRun } from './turn-run.js'
+import { type Deferred, deferred, ignore, Lock } from './waiting.js'
+
+// Providing a chart is costly, so it is done once, and each actor finds its own effects here.
+const hosts = new WeakMap<object, Turns>()
+const hostOf = ({ self }: { self: object }) => hosts.get(self) as Turns
+
+const machine = turnMachine.provide({
+  actions: {
+    replayTurn: (args) => hostOf(args).replay(),
+    beginTurn: (args) => hostOf(args).begin(),
+    releaseSteps: (args) => hostOf(args).run?.sequencer.goLive(),
+    finishSteps: (args) => void hostOf(args).run?.drain(args.context.grace ?? 0),
+    closeTurn: (args) => hostOf(args).close(),
+    abandonTurn: (args) => hostOf(args).abandon(),
+  },
+})
+
+// A turn may be waiting for nothing but another process's answer, and its own process must not end meanwhile.
+let turnsOpen = 0
+let keepAlive: NodeJS.Timeout | undefined
+function countOpenTurn(change: number) {
+  turnsOpen += change
+  keepAlive ??= setInterval(ignore, 2 ** 30)
+  if (turnsOpen > 0) keepAlive.ref()
+  else keepAlive.unref()
+}
+
+/** Runs a live session's turns, as the turn statechart directs. */
+export class Turns {
+  run: TurnRun | undefined
+  /** After `stop`: when the next owner will have something to do. */
+  wakeAt: number | undefined
+  private actor: Actor<typeof machine> | undefined
+  private earlier: TurnRecord | undefined
+  private holds = 0
+  private readonly interludes = new Lock()
+  private isStarted = false
+  private stopped: Deferred | undefined
+
+  constructor(
+    private readonly session: SessionParts,
+    private readonly resources: unknown,
+    private readonly onActivity: () => void,
+  ) {}
+
+  get isIdle(): boolean {
+    const { turn, queue } = this.session.journal.state
+    return this.holds === 0 && (turn ? this.run?.isWaiting === true : queue.length === 0)
+  }
+
+  /** Reads what earlier owners recorded of the open turn. */
+  async recall(): Promise<void> {
+    const { rig, journal } = this.session
+    const { id, turn } = journal.state
+    if (!turn) return
+    this.earlier = await patiently(rig.store, async () => {
+      const timeline = new Timeline()
+      for await (const events of readRuns(rig.store, id, { after: turn.seq - 1 })) {
+        for (const event of events) timeline.add(event)
+      }
+      return timeline.turns.get(turn.turnId)
+    })
+  }
+
+  start(): void {
+    this.isStarted = true
+    this.changed()
+  }
+
+  /** Runs `work` by itself: no turn begins meanwhile, and stopping waits for it. */
+  async between<T>(work: () => Promise<T>): Promise<T> {
+    this.holds++
+    try {
+      return await this.interludes.hold(work)
+    } finally {
+      this.holds--
+      this.changed()
+      this.onActivity()
+    }
+  }
+
+  /** Without `grace`, or if called again, running steps are cut off at once. */
+  stop(grace?: number): Promise<void> {
+    this.stopped ??= deferred()
+    if (this.actor) this.actor.send(grace === undefined ? { type: 'halt' } : { type: 'drain', grace })
+    else this.abandon()
+    return this.stopped.promise
+  }
+
+  recorded(event: SessionEvent): void {
+    const { files } = this.session
+    const outcome = outcomeOf(event)
+    if (outcome) this.run?.sequencer.deliver(outcome)
+    if (outcome && !this.run) this.endEarlier(outcome, event)
+    if (outcome && files && !event.type.startsWith('step.')) files.mayHaveDrifted = true
+    if (event.type === 'turn.submitted' || event.type === 'turn.interrupted') this.changed()
+    if (event.type === 'turn.paused') this.run?.advance()
+  }
+
+  /** An answer that came between reading the open turn and replaying it. */
+  private endEarlier(outcome: { stepId: number; value?: unknown }, { seq }: SessionEvent) {
+    const step = this.earlier?.steps.find(({ stepId }) => stepId === outcome.stepId)
+    if (step) Object.assign(step, { value: outcome.value, endSeq: seq })
+  }
+
+  private changed() {
+    const { rig, journal } = this.session
+    if (!this.isStarted || this.stopped) return
+    if (this.actor) return this.actor.send({ type: 'changed' })
+    if (this.isIdle) return
+    const input = { folded: () => journal.state, isHeld: () => this.holds > 0 }
+    this.actor = createActor(machine, { input, inspect: rig.inspect })
+    hosts.set(this.actor, this)
+    this.actor.subscribe({
+      error: (error) => {
+        this.session.suspend(error)
+        this.abandon()
+      },
+    })
+    this.actor.start()
+  }
+
+  begin(): void {
+    const { rig, journal } = this.session
+    const turnId = journal.state.queue[0]?.turnId as string
+    journal.record({ type: 'turn.started', turnId, version: rig.loop.version ?? 1 })
+    this.runCode()
+  }
+
+  replay(): void {
+    this.runCode(this.earlier).sequencer.pump()
+    this.earlier = undefined
+  }
+
+  private runCode(earlier?: TurnRecord): TurnRun {
+    const { session } = this
+    const turn = session.journal.state.turn as OpenTurn
+    const run: TurnRun = new TurnRun(session, turn, earlier, (type) => {
+      if (this.run !== run) return
+      if (type === 'closed') this.forgetRun()
+      // Replay catches up once. After that it only means that the turn may now be waiting.
+      if (type !== 'caughtUp' || !run.sequencer.isLive) this.actor?.send({ type })
+      if (type === 'caughtUp' && run.isWaiting) this.onActivity()
+    })
+    this.run = run
+    countOpenTurn(1)
+    if (session.files) session.files.mayHaveDrifted = true
+    const api = createTurn(run, this.resources, (loop, input, options) => spawnChild(run, loop, input, options))
+    // The turn may have been sent from inside a step, and must not count as part of it.
+    run.start(() => currentAttempt.run(undefined, () => session.rig.loop.turn(api, copyValue(turn.input))))
+    return run
+  }
+
+  private forgetRun() {
+    if (this.run) countOpenTurn(-1)
+    this.run = undefined
+  }
+
+  close(): void {
+    this.run?.close().catch((error: unknown) => this.session.suspend(error))
+  }
+
+  abandon(): void {
+    const { run, session } = this
+    const { turn, asks } = session.journal.state
+    const deadlines = [...asks, ...(turn?.sleeps ?? [])].flatMap(({ until }) => until ?? [])
+    const earliest = deadlines.length > 0 ? Math.min(...deadlines) : undefined
+    const stopped = (this.stopped ??= deferred())
+    this.wakeAt = this.isIdle ? earliest : turn || session.journal.state.queue.length > 0 ? 0 : undefined
+    if (run)
+      void run
+        .abandon()
+        .then(stopped.resolve)
+        .then(() => this.forgetRun())
+    else void this.interludes.hold(async () => stopped.resolve())
+  }
+}

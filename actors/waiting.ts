@@ -1,0 +1,110 @@
+import { UsageError } from '../errors.js'
+
+const LONGEST_TIMER = 60_000
+
+export const ignore = () => {}
+export const never = () => new Promise<never>(ignore)
+
+/** Marks a promise that its holder may ignore, so that its rejection cannot end the process. */
+export function handled<T>(promise: Promise<T>): Promise<T> {
+  promise.catch(ignore)
+  return promise
+}
+
+export function deferred<T = void>() {
+  let resolve!: (value: T) => void
+  let reject!: (error: unknown) => void
+  const promise = new Promise<T>((onValue, onError) => {
+    resolve = onValue
+    reject = onError
+  })
+  return { promise: handled(promise), resolve, reject }
+}
+export type Deferred<T = void> = ReturnType<typeof deferred<T>>
+
+export function checkDuration(name: string, ms: number | undefined): void {
+  if (ms === undefined || (typeof ms === 'number' && ms >= 0)) return
+  throw new UsageError('invalid_argument', `${name} must be a number of milliseconds, 0 or more, not ${String(ms)}.`)
+}
+
+/** Calls back at a time of the wall clock, however far off. Returns a way to call it off. */
+export function at(time: number, callback: () => void): () => void {
+  const arm = () => setTimeout(check, Math.max(0, Math.min(time - Date.now(), LONGEST_TIMER)))
+  const check = () => (Date.now() >= time ? callback() : (timer = arm()))
+  let timer = arm()
+  return () => clearTimeout(timer)
+}
+
+/** Whether a promise settles within so many milliseconds. */
+export function settlesWithin(promise: Promise<unknown>, ms: number): Promise<boolean> {
+  return new Promise((resolve) => {
+    const callOff = at(Date.now() + ms, () => resolve(false))
+    void promise.then(ignore, ignore).then(() => {
+      callOff()
+      resolve(true)
+    })
+  })
+}
+
+/** Calls back once every promise reaction that is due has run, and every one that those cause. */
+export const afterMicrotasks = (callback: () => void) => queueMicrotask(() => process.nextTick(callback))
+
+/** An AbortController for the hot path: it makes a signal, which is costly, only if one is asked for. */
+export class Cancellation {
+  reason: Error | undefined
+  private listeners: Set<(reason: Error) => void> | undefined
+  private controller: AbortController | undefined
+
+  get signal(): AbortSignal {
+    this.controller ??= new AbortController()
+    if (this.reason) this.controller.abort(this.reason)
+    return this.controller.signal
+  }
+
+  cancel(reason: Error): void {
+    if (this.reason) return
+    this.reason = reason
+    this.controller?.abort(reason)
+    for (const listener of this.listeners ?? []) listener(reason)
+  }
+
+  onCancel(listener: (reason: Error) => void): () => void {
+    if (this.reason) listener(this.reason)
+    const listeners = (this.listeners ??= new Set()).add(listener)
+    return () => listeners.delete(listener)
+  }
+
+  /** Waits for a promise, or for the cancellation if that comes first. */
+  until<T>(promise: Promise<T>): Promise<T | undefined> {
+    return new Promise((resolve, reject) => {
+      const forget = this.onCancel(() => resolve(undefined))
+      void promise.then(resolve, reject).then(forget)
+    })
+  }
+
+  /** Waits for a time of the wall clock, or for the cancellation if that comes first. */
+  async untilTime(time: number): Promise<void> {
+    const { promise, resolve } = deferred()
+    const callOff = at(time, resolve)
+    await this.until(promise)
+    callOff()
+  }
+}
+
+/** Has callers take turns, in the order in which they asked. */
+export class Lock {
+  private last: Promise<void> = Promise.resolve()
+
+  /** `granted` resolves when it is the caller's turn. `release` may be called before that, to give up the place. */
+  request(): { granted: Promise<void>; release: () => void } {
+    const granted = this.last
+    const { promise, resolve } = deferred()
+    this.last = granted.then(() => promise)
+    return { granted, release: resolve }
+  }
+
+  async hold<T>(work: () => Promise<T>): Promise<T> {
+    const { granted, release } = this.request()
+    return granted.then(work).finally(release)
+  }
+}

@@ -1,0 +1,38 @@
+import { StepError } from '../errors.js'
+import { storeError } from '../events/stored-error.js'
+import type { Fact } from '../events/types.js'
+import type { Operation } from './sequencer.js'
+import type { StepHost } from './step.js'
+import { at, ignore } from './waiting.js'
+
+// Deadlines are journaled as times, not durations, so that they hold across owners.
+
+const deadlineOf = ({ earlier }: Operation, ms: number | undefined) =>
+  earlier ? earlier.until : ms === undefined || ms === Infinity ? undefined : Date.now() + Math.ceil(ms)
+
+export async function performSleep(host: StepHost, operation: Operation, ms: number): Promise<void> {
+  const { turnId, session } = host
+  const { stepId } = operation
+  const until = deadlineOf(operation, ms) ?? Number.MAX_SAFE_INTEGER
+  if (!operation.earlier) session.journal.record({ type: 'sleep.started', turnId, stepId, until })
+  await operation.untilTime(until)
+  const error = operation.reason && storeError(operation.reason)
+  if (!host.isAbandoned) session.journal.record({ type: 'sleep.ended', turnId, stepId, error })
+}
+
+/** Opens a question. Whoever answers records the answer; this closes it if it is cancelled or too late. */
+export async function performAsk(host: StepHost, operation: Operation, data: unknown, timeout?: number): Promise<void> {
+  const { turnId, session } = host
+  const { journal } = session
+  const { stepId, call } = operation
+  const askId = `${turnId}-${stepId}`
+  const until = deadlineOf(operation, timeout)
+  if (!operation.earlier) journal.record({ type: 'ask.opened', turnId, stepId, askId, name: call.name, data, until })
+
+  const timedOut = () => operation.cancel(new StepError('ask_timeout', `Nobody answered "${call.name}" in time.`))
+  const callOff = until === undefined ? undefined : at(until, timedOut)
+  await operation.until(operation.result.promise.catch(ignore))
+  callOff?.()
+  if (host.isAbandoned || !journal.state.asks.some((ask) => ask.askId === askId)) return
+  journal.record({ type: 'ask.closed', turnId, stepId, askId, error: storeError(operation.reason) } satisfies Fact)
+}

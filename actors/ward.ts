@@ -1,0 +1,114 @@
+import { type Actor, createActor } from 'xstate'
+import { hasKind, isOutage } from '../errors.js'
+import { type WardPolicy, wardMachine } from '../machines/supervisor.js'
+import type { SessionHooks } from './parts.js'
+import type { Session } from './session.js'
+import { deferred, ignore } from './waiting.js'
+
+/** What a ward needs from its supervisor. */
+export interface Warden {
+  readonly policy: WardPolicy
+  /** Milliseconds for running steps, once the supervisor is stopping. */
+  readonly grace: number | undefined
+  /** Told whenever a ward has moved to another state. */
+  moved(ward: Ward): void
+  open(ward: Ward, hooks: SessionHooks): Promise<Session>
+  park(id: string, error: unknown): Promise<void>
+}
+
+export type WardState =
+  'waiting' | 'opening' | 'busy' | 'idle' | 'closing' | 'backingOff' | 'parking' | 'parked' | 'gone'
+
+// Providing a chart is costly, so it is done once, and each actor finds its own effects here.
+const hosts = new WeakMap<object, Ward>()
+const hostOf = ({ self }: { self: object }) => hosts.get(self) as Ward
+const machine = wardMachine.provide({
+  actions: {
+    open: (args) => void hostOf(args).open(),
+    shutDown: (args) => hostOf(args).shutDown(),
+    park: (args) => void hostOf(args).park(),
+  },
+})
+
+/** One session in a supervisor's care. */
+export class Ward {
+  state: WardState = 'waiting'
+  session: Session | undefined
+  /** The last folder that the session had here. */
+  root: string | undefined
+  /** Whether there was news of the session that this ward may not have acted on. */
+  hasNews = false
+  /** Whether mail has come since it last tried to open the session. */
+  hasUnreadMail = false
+  /** The outcome of the first try to open the session. */
+  readonly opened = deferred<Session>()
+  readonly done = deferred()
+  error: unknown
+  private readonly actor: Actor<typeof machine>
+
+  /** A new session has `options`, and no id until it has started. */
+  constructor(
+    private readonly warden: Warden,
+    public id: string | undefined,
+    readonly options?: readonly unknown[],
+  ) {
+    this.actor = createActor(machine, { input: warden.policy })
+    hosts.set(this.actor, this)
+    this.actor.subscribe(({ value, status }) => {
+      this.state = typeof value === 'string' ? value : value.watching
+      warden.moved(this)
+      if (status === 'done') this.done.resolve()
+    })
+  }
+
+  start(): void {
+    this.actor.start()
+  }
+
+  send(type: 'admit' | 'putAway'): void {
+    this.actor.send({ type })
+  }
+
+  async open(): Promise<void> {
+    const { actor } = this
+    let hasProgressed = false
+    this.hasUnreadMail = false
+    try {
+      const onActivity = (isIdle: boolean) => {
+        if (this.state === (isIdle ? 'busy' : 'idle')) actor.send({ type: isIdle ? 'idle' : 'busy' })
+      }
+      const session = await this.warden.open(this, { onActivity, onProgress: () => (hasProgressed = true) })
+      Object.assign(this, { session, id: session.id, root: session.root })
+      actor.send({ type: 'opened' })
+      this.opened.resolve(session)
+      session.idle().catch(ignore)
+      this.error = (await session.closed).error
+    } catch (error) {
+      this.error = error
+      this.opened.reject(error)
+    }
+    const { error } = this
+    this.session = undefined
+    // A start that fails is its caller's to hear of, and a session that another has, or nobody, is not ours to restart.
+    const isNotOurs =
+      hasKind(error, 'session_lost', 'session_busy', 'session_not_found', 'session_failed') ||
+      hasKind((error as Error | undefined)?.cause, 'session_exists')
+    if (!error || !this.id || isNotOurs) return actor.send({ type: 'ended' })
+    const fault = isOutage(error)
+      ? 'outage'
+      : hasKind(error, 'replay_mismatch', 'rig_mismatch', 'newer_format')
+        ? 'hopeless'
+        : 'fault'
+    actor.send({ type: 'failed', fault, hasProgressed })
+  }
+
+  shutDown(): void {
+    // What goes wrong in a shutdown is in the journal, and the next owner takes it as a crash.
+    this.session?.shutdown({ grace: this.warden.grace }).catch(ignore)
+  }
+
+  async park(): Promise<void> {
+    await this.warden.park(this.id as string, this.error).catch(ignore)
+    this.actor.send({ type: 'parked' })
+  }
+}

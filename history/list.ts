@@ -1,0 +1,76 @@
+import { hasKind } from '../errors.js'
+import { blankState, isAtRest, type SessionState } from '../events/state.js'
+import { storeError } from '../events/stored-error.js'
+import type { Labels, Phase } from '../events/types.js'
+import { isSessionId } from '../journal/ids.js'
+import { findState } from '../journal/summary.js'
+import type { Store } from '../store-adapters/store.js'
+
+const READ_AHEAD = 16
+
+export interface SessionFilter {
+  state?: Phase | 'damaged'
+  loop?: string
+  parent?: string
+  /** Sessions that have all of these. */
+  labels?: Labels
+  /** The `cursor` of the last session of the page before. */
+  after?: string
+  limit?: number
+}
+
+/** A session whose journal cannot be read is listed as `damaged`, with the reason as its `error`. */
+export type ListedSession = Omit<SessionState, 'state'> & {
+  readonly state: Phase | 'damaged'
+  /** Whether its owner died on this machine without letting go. */
+  readonly crashed: boolean
+  readonly cursor: string
+}
+
+async function describe(
+  store: Store,
+  { id, cursor }: { id: string; cursor: string },
+): Promise<ListedSession | undefined> {
+  try {
+    const state = await findState(store, id)
+    if (!state) return undefined
+    const crashed = !isAtRest(state) && state.owner !== undefined && store.processes.isProvablyDead(state.owner.process)
+    return { ...state, crashed, cursor }
+  } catch (error) {
+    if (!hasKind(error, 'damaged', 'newer_format')) throw error
+    return { ...blankState(id), state: 'damaged', error: storeError(error), crashed: false, cursor }
+  }
+}
+
+const matches = (session: ListedSession, filter: SessionFilter) =>
+  (['state', 'loop', 'parent'] as const).every(
+    (field) => filter[field] === undefined || filter[field] === session[field],
+  ) && Object.entries(filter.labels ?? {}).every(([name, value]) => session.labels[name] === value)
+
+async function* readAhead(store: Store, after: string | undefined) {
+  const ahead: Promise<ListedSession | undefined>[] = []
+  for await (const log of store.logs.list(after)) {
+    const described = describe(store, log)
+    // Its failure surfaces in its turn, or never if the reader stops first.
+    described.catch(() => {})
+    if (ahead.push(described) >= READ_AHEAD) yield await ahead.shift()
+  }
+  for (const described of ahead) yield await described
+}
+
+/** The sessions of a store, newest first, each with its latest state. */
+export async function* listSessions(store: Store, filter: SessionFilter = {}): AsyncGenerator<ListedSession> {
+  let { limit = Infinity } = filter
+  if (limit <= 0) return
+  for await (const session of readAhead(store, filter.after)) {
+    if (!session || !matches(session, filter)) continue
+    yield session
+    if (--limit <= 0) return
+  }
+}
+
+/** The ids that begin with these characters, or just the one that equals them. */
+export async function findSessions(store: Store, start: string, limit = 10): Promise<string[]> {
+  if (!isSessionId(start)) return []
+  return (await store.logs.last(start)) > 0 ? [start] : store.logs.find(start, limit)
+}

@@ -1,0 +1,63 @@
+export { defaultSessionsDir } from './actors/folders.js'
+export type { SessionFault } from './actors/keeper.js'
+export type {
+  ChildSession,
+  ExecOptions,
+  ExecResult,
+  Loop,
+  ProcessOptions,
+  RetryOptions,
+  StartContext,
+  StepContext,
+  StepOptions,
+  Turn,
+  WaitOptions,
+} from './actors/loop.js'
+export { defineLoop } from './actors/loop.js'
+export type { SessionOption } from './actors/options.js'
+export { withForkOf, withLabels, withSeedSnapshot, withSessionId, withSignal } from './actors/options.js'
+export type { ResumeOptions, RigOptions, WorkspaceOptions } from './actors/parts.js'
+export { connect } from './actors/remote.js'
+export type { Rig } from './actors/rig.js'
+export { createRig } from './actors/rig.js'
+export type {
+  Restored,
+  RestoreOptions,
+  SendOptions,
+  Session,
+  SessionHandle,
+  ShutdownOptions,
+  Submission,
+} from './actors/session.js'
+export { requestSession } from './actors/spawn-request.js'
+export type { Supervisor, SupervisorOptions } from './actors/supervisor.js'
+export { createSupervisor } from './actors/supervisor.js'
+export { rewindSession } from './actors/tending.js'
+export {
+  BelayError,
+  HistoryError,
+  LifecycleError,
+  SessionError,
+  SessionOptionError,
+  SnapshotError,
+  StepError,
+  StepOutcomeUnknownError,
+  StoreError,
+  TurnError,
+  UsageError,
+} from './errors.js'
+export type { Ask, SessionState } from './events/state.js'
+export type { StoredError } from './events/stored-error.js'
+export type { AttemptRecord, StepRecord, TurnRecord } from './events/timeline.js'
+export type { EventType, Labels, Phase, Placement, SessionEvent } from './events/types.js'
+export type { ListedSession, SessionFilter } from './history/list.js'
+export { findSessions, listSessions } from './history/list.js'
+export { replay } from './history/replay.js'
+export { readEvents, subscribe, subscribeAll } from './journal/read.js'
+export { loadState } from './journal/summary.js'
+export type { StoreOptions } from './store-adapters/open.js'
+export { defaultLocation, memoryAdapter, natsAdapter, openStore, sqliteAdapter } from './store-adapters/open.js'
+export type { StoreAdapter } from './store-adapters/port.js'
+export type { Store } from './store-adapters/store.js'
+export type { Change, SnapshotRef } from './workspace/index.js'
+export { applyChanges, checkout, diff, readFile, removeSnapshot, snapshot } from './workspace/index.js'

@@ -1,0 +1,98 @@
+import { assign, setup } from 'xstate'
+import { effect } from './session.js'
+
+/** A supervisor as a whole. Each session that it takes on has a `wardMachine` of its own. */
+export const supervisorMachine = setup({
+  types: { context: {} as { grace?: number }, events: {} as { type: 'stop'; grace?: number } },
+  actors: { prepare: effect<void>('prepare'), handOver: effect<void, number | undefined>('handOver') },
+  actions: { startScouting: () => {} },
+}).createMachine({
+  id: 'supervisor',
+  context: {},
+  initial: 'starting',
+  states: {
+    starting: { invoke: { src: 'prepare', onDone: 'running' } },
+    running: {
+      entry: 'startScouting',
+      on: { stop: { target: 'stopping', actions: assign({ grace: ({ event }) => event.grace }) } },
+    },
+    stopping: { invoke: { src: 'handOver', input: ({ context }) => context.grace, onDone: 'stopped' } },
+    stopped: { type: 'final' },
+  },
+})
+
+export interface WardPolicy {
+  readonly idleAfter: number
+  readonly maxRestarts: number
+  readonly backoff: { readonly first: number; readonly most: number }
+}
+
+/** `outage` is the store's fault and never counts against a session. `hopeless` would only happen again. */
+export type Fault = 'outage' | 'fault' | 'hopeless'
+
+/**
+ * Watches one session's actor, from the wait for a place to its sleep. The session is a root actor and not a child,
+ * because a child's error would take its parent and siblings with it.
+ */
+export const wardMachine = setup({
+  types: {
+    input: {} as WardPolicy,
+    context: {} as WardPolicy & { faults: number; tries: number; isLeaving: boolean },
+    events: {} as
+      | { type: 'admit' | 'opened' | 'idle' | 'busy' | 'putAway' | 'ended' | 'parked' }
+      | { type: 'failed'; fault: Fault; hasProgressed: boolean },
+  },
+  actions: {
+    open: () => {},
+    shutDown: () => {},
+    park: () => {},
+    countFault: assign(({ context, event }) => {
+      if (event.type !== 'failed') return {}
+      const { faults, tries } = event.hasProgressed ? { faults: 0, tries: 0 } : context
+      return {
+        tries: tries + 1,
+        faults: event.fault === 'hopeless' ? Infinity : faults + Number(event.fault === 'fault'),
+      }
+    }),
+  },
+  guards: {
+    isLeaving: ({ context }) => context.isLeaving,
+    keepsFailing: ({ context }) => context.faults > context.maxRestarts,
+  },
+  delays: {
+    idleAfter: ({ context }) => context.idleAfter,
+    backoff: ({ context: { backoff, tries } }) => Math.min(backoff.first * 2 ** (tries - 1), backoff.most),
+  },
+}).createMachine({
+  id: 'ward',
+  context: ({ input }) => ({ ...input, faults: 0, tries: 0, isLeaving: false }),
+  initial: 'waiting',
+  on: {
+    putAway: { actions: assign({ isLeaving: true }) },
+    ended: '.gone',
+    failed: { target: '.backingOff', actions: 'countFault' },
+  },
+  states: {
+    waiting: { always: { guard: 'isLeaving', target: 'gone' }, on: { admit: 'opening' } },
+    opening: { entry: 'open', on: { opened: 'watching' } },
+    watching: {
+      initial: 'busy',
+      always: { guard: 'isLeaving', target: 'closing' },
+      states: {
+        busy: { on: { idle: 'idle' } },
+        idle: { on: { busy: 'busy' }, after: { idleAfter: '#ward.closing' } },
+      },
+    },
+    closing: { entry: 'shutDown' },
+    backingOff: {
+      always: [
+        { guard: 'isLeaving', target: 'gone' },
+        { guard: 'keepsFailing', target: 'parking' },
+      ],
+      after: { backoff: 'waiting' },
+    },
+    parking: { entry: 'park', on: { parked: 'parked' } },
+    parked: { type: 'final' },
+    gone: { type: 'final' },
+  },
+})

@@ -1,0 +1,139 @@
+import { execFileSync } from 'node:child_process'
+import { existsSync, readFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { openStore } from 'belay'
+import { shellLoop } from 'belay/shell'
+import fc from 'fast-check'
+import { test } from 'uvu'
+import * as assert from 'uvu/assert'
+import { Masker, secretsIn } from '../../dist/actors/secrets.js'
+import { inspectProcess } from '../../dist/processes.js'
+import { collect, rejects, until } from '../support/async.js'
+import { readTree, scratch } from '../support/files.js'
+import { eventsOf, rigOf } from '../support/sessions.js'
+
+const store = await openStore(scratch())
+test.after(() => store.close())
+const start = (options) =>
+  rigOf(store, (turn, args) => turn.exec(...args), { placement: 'per-session', ...options }).newSession()
+const sh = (script, options) => ['sh', ['-c', script], options]
+
+test('a process gets its arguments as they are, its cwd, env and stdin, and a non-zero exit is no error', async () => {
+  const session = await start()
+  await session.send(sh('mkdir sub'))
+  const script = 'printf "%s|" "$@" "$NAME" "${PWD##*/}"; cat; printf é >&2; exit 3'
+  const args = ['-c', script, 'sh', '$(touch x)', 'a b', '*', '']
+  const result = await session.send(['sh', args, { cwd: 'sub', env: { NAME: 'n' }, stdin: 'in' }])
+  assert.equal(result, { exitCode: 3, stdout: '$(touch x)|a b|*||n|sub|in', stderr: 'é' })
+  assert.is((await session.send(['no-such-command'])).exitCode, 127)
+  assert.is((await session.send(sh('kill -9 $$'))).exitCode, 137)
+  assert.is((await session.send(['true', [], { stdin: 'x'.repeat(1e6) }])).exitCode, 0)
+  assert.is((await rejects(session.send(['true', [], { cwd: 'missing' }]), 'turn_failed')).cause.kind, 'exec_failed')
+})
+
+test('all output is emitted, and the result keeps its start and its end', async () => {
+  const session = await start()
+  const { stdout } = await session.send(sh('printf start; yes é | head -n 1000000; printf end', { maxOutput: 20 }))
+  assert.is(stdout, 'starté\né\né\n[1999988 characters left out]\n\né\né\né\nend')
+  const emitted = (await eventsOf(store, session.id, 'turn.emitted')).map(({ data }) => data).join('')
+  assert.ok(emitted === `start${'é\n'.repeat(1e6)}end`)
+})
+
+test('a step ends only when the processes that it started have: they get a moment, then are killed', async () => {
+  const session = await start()
+  await session.send(sh('(sleep 0.1; echo late > late) >/dev/null 2>&1 &', { linger: 60_000 }))
+  assert.equal(readTree(session.root), { late: 'late\n' })
+  const { stdout } = await session.send(sh('trap "" TERM; sleep 600 & echo $!', { linger: 0 }))
+  assert.is(inspectProcess(Number(stdout)), undefined)
+})
+
+test('an interrupt kills the whole group', async () => {
+  const session = await start()
+  const { result } = await session.submit(sh('sleep 600 & echo $! > pid.tmp; mv pid.tmp pid; wait'))
+  await until(() => existsSync(join(session.root, 'pid')))
+  await session.interrupt()
+  await rejects(result, 'interrupted')
+  assert.is(inspectProcess(Number(readFileSync(join(session.root, 'pid'), 'utf8'))), undefined)
+})
+
+test('git in a session is not pointed at another repository, by the environment or by the folder around it', async () => {
+  const outer = scratch()
+  execFileSync('git', ['init', '-q', outer])
+  process.env.GIT_DIR = join(outer, '.git')
+  try {
+    const session = await start({ dir: join(outer, 'work') })
+    assert.is((await session.send(['git', ['rev-parse', '--git-dir']])).exitCode, 128)
+  } finally {
+    delete process.env.GIT_DIR
+  }
+})
+
+test('the environment is never journaled, and secrets are masked in all that is recorded of a turn', async () => {
+  Object.assign(process.env, {
+    MY_API_KEY: 'sk-inherited',
+    DATABASE_URL: 'postgres://u:hunter22@db/x',
+    PLAIN: 'never-printed',
+  })
+  const session = await rigOf(
+    store,
+    async (turn) => {
+      const script = 'printf sk-inher; sleep 0.05; echo ited $DATABASE_URL $GH_TOKEN >&1; echo told-to-rig >&2'
+      const { stdout } = await turn.exec('sh', ['-c', script, 'told-to-rig'], { env: { GH_TOKEN: 'ghp_given' } })
+      turn.emit('note', { nested: ['sk-inherited'] })
+      await turn
+        .step('leak', () => Promise.reject(new Error('bad key sk-inherited')), { input: 'told-to-rig' })
+        .catch(() => {})
+      return stdout
+    },
+    { secrets: ['told-to-rig'] },
+  ).newSession()
+  assert.is(await session.send(), '[masked] postgres://u:[masked]@db/x [masked]\n')
+  assert.not.match(
+    JSON.stringify(await eventsOf(store, session.id)),
+    /sk-inherited|hunter22|ghp_given|told-to-rig|never-printed/,
+  )
+})
+
+test('variables are taken for secrets by their names, and ordinary ones are not', () => {
+  const secret = [
+    'OPENAI_API_KEY',
+    'AWS_SECRET_ACCESS_KEY',
+    'GH_TOKEN',
+    'PGPASSWORD',
+    'npm_config__authToken',
+    'DB_PASS',
+    'GITHUB_PAT',
+  ]
+  const ordinary = ['PATH', 'SSH_AUTH_SOCK', 'GIT_AUTHOR_NAME', 'KEYBOARD', 'TOKENIZERS_PARALLELISM', 'PWD']
+  assert.equal(
+    secretsIn(Object.fromEntries([...secret, ...ordinary].map((name) => [name, `${name} value`]))),
+    secret.map((name) => `${name} value`),
+  )
+})
+
+test('masking a stream gives the same text however it is cut', async () => {
+  const text = (maxLength) => fc.string({ unit: fc.constantFrom('a', 'b', '.'), minLength: 1, maxLength })
+  await fc.assert(
+    fc.asyncProperty(fc.array(text(4), { maxLength: 3 }), fc.array(text(5)), async (secrets, pieces) => {
+      const masker = new Masker(secrets)
+      assert.is((await collect(masker.stream(pieces))).join(''), masker.text(pieces.join('')))
+    }),
+    { seed: 5, numRuns: 3000 },
+  )
+})
+
+test('the shell loop runs a line, a list or either with options', async () => {
+  const session = await rigOf(store, shellLoop.turn, { placement: 'per-session' }).newSession()
+  const outputs = [
+    await session.send('echo $((1 + 1))'),
+    await session.send(['echo', '$HOME']),
+    await session.send({ command: 'cat', stdin: 'in' }),
+  ]
+  assert.equal(
+    outputs.map(({ stdout }) => stdout),
+    ['2\n', '$HOME\n', 'in'],
+  )
+  assert.is((await rejects(session.send(7), 'turn_failed')).cause.kind, 'invalid_argument')
+})
+
+test.run()

@@ -1,5 +1,12 @@
-export { defaultSessionsDir } from './actors/folders.js'
-export type { SessionFault } from './actors/keeper.js'
+export type {
+  Restored,
+  RestoreOptions,
+  SendOptions,
+  Session,
+  SessionHandle,
+  ShutdownOptions,
+  Submission,
+} from './actors/handles.js'
 export type {
   ChildSession,
   ExecOptions,
@@ -14,24 +21,17 @@ export type {
   WaitOptions,
 } from './actors/loop.js'
 export { defineLoop } from './actors/loop.js'
-export type { SessionOption } from './actors/options.js'
-export { withForkOf, withLabels, withSeedSnapshot, withSessionId, withSignal } from './actors/options.js'
 export type { ResumeOptions, RigOptions, WorkspaceOptions } from './actors/parts.js'
 export { connect } from './actors/remote.js'
 export type { Rig } from './actors/rig.js'
 export { createRig } from './actors/rig.js'
-export type {
-  Restored,
-  RestoreOptions,
-  SendOptions,
-  Session,
-  SessionHandle,
-  ShutdownOptions,
-  Submission,
-} from './actors/session.js'
-export { requestSession } from './actors/spawn-request.js'
-export type { Supervisor, SupervisorOptions } from './actors/supervisor.js'
-export { createSupervisor } from './actors/supervisor.js'
+export { defaultSessionsDir } from './actors/session/folders.js'
+export type { SessionOption } from './actors/session/options.js'
+export { withForkOf, withLabels, withSeedSnapshot, withSessionId, withSignal } from './actors/session/options.js'
+export type { SessionFault } from './actors/supervisor/keeper.js'
+export { requestSession } from './actors/supervisor/requests.js'
+export type { Supervisor, SupervisorOptions } from './actors/supervisor/supervisor.js'
+export { createSupervisor } from './actors/supervisor/supervisor.js'
 export { rewindSession } from './actors/tending.js'
 export {
   BelayError,

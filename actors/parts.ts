@@ -4,9 +4,9 @@ import type { Journal } from '../journal/writer.js'
 import type { Ending } from '../machines/session.js'
 import type { Store } from '../store-adapters/store.js'
 import type { Progress } from '../workspace/index.js'
+import type { Session } from './handles.js'
 import type { Loop } from './loop.js'
-import type { Session } from './session.js'
-import type { SessionFiles } from './session-files.js'
+import type { SessionFiles } from './session/files.js'
 
 export interface WorkspaceOptions {
   readonly placement: Placement

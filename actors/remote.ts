@@ -8,8 +8,8 @@ import { readEvents } from '../journal/read.js'
 import { Summary } from '../journal/summary.js'
 import { randomSegment } from '../store-adapters/records.js'
 import type { Store } from '../store-adapters/store.js'
+import type { SendOptions, SessionHandle, Submission } from './handles.js'
 import { failedSession, findKeyed, findTurn, followResult, outputOf, parkedSession } from './results.js'
-import type { SendOptions, SessionHandle, Submission } from './session.js'
 import { handled, Lock } from './waiting.js'
 
 export const MAX_QUEUED_TURNS = 10_000

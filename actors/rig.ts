@@ -1,14 +1,14 @@
 import { resolve } from 'node:path'
 import { hasKind, UsageError } from '../errors.js'
 import { checkSessionId } from '../journal/ids.js'
-import { Controller } from './controller.js'
-import { FirstStart } from './first-start.js'
-import { Lifecycle } from './lifecycle.js'
+import type { Session } from './handles.js'
 import { checkLoop } from './loop.js'
-import { readOptions, type SessionOption, signalsIn } from './options.js'
 import type { Opener, ResumeOptions, RigOptions } from './parts.js'
-import { Resuming } from './resumption.js'
-import type { Session } from './session.js'
+import { Controller } from './session/controller.js'
+import { FirstStart } from './session/first-start.js'
+import { Lifecycle } from './session/lifecycle.js'
+import { readOptions, type SessionOption, signalsIn } from './session/options.js'
+import { Resuming } from './session/resumption.js'
 
 /** A store, a loop and a place for files: all that sessions of one kind have in common. */
 export interface Rig<Input = unknown, Output = unknown> extends RigOptions<Input, Output> {

@@ -1,8 +1,8 @@
 import { randomUUID } from 'node:crypto'
 import { StoreError, UsageError } from '../errors.js'
 import { type Processes, systemProcesses } from '../processes.js'
-import { readRecord, writeRecord } from './records.js'
 import type { StoreAdapter } from './port.js'
+import { readRecord, writeRecord } from './records.js'
 
 const STORE_FORMAT = 1
 

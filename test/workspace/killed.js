@@ -1,8 +1,9 @@
 // Seeds or restores a folder, and kills itself before its nth change to the disk.
-import { openStore } from '../../dist/store-adapters/open.js'
-import { openFolder } from '../../dist/workspace/index.js'
+
 import fs from 'node:fs'
 import { syncBuiltinESMExports } from 'node:module'
+import { openStore } from '../../dist/store-adapters/open.js'
+import { openFolder } from '../../dist/workspace/index.js'
 
 const [job, location, dir, ref, nth] = process.argv.slice(2)
 const folder = openFolder(await openStore(location), dir)

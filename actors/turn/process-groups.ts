@@ -1,8 +1,8 @@
 import { readdirSync, readFileSync } from 'node:fs'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { SessionError } from '../errors.js'
-import type { SessionState } from '../events/state.js'
-import { inspectProcess, type ProcessIdentity, signalReach, systemProcesses } from '../processes.js'
+import { SessionError } from '../../errors.js'
+import type { SessionState } from '../../events/state.js'
+import { inspectProcess, type ProcessIdentity, signalReach, systemProcesses } from '../../processes.js'
 
 const KILL_WAIT = 10_000
 export const TAG_VARIABLE = 'BELAY_PROCESS_GROUP'

@@ -1,9 +1,9 @@
 import { mkdirSync, readdirSync, realpathSync, rmdirSync, statSync } from 'node:fs'
 import { join } from 'node:path'
 import envPaths from 'env-paths'
-import { hasCode } from '../errors.js'
-import type { Workspace } from '../events/types.js'
-import type { Store } from '../store-adapters/store.js'
+import { hasCode } from '../../errors.js'
+import type { Workspace } from '../../events/types.js'
+import type { Store } from '../../store-adapters/store.js'
 
 /** Where per-session folders go when no rig says. */
 export const defaultSessionsDir = (store: Store) =>

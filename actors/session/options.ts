@@ -1,9 +1,9 @@
-import { hasKind, messageOf, SessionOptionError } from '../errors.js'
-import type { Labels } from '../events/types.js'
-import { describeBadId, isSessionId } from '../journal/ids.js'
-import { hasSnapshot, isRef } from '../workspace/index.js'
+import { hasKind, messageOf, SessionOptionError } from '../../errors.js'
+import type { Labels } from '../../events/types.js'
+import { describeBadId, isSessionId } from '../../journal/ids.js'
+import { hasSnapshot, isRef } from '../../workspace/index.js'
+import type { RigOptions } from '../parts.js'
 import { type Fork, readFork } from './fork.js'
-import type { RigOptions } from './parts.js'
 import { checkRootIsEmpty, sweepStarts } from './starts.js'
 
 const MAX_LABEL_BYTES = 64 * 1024

@@ -1,8 +1,8 @@
 import { readdir, realpath } from 'node:fs/promises'
 import { join } from 'node:path'
-import type { Store } from '../store-adapters/store.js'
-import { evictFolder } from './tending.js'
-import { ignore } from './waiting.js'
+import type { Store } from '../../store-adapters/store.js'
+import { evictFolder } from '../tending.js'
+import { ignore } from '../waiting.js'
 
 /** Keeps the folders of the sessions that slept most recently, so that those wake fast, and removes the rest. */
 export class FolderCache {

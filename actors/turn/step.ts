@@ -1,15 +1,15 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
-import { StepError, StepOutcomeUnknownError, TurnError, UsageError } from '../errors.js'
-import { storeError } from '../events/stored-error.js'
-import type { Fact } from '../events/types.js'
-import { copyValue } from '../events/value.js'
+import { StepError, StepOutcomeUnknownError, TurnError, UsageError } from '../../errors.js'
+import { storeError } from '../../events/stored-error.js'
+import type { Fact } from '../../events/types.js'
+import { copyValue } from '../../events/value.js'
+import type { RetryOptions, StepContext, StepOptions } from '../loop.js'
+import type { SessionParts } from '../parts.js'
+import type { SessionFiles } from '../session/files.js'
+import { at, Cancellation, checkDuration, settlesWithin } from '../waiting.js'
 import { runProcess } from './exec.js'
-import type { RetryOptions, StepContext, StepOptions } from './loop.js'
-import type { SessionParts } from './parts.js'
 import type { Masker } from './secrets.js'
 import type { Operation } from './sequencer.js'
-import type { SessionFiles } from './session-files.js'
-import { at, Cancellation, checkDuration, settlesWithin } from './waiting.js'
 
 const MAX_CRASHES = 5
 /** How long code that was told to stop is waited for. */

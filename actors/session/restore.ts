@@ -1,12 +1,12 @@
 import { isDeepStrictEqual } from 'node:util'
-import { SessionError } from '../errors.js'
-import { currentTurn } from '../events/state.js'
-import type { Fact } from '../events/types.js'
-import { foldJournal } from '../journal/read.js'
-import { suspended } from '../journal/writer.js'
-import { holdSnapshot } from '../workspace/index.js'
-import type { SessionParts } from './parts.js'
-import type { Restored, RestoreOptions } from './session.js'
+import { SessionError } from '../../errors.js'
+import { currentTurn } from '../../events/state.js'
+import type { Fact } from '../../events/types.js'
+import { foldJournal } from '../../journal/read.js'
+import { suspended } from '../../journal/writer.js'
+import { holdSnapshot } from '../../workspace/index.js'
+import type { Restored, RestoreOptions } from '../handles.js'
+import type { SessionParts } from '../parts.js'
 
 export const turnOpen = (id: string) =>
   new SessionError('turn_open', `Session ${id} is in a turn. Wait for it to end, or interrupt it.`)

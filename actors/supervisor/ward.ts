@@ -1,9 +1,9 @@
 import { type Actor, createActor } from 'xstate'
-import { hasKind, isOutage } from '../errors.js'
-import { type WardPolicy, wardMachine } from '../machines/supervisor.js'
-import type { SessionHooks } from './parts.js'
-import type { Session } from './session.js'
-import { deferred, ignore } from './waiting.js'
+import { hasKind, isOutage } from '../../errors.js'
+import { type WardPolicy, wardMachine } from '../../machines/supervisor.js'
+import type { Session } from '../handles.js'
+import type { SessionHooks } from '../parts.js'
+import { deferred, ignore } from '../waiting.js'
 
 /** What a ward needs from its supervisor. */
 export interface Warden {

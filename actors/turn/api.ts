@@ -1,11 +1,11 @@
 import { basename } from 'node:path'
-import { SessionError, UsageError } from '../errors.js'
-import { copyValue } from '../events/value.js'
-import type { Turn } from './loop.js'
+import { SessionError, UsageError } from '../../errors.js'
+import { copyValue } from '../../events/value.js'
+import type { Turn } from '../loop.js'
+import { checkDuration, handled } from '../waiting.js'
+import type { TurnRun } from './run.js'
 import { secretsIn } from './secrets.js'
 import { checkStep, currentAttempt, performStep, type StepSpec } from './step.js'
-import type { TurnRun } from './turn-run.js'
-import { checkDuration, handled } from './waiting.js'
 import { performAsk, performSleep } from './waits.js'
 
 const MAX_NAME = 200

@@ -1,13 +1,13 @@
-import { hasKind, isOutage } from '../errors.js'
-import { dueAt, isAtRest } from '../events/state.js'
-import type { Owner } from '../events/types.js'
-import { type AgendaEntry, agendaOf, agendaOfLoop, putOnAgenda, reschedule } from '../journal/agenda.js'
-import { addresseeOf, mailOf, mailOfLoop, removeMail } from '../journal/mail.js'
-import { observe, presenceOf } from '../journal/presence.js'
-import { findState } from '../journal/summary.js'
-import { listRecords, parseRecord, readRecord } from '../store-adapters/records.js'
-import type { Store } from '../store-adapters/store.js'
-import { ignore } from './waiting.js'
+import { hasKind, isOutage } from '../../errors.js'
+import { dueAt, isAtRest } from '../../events/state.js'
+import type { Owner } from '../../events/types.js'
+import { type AgendaEntry, agendaOf, agendaOfLoop, putOnAgenda, reschedule } from '../../journal/agenda.js'
+import { addresseeOf, mailOf, mailOfLoop, removeMail } from '../../journal/mail.js'
+import { observe, presenceOf } from '../../journal/presence.js'
+import { findState } from '../../journal/summary.js'
+import { listRecords, parseRecord, readRecord } from '../../store-adapters/records.js'
+import type { Store } from '../../store-adapters/store.js'
+import { ignore } from '../waiting.js'
 
 /** How often owners are checked on, and how long mail is left to a live owner before another look. */
 const PATROL = 200

@@ -1,9 +1,9 @@
-import { StepError } from '../errors.js'
-import { storeError } from '../events/stored-error.js'
-import type { Fact } from '../events/types.js'
+import { StepError } from '../../errors.js'
+import { storeError } from '../../events/stored-error.js'
+import type { Fact } from '../../events/types.js'
+import { at, ignore } from '../waiting.js'
 import type { Operation } from './sequencer.js'
 import type { StepHost } from './step.js'
-import { at, ignore } from './waiting.js'
 
 // Deadlines are journaled as times, not durations, so that they hold across owners.
 

@@ -1,11 +1,14 @@
-import { hasKind, TurnError } from '../errors.js'
-import { copyValue } from '../events/value.js'
-import { patiently } from '../journal/patience.js'
-import { loadState } from '../journal/summary.js'
-import { segmentOf } from '../store-adapters/records.js'
-import { applyChanges } from '../workspace/index.js'
-import { defaultSessionsDir } from './folders.js'
-import { type ChildSession, checkLoop, type Loop, type Turn } from './loop.js'
+import { hasKind, TurnError } from '../../errors.js'
+import { copyValue } from '../../events/value.js'
+import { patiently } from '../../journal/patience.js'
+import { loadState } from '../../journal/summary.js'
+import { segmentOf } from '../../store-adapters/records.js'
+import { applyChanges } from '../../workspace/index.js'
+import type { Session } from '../handles.js'
+import { type ChildSession, checkLoop, type Loop, type Turn } from '../loop.js'
+import type { RigOptions } from '../parts.js'
+import { connect } from '../remote.js'
+import { defaultSessionsDir } from '../session/folders.js'
 import {
   readOptions,
   resolveOptions,
@@ -14,14 +17,11 @@ import {
   withParent,
   withSeedSnapshot,
   withSessionId,
-} from './options.js'
-import type { RigOptions } from './parts.js'
-import { connect } from './remote.js'
-import type { Session } from './session.js'
+} from '../session/options.js'
+import { handled, ignore } from '../waiting.js'
+import { callStep } from './api.js'
+import type { Dependant, TurnRun } from './run.js'
 import type { Attempt } from './step.js'
-import { callStep } from './turn-api.js'
-import type { Dependant, TurnRun } from './turn-run.js'
-import { handled, ignore } from './waiting.js'
 
 const KEY = 'task'
 

@@ -1,11 +1,11 @@
 import { isAbsolute, relative, resolve } from 'node:path'
-import { StepError } from '../errors.js'
-import type { CheckpointCause, Fact, FilesLeft, Workspace } from '../events/types.js'
-import { patiently } from '../journal/patience.js'
-import type { Journal } from '../journal/writer.js'
-import type { Store } from '../store-adapters/store.js'
-import { type Folder, openFolder } from '../workspace/index.js'
-import { Lock } from './waiting.js'
+import { StepError } from '../../errors.js'
+import type { CheckpointCause, Fact, FilesLeft, Workspace } from '../../events/types.js'
+import { patiently } from '../../journal/patience.js'
+import type { Journal } from '../../journal/writer.js'
+import type { Store } from '../../store-adapters/store.js'
+import { type Folder, openFolder } from '../../workspace/index.js'
+import { Lock } from '../waiting.js'
 
 type Place = { turnId?: string; stepId?: number }
 

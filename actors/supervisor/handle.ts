@@ -1,9 +1,9 @@
-import { hasKind } from '../errors.js'
-import type { Store } from '../store-adapters/store.js'
-import { mailHandle } from './remote.js'
-import { followResult } from './results.js'
-import type { SendOptions, Session, SessionHandle, Submission } from './session.js'
-import { handled, Lock } from './waiting.js'
+import { hasKind } from '../../errors.js'
+import type { Store } from '../../store-adapters/store.js'
+import type { SendOptions, Session, SessionHandle, Submission } from '../handles.js'
+import { mailHandle } from '../remote.js'
+import { followResult } from '../results.js'
+import { handled, Lock } from '../waiting.js'
 
 /** A supervisor's sessions, as its handles see them. */
 export interface Locals {

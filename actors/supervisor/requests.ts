@@ -1,14 +1,18 @@
-import { hasKind, SessionError, SessionOptionError } from '../errors.js'
-import { blankState, isAtRest } from '../events/state.js'
-import { storeError } from '../events/stored-error.js'
-import type { Fact } from '../events/types.js'
-import { newSessionId } from '../journal/ids.js'
-import { findLetter, post, removeMail } from '../journal/mail.js'
-import { patiently } from '../journal/patience.js'
-import { Summary } from '../journal/summary.js'
-import { Journal } from '../journal/writer.js'
-import type { Store } from '../store-adapters/store.js'
-import { checkLoop } from './loop.js'
+import { hasKind, SessionError, SessionOptionError } from '../../errors.js'
+import { blankState, isAtRest } from '../../events/state.js'
+import { storeError } from '../../events/stored-error.js'
+import type { Fact } from '../../events/types.js'
+import { newSessionId } from '../../journal/ids.js'
+import { findLetter, post, removeMail } from '../../journal/mail.js'
+import { patiently } from '../../journal/patience.js'
+import { Summary } from '../../journal/summary.js'
+import { Journal } from '../../journal/writer.js'
+import type { Store } from '../../store-adapters/store.js'
+import type { Session, SessionHandle } from '../handles.js'
+import { checkLoop } from '../loop.js'
+import type { RigOptions, SessionHooks } from '../parts.js'
+import { mailHandle } from '../remote.js'
+import { opener } from '../rig.js'
 import {
   readOptions,
   resolveOptions,
@@ -16,13 +20,9 @@ import {
   withLabels,
   withSeedSnapshot,
   withSessionId,
-} from './options.js'
-import type { RigOptions, SessionHooks } from './parts.js'
-import { mailHandle } from './remote.js'
-import { opener } from './rig.js'
-import { maskerFor } from './secrets.js'
-import type { Session, SessionHandle } from './session.js'
-import { never } from './waiting.js'
+} from '../session/options.js'
+import { maskerFor } from '../turn/secrets.js'
+import { never } from '../waiting.js'
 
 /**
  * Asks whichever supervisor knows the loop to spawn a session. Resolves once the request is durable, with a handle

@@ -3,13 +3,13 @@ import { once } from 'node:events'
 import { constants } from 'node:os'
 import { dirname, resolve } from 'node:path'
 import type { Readable, Writable } from 'node:stream'
-import { messageOf, StepError } from '../errors.js'
-import type { Workspace } from '../events/types.js'
-import { inspectProcess, type ProcessIdentity, systemProcesses } from '../processes.js'
-import type { ExecResult, ProcessOptions } from './loop.js'
+import { messageOf, StepError } from '../../errors.js'
+import type { Workspace } from '../../events/types.js'
+import { inspectProcess, type ProcessIdentity, systemProcesses } from '../../processes.js'
+import type { ExecResult, ProcessOptions } from '../loop.js'
+import { type Cancellation, handled, ignore, settlesWithin } from '../waiting.js'
 import { groupEndsWithin, killGroup, TAG_VARIABLE, tagOf } from './process-groups.js'
 import { type Masker, secretsIn } from './secrets.js'
-import { type Cancellation, handled, ignore, settlesWithin } from './waiting.js'
 
 const MAX_OUTPUT = 8 * 1024 * 1024
 const LINGER = 2000

@@ -1,7 +1,7 @@
-import { outcomeOf } from '../events/timeline.js'
-import type { Fact, SessionEvent } from '../events/types.js'
-import { foldJournal, readEvent, readEvents } from '../journal/read.js'
-import type { Store } from '../store-adapters/store.js'
+import { outcomeOf } from '../../events/timeline.js'
+import type { Fact, SessionEvent } from '../../events/types.js'
+import { foldJournal, readEvent, readEvents } from '../../journal/read.js'
+import type { Store } from '../../store-adapters/store.js'
 
 export interface Fork {
   readonly of: { readonly id: string; readonly seq: number }

@@ -1,8 +1,8 @@
-import { SessionError, StepError, UsageError } from '../errors.js'
-import { reviveError, type StoredError } from '../events/stored-error.js'
-import type { StepRecord } from '../events/timeline.js'
-import { copyValue } from '../events/value.js'
-import { afterMicrotasks, Cancellation, deferred, ignore, never } from './waiting.js'
+import { SessionError, StepError, UsageError } from '../../errors.js'
+import { reviveError, type StoredError } from '../../events/stored-error.js'
+import type { StepRecord } from '../../events/timeline.js'
+import { copyValue } from '../../events/value.js'
+import { afterMicrotasks, Cancellation, deferred, ignore, never } from '../waiting.js'
 
 export const MAX_OPEN_STEPS = 10_000
 /** How long replay waits for code to ask for the next recorded step. Code that keeps the rules asks at once. */

@@ -1,5 +1,5 @@
-import type { MemoryChange } from '../events/types.js'
-import { copyValue } from '../events/value.js'
+import type { MemoryChange } from '../../events/types.js'
+import { copyValue } from '../../events/value.js'
 
 function freeze<T>(value: T): T {
   if (typeof value !== 'object' || Object.isFrozen(value) || ArrayBuffer.isView(value)) return value

@@ -11,12 +11,20 @@ export class BelayError<Kind extends string = string> extends Error {
 
 /** A call that can never work as written. */
 export class UsageError extends BelayError<
-  'invalid_argument' | 'unstorable_value' | 'limit_exceeded' | 'inside_step' | 'not_durable' | 'unsupported_system'
+  | 'invalid_argument'
+  | 'ambiguous_name'
+  | 'invalid_module'
+  | 'unstorable_value'
+  | 'limit_exceeded'
+  | 'inside_step'
+  | 'not_durable'
+  | 'unsupported_system'
 > {}
 
 /** `store_unavailable` and `store_full` may pass: a write that fails with either may or may not have been stored. */
 export class StoreError extends BelayError<
   | 'invalid_location'
+  | 'store_not_found'
   | 'store_unavailable'
   | 'store_full'
   | 'store_refused'

@@ -6,7 +6,11 @@ import type { StoreAdapter } from './port.js'
 import { type Store, type StoreSettings, wrapAdapter } from './store.js'
 
 export { memoryAdapter }
-export interface StoreOptions extends StoreSettings, NatsOptions {}
+export interface StoreOptions extends StoreSettings, NatsOptions {
+  /** With false, a store that does not exist is refused with `store_not_found`, and nothing is made. */
+  create?: boolean
+}
+type Opening = Pick<StoreOptions, 'create'>
 
 /**
  * Opens a store, making it if need be: a folder, `nats://host:port`, `memory:`, or an adapter of your own.
@@ -24,13 +28,13 @@ export async function openStore(location: string | StoreAdapter, options: StoreO
 export const defaultLocation = (): string => process.env.BELAY_STORE || envPaths('belay', { suffix: '' }).data
 
 /** The embedded store in a folder. */
-export async function sqliteAdapter(folder: string): Promise<StoreAdapter> {
-  return (await import('./sqlite/index.js')).openSqlite(folder)
+export async function sqliteAdapter(folder: string, { create = true }: Opening = {}): Promise<StoreAdapter> {
+  return (await import('./sqlite/index.js')).openSqlite(folder, create)
 }
 
 /** The store on JetStream, at `nats://…` or `tls://…`. */
-export async function natsAdapter(location: string, options: NatsOptions = {}): Promise<StoreAdapter> {
-  return (await import('./nats/index.js')).openNats(location, options)
+export async function natsAdapter(location: string, options: NatsOptions & Opening = {}): Promise<StoreAdapter> {
+  return (await import('./nats/index.js')).openNats(location, options, options.create ?? true)
 }
 
 async function adapterAt(location: unknown, options: StoreOptions): Promise<StoreAdapter> {
@@ -45,5 +49,5 @@ async function adapterAt(location: unknown, options: StoreOptions): Promise<Stor
   if (scheme === 'nats' || scheme === 'tls') return natsAdapter(location, options)
   if (scheme) throw refuse(`A store cannot be at "${scheme}:…".`)
   if (options.namespace !== undefined) throw refuse('Only a NATS store has namespaces: use another folder instead.')
-  return sqliteAdapter(location)
+  return sqliteAdapter(location, options)
 }

@@ -81,6 +81,9 @@ async function identify(adapter: StoreAdapter): Promise<string> {
   return found.id
 }
 
+export const storeNotFound = (location: string) =>
+  new StoreError('store_not_found', `There is no store at ${location}. Check the location.`)
+
 export const newerFormat = (what: string, found: number, known: number) =>
   new StoreError('newer_format', `${what} has format ${found}, and this Belay reads up to ${known}. Upgrade Belay.`)
 

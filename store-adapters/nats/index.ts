@@ -6,7 +6,7 @@ import { hasKind, StoreError } from '../../errors.js'
 import { guard } from '../guard.js'
 import { MAX_ENTRY_BYTES, type StoreAdapter } from '../port.js'
 import { randomSegment, segmentOf } from '../records.js'
-import { newerFormat } from '../store.js'
+import { newerFormat, storeNotFound } from '../store.js'
 import { natsBlobs } from './blobs.js'
 import { FrameCache } from './cache.js'
 import { connect } from './connect.js'
@@ -29,7 +29,7 @@ const MIN_PAYLOAD = MAX_ENTRY_BYTES + 4096
 
 type Streams = { journal: Stream[]; blobs: Stream; records: Stream }
 
-export async function openNats(location: string, options: NatsOptions): Promise<StoreAdapter> {
+export async function openNats(location: string, options: NatsOptions, create = true): Promise<StoreAdapter> {
   const target = parseTarget(location, options)
   const connection = await connect(target)
   const link = new Link(connection, target.location, target.namespace)
@@ -45,9 +45,11 @@ export async function openNats(location: string, options: NatsOptions): Promise<
       records: stream('records'),
     }
 
-    const findOrCreate = async () =>
-      (await streams.records.api<StreamInfo>('INFO', {}, CODES.noStream)) ??
-      createStreams(streams, target.replicas ?? (clustered ? 3 : 1))
+    const findOrCreate = async () => {
+      const found = await streams.records.api<StreamInfo>('INFO', {}, CODES.noStream)
+      if (!found && !create) throw storeNotFound(target.location)
+      return found ?? createStreams(streams, target.replicas ?? (clustered ? 3 : 1))
+    }
     const { config } = await (clustered ? throughElections(link, findOrCreate) : findOrCreate())
     const format = Number(config.metadata?.['belay.format'])
     if (format > LAYOUT_FORMAT) throw newerFormat(`The store at ${target.location}`, format, LAYOUT_FORMAT)

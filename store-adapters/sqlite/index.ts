@@ -1,10 +1,11 @@
-import { mkdirSync, realpathSync, writeFileSync } from 'node:fs'
+import { existsSync, mkdirSync, realpathSync, writeFileSync } from 'node:fs'
 import { dirname, join, resolve } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { hasCode, StoreError } from '../../errors.js'
 import { OWNER_ONLY, syncFolder } from '../disk.js'
 import { guard } from '../guard.js'
 import type { StoreAdapter } from '../port.js'
+import { storeNotFound } from '../store.js'
 import { sqliteBlobs, sweepBlobFiles } from './blobs.js'
 import { Database } from './database.js'
 import { openDoorbell } from './doorbell.js'
@@ -12,11 +13,14 @@ import { finishRemovals, sqliteLogs } from './logs.js'
 import { sqliteRecords } from './records.js'
 import { prepareSchema } from './schema.js'
 
-export async function openSqlite(location: string): Promise<StoreAdapter> {
+const DATABASE = 'belay.db'
+
+export async function openSqlite(location: string, create = true): Promise<StoreAdapter> {
+  if (!create && !existsSync(join(location, DATABASE))) throw storeNotFound(resolve(location))
   const database = new Database(resolve(location))
   try {
     const folder = await makeFolder(resolve(location))
-    const file = join(folder, 'belay.db')
+    const file = join(folder, DATABASE)
     const blobFolder = join(folder, 'blobs')
     createIfAbsent(file)
     await database.attach(file)

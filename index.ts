@@ -59,5 +59,14 @@ export type { StoreOptions } from './store-adapters/open.js'
 export { defaultLocation, memoryAdapter, natsAdapter, openStore, sqliteAdapter } from './store-adapters/open.js'
 export type { StoreAdapter } from './store-adapters/port.js'
 export type { Store } from './store-adapters/store.js'
-export type { Change, SnapshotRef } from './workspace/index.js'
-export { applyChanges, checkout, diff, readFile, removeSnapshot, snapshot } from './workspace/index.js'
+export type { Change, Progress, SnapshotRef } from './workspace/index.js'
+export {
+  applyChanges,
+  checkout,
+  diff,
+  isRef,
+  listSnapshots,
+  readFile,
+  removeSnapshot,
+  snapshot,
+} from './workspace/index.js'

@@ -1,0 +1,40 @@
+import { statSync } from 'node:fs'
+import { resolve } from 'node:path'
+import { pathToFileURL } from 'node:url'
+import { defineLoop, type Loop, type RigOptions, type SupervisorOptions, UsageError } from '../index.js'
+
+/** What a MODULE's default export says, and all that it exports. */
+export interface LoopModule extends Pick<RigOptions, 'loop' | 'workspace' | 'secrets'> {
+  readonly supervisor?: SupervisorOptions
+  readonly path: string
+  readonly exports: Readonly<Record<string, unknown>>
+}
+
+function explain(path: string, error: unknown): string {
+  const { code, message = String(error) } = Object(error) as { code?: string; message?: string }
+  const isTypeScript = /\.[cm]?tsx?$/.test(path) && /^ERR_(UNKNOWN_FILE_EXTENSION|UNSUPPORTED_.*TYPE)/.test(code ?? '')
+  return isTypeScript
+    ? `is TypeScript, which Node ${process.versions.node} cannot load. Install tsx, and set NODE_OPTIONS=--import=tsx.`
+    : `could not be loaded: ${message}`
+}
+
+/** Loads an ES module whose default export is a loop, or `{ loop, workspace?, secrets?, supervisor? }`. */
+export async function loadModule(given: string): Promise<LoopModule> {
+  const path = resolve(given)
+  const refuse = (fault: string, cause?: unknown) => new UsageError('invalid_module', `${path} ${fault}`, { cause })
+  if (!statSync(path, { throwIfNoEntry: false })?.isFile())
+    throw refuse("is not a file. Give the path of the loop's module.")
+
+  const exports = (await import(pathToFileURL(path).href).catch((error: unknown) => {
+    throw refuse(explain(path, error), error)
+  })) as Record<string, unknown>
+  const main = Object(exports.default) as Partial<LoopModule & Loop>
+  const { loop, workspace, secrets, supervisor } =
+    typeof main.turn === 'function' ? { loop: main } : (main as Partial<LoopModule>)
+  try {
+    defineLoop(loop as Loop)
+  } catch (cause) {
+    throw refuse('has no loop. Its default export must be defineLoop({ name, turn }), or { loop, workspace }.', cause)
+  }
+  return { loop: loop as Loop, workspace, secrets, supervisor, path, exports }
+}

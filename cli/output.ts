@@ -1,0 +1,87 @@
+import { stripVTControlCharacters } from 'node:util'
+import picocolors from 'picocolors'
+import type { Change, Progress } from '../index.js'
+import { toJson } from './json.js'
+import { formatBytes, safe } from './text.js'
+
+// Results go to stdout, with `print`. What is said about them goes to stderr, with `note`.
+// Neither escapes anything: pass users' text through `safe` first.
+
+const { stdout, stderr, env } = process
+const isFancy = (stream: NodeJS.WriteStream) => stream.isTTY === true && env.TERM !== 'dumb'
+const coloursOf = (stream: NodeJS.WriteStream) => picocolors.createColors(isFancy(stream) && !env.NO_COLOR)
+
+/** Colours for stdout. */
+export const paint = coloursOf(stdout)
+/** Colours for stderr. */
+export const tint = coloursOf(stderr)
+
+/** Whoever read the output has gone, as `head` does. The command ends quietly. */
+export class OutputClosed extends Error {}
+
+// Each write hears of its own failure.
+for (const stream of [stdout, stderr]) stream.on('error', () => {})
+
+/** Resolves once the system has taken the data, so a slow reader holds the writer back. */
+export function write(data: string | Uint8Array, stream: NodeJS.WriteStream = stdout): Promise<void> {
+  clearProgress()
+  return new Promise((resolve, reject) => {
+    stream.write(data, (error?: NodeJS.ErrnoException | null) => {
+      if (!error) resolve()
+      else
+        reject(['EPIPE', 'ECONNRESET', 'ERR_STREAM_DESTROYED'].includes(error.code ?? '') ? new OutputClosed() : error)
+    })
+  })
+}
+
+export const print = (lines: string | readonly string[]) =>
+  write(typeof lines === 'string' ? `${lines}\n` : lines.map((line) => `${line}\n`).join(''))
+
+export const printJson = (value: unknown) => print(toJson(value))
+
+export const note = (line: string) => void write(`${line}\n`, stderr).catch(() => {})
+
+export const flush = () => Promise.allSettled([write(''), write('', stderr)])
+
+/** Lines with their columns aligned. Cells may be coloured. */
+export function table(rows: readonly (readonly string[])[]): string[] {
+  const widthOf = (cell: string) => stripVTControlCharacters(cell).length
+  const widths: number[] = []
+  for (const row of rows) row.forEach((cell, column) => (widths[column] = Math.max(widths[column] ?? 0, widthOf(cell))))
+  const pad = (cell: string, column: number) => cell + ' '.repeat((widths[column] ?? 0) - widthOf(cell))
+  return rows.map((row) => row.map(pad).join('  ').trimEnd())
+}
+
+const MARKS = { added: ['A', 'green'], modified: ['M', 'yellow'], removed: ['D', 'red'] } as const
+
+export function changeLine({ path, change }: Change, colours = paint): string {
+  const [letter, colour] = MARKS[change]
+  return `${colours[colour](letter)}\t${safe(path)}`
+}
+
+const BAR_WIDTH = 20
+const REDRAW_MS = 100
+let isBarShown = false
+
+function clearProgress() {
+  if (isBarShown) stderr.write('\r\x1b[K')
+  isBarShown = false
+}
+
+/** An `onProgress` that draws a bar on a terminal, once the work has taken a moment. Any other output erases it. */
+export function progressBar(label: string): ((progress: Progress) => void) | undefined {
+  if (!isFancy(stderr)) return undefined
+  let drawnAt: number | undefined
+  return ({ files, totalFiles, bytes, totalBytes }) => {
+    const now = performance.now()
+    drawnAt ??= now
+    if (files >= totalFiles && bytes >= totalBytes) return clearProgress()
+    if (now - drawnAt < REDRAW_MS) return
+    drawnAt = now
+    const filled = Math.round((BAR_WIDTH * (files / totalFiles + bytes / (totalBytes || 1))) / 2)
+    const bar = '='.repeat(filled).padEnd(BAR_WIDTH)
+    const line = `${label} [${bar}] ${files}/${totalFiles} files, ${formatBytes(bytes)}`
+    stderr.write(`\r${line.slice(0, (stderr.columns || 80) - 1)}\x1b[K`)
+    isBarShown = true
+  }
+}

@@ -1,0 +1,19 @@
+import { constants } from 'node:os'
+
+const STOPS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const
+
+/** The exit code that a shell reports for a process that this signal ended. */
+export const exitCodeFor = (signal: NodeJS.Signals) => 128 + constants.signals[signal]
+
+/** From now on Ctrl-C, SIGTERM and SIGHUP call `handle`, instead of ending the process. `times` counts from 1. */
+export function onStop(handle: (signal: NodeJS.Signals, times: number) => void): void {
+  let times = 0
+  for (const signal of STOPS) process.on(signal, () => handle(signal, ++times))
+}
+
+/** Aborts at the first request to stop, with the signal's name as its reason. The second ends the process. */
+export function stopSignal(): AbortSignal {
+  const stopping = new AbortController()
+  onStop((signal, times) => (times === 1 ? stopping.abort(signal) : process.exit(exitCodeFor(signal))))
+  return stopping.signal
+}

@@ -1,0 +1,32 @@
+import { existsSync, readdirSync, statSync } from 'node:fs'
+import { defaultLocation, openStore, type Store, StoreError } from '../index.js'
+import type { CommonOptions } from './arguments.js'
+
+type Work<T> = (store: Store) => Promise<T>
+
+const isEmptyFolder = (path: string) =>
+  existsSync(path) && statSync(path).isDirectory() && readdirSync(path).length === 0
+
+async function using<T>(store: Store, work: Work<T>): Promise<T> {
+  try {
+    return await work(store)
+  } finally {
+    await store.close()
+  }
+}
+
+/** For commands that bring something new: the store is made if need be. Check the arguments first. */
+export const withAnyStore = async <T>(options: CommonOptions, work: Work<T>) =>
+  using(await openStore(options.store ?? defaultLocation()), work)
+
+/** For all other commands: nothing is made. A place that is ready for a store but has none yet reads as empty. */
+export async function withStore<T>(options: CommonOptions, work: Work<T>): Promise<T> {
+  const location = options.store ?? defaultLocation()
+  const store = await openStore(location, { create: false }).catch((error: unknown) => {
+    if (!(error instanceof StoreError) || error.kind !== 'store_not_found') throw error
+    const isDefault = options.store === undefined && !process.env.BELAY_STORE
+    if (isDefault || location.includes('://') || isEmptyFolder(location)) return openStore('memory:')
+    throw error
+  })
+  return using(store, work)
+}

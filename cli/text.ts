@@ -1,0 +1,39 @@
+// Controls can drive a terminal, the bidirectional ones can reorder a line, and a surrogate stands for a stray byte.
+const UNSAFE = /[\p{Cc}\p{Cs}\u2028-\u202e\u2066-\u2069]/gu
+const SHORT: Record<string, string> = { '\n': '\\n', '\r': '\\r', '\t': '\\t' }
+
+function escape(char: string): string {
+  const hex = char.charCodeAt(0).toString(16)
+  return SHORT[char] ?? (hex.length <= 2 ? `\\x${hex.padStart(2, '0')}` : `\\u${hex}`)
+}
+
+/** Users' text as one line that a terminal only shows. */
+export const safe = (text: string) => text.replace(UNSAFE, escape)
+
+/** The same for many lines: tabs and line ends stay. */
+export const safeLines = (text: string) =>
+  text.replace(UNSAFE, (char, at: number) =>
+    char === '\n' || char === '\t' || text.startsWith('\r\n', at) ? char : escape(char),
+  )
+
+export const shortRef = (ref: string) => ref.slice(0, 12)
+
+export const count = (n: number, noun: string, plural = `${noun}s`) =>
+  `${n.toLocaleString('en-US')} ${n === 1 ? noun : plural}`
+
+export function formatBytes(bytes: number): string {
+  const power = Math.min(Math.floor(Math.log10(Math.max(bytes, 1)) / 3), 4)
+  return power === 0 ? `${bytes} B` : `${(bytes / 1000 ** power).toFixed(1)} ${'kMGT'[power - 1]}B`
+}
+
+export function formatDuration(ms: number): string {
+  if (ms < 1000) return `${Math.max(Math.round(ms), 0)}ms`
+  if (ms < 60_000) return `${(ms / 1000).toFixed(ms < 10_000 ? 1 : 0)}s`
+  if (ms < 3_600_000) return `${Math.floor(ms / 60_000)}m`
+  return ms < 172_800_000 ? `${Math.floor(ms / 3_600_000)}h` : `${Math.floor(ms / 86_400_000)}d`
+}
+
+export const ago = (at: number) => `${formatDuration(Date.now() - at)} ago`
+
+/** A word that a shell would read back as it is. */
+export const shellWord = (word: string) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)

@@ -282,7 +282,7 @@ test('workers start only for large jobs, and never keep the process alive', () =
   const run = (files) =>
     execFileSync(process.execPath, ['--input-type=module', '-e', script, writeTree(files)], { timeout: 25_000 })
   assert.is(String(run({ small: 'x' })).trim(), 'false')
-  assert.is(String(run({ large: Buffer.alloc(40_000_000) })).trim(), 'true')
+  assert.is(String(run({ large: Buffer.alloc(60_000_000) })).trim(), 'true')
 })
 
 test.run()

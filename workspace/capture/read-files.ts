@@ -1,8 +1,9 @@
 import { closeSync } from 'node:fs'
 import { UsageError } from '../../errors.js'
 import type { Sink } from '../content/framer.js'
-import { batchesOf, LANES, type Run, runnerFor, totalCost, withScratch } from '../disk/pool.js'
+import { batchesOf, LANES, runnerFor, totalCost, withScratch } from '../disk/pool.js'
 import { type FileRead, openFile } from '../disk/reading.js'
+import { letSettle } from '../disk/stamps.js'
 import { childPath } from '../format/names.js'
 import { isChunk, MAX_FILE_BYTES, type Part, PERMISSIONS, pagesOver, totalSize } from '../format/pages.js'
 import { inLanes, paced, pacedEach } from '../pacing.js'
@@ -27,7 +28,7 @@ export async function readFiles(
   { signal, onProgress }: Watched,
 ): Promise<void> {
   if (files.length === 0) return
-  const run: Run = runnerFor(totalCost(files, costOf))
+  const run = runnerFor(totalCost(files, costOf))
   const advance = progressMeter(files, onProgress)
 
   /** Runs a task that fills scratch memory with objects, which must be taken out before it is lent again. */
@@ -50,6 +51,7 @@ export async function readFiles(
 
   async function readLarge({ path: relative, entry }: Located): Promise<void> {
     const path = childPath(root, relative)
+    if (entry.stamp < 0) await letSettle(entry.size)
     // One descriptor for all of it, so that a file that is replaced meanwhile is not mixed with its successor.
     const file = openFile(path)
     if (!file) return

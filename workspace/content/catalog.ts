@@ -31,7 +31,7 @@ const SAVE_AFTER_COST = 8192
 const PACK_COST = 32
 const INDEX_FILE = 'index'
 type Position = { name: string; revision: number }
-type IndexLabel = { generation: number; last: Position }
+export type IndexLabel = { generation: number; last: Position }
 
 export interface ListedPack {
   readonly pack: string
@@ -61,7 +61,7 @@ export class Catalog {
   readonly #store: Store
   #index = new PackIndex()
   #last: Position = { name: '', revision: 0 }
-  #generation: number | undefined
+  generation: number | undefined
   #unsaved = 0
   #damaged = new Set<string>()
   condemned: ReadonlySet<string> = new Set()
@@ -96,8 +96,8 @@ export class Catalog {
     return places.sort((a, b) => Number(this.isSound(b.frame)) - Number(this.isSound(a.frame)))
   }
 
-  add({ pack, table, inline }: ListedPack): void {
-    if (table) this.#index.add(pack, table, inline)
+  add(pack: string, table: PackTable, inline: boolean): void {
+    this.#index.add(pack, table, inline)
   }
 
   async storedEpoch(): Promise<number> {
@@ -121,7 +121,7 @@ export class Catalog {
     const found = await readRecord<Notices>(this.#store, NOTICES)
     const { condemned, damaged, generation } = found?.value ?? NO_NOTICES
     const start =
-      generation === this.#generation ? { index: this.#index, last: this.#last } : await this.#restart(generation)
+      generation === this.generation ? { index: this.#index, last: this.#last } : await this.#restart(generation)
     let { last } = start
     for await (const record of this.#store.records.list(PACKS, last.revision)) {
       const { pack, table, inline } = await readPackRecord(this.#store, record)
@@ -131,7 +131,7 @@ export class Catalog {
     }
     this.#index = start.index
     this.#last = last
-    this.#generation = generation
+    this.generation = generation
     if (this.epoch !== (found?.revision ?? 0)) {
       this.epoch = found?.revision ?? 0
       this.condemned = new Set(condemned)
@@ -154,7 +154,7 @@ export class Catalog {
   }
 
   async #save(generation: number): Promise<void> {
-    if (this.#unsaved < SAVE_AFTER_COST || !this.#store.folders.cache) return
+    if (this.#unsaved < Math.max(SAVE_AFTER_COST, this.#index.size / 50) || !this.#store.folders.cache) return
     this.#unsaved = 0
     await writeCached(
       this.#store,

@@ -21,13 +21,12 @@ type Lease = { readonly id: string; readonly pins: readonly SnapshotRef[]; at: n
 
 export const holderOf = (pack: string) => pack.slice(0, pack.indexOf('-'))
 
-/** One timer and one clean-up serve all the holds on a store. */
+/** One timer serves all the holds on a store. */
 const openHolds = perStore((store) => {
   const holds = new Set<Hold>()
-  const each = (use: (hold: Hold) => Promise<unknown>) => inLanes([...holds], 32, (hold) => use(hold).catch(() => {}))
-  const timer = setInterval(() => void each((hold) => hold.confirm()), RENEW_MS).unref()
+  const renewAll = () => inLanes([...holds], 32, (hold) => hold.confirm().catch(() => {}))
+  const timer = setInterval(() => void renewAll(), RENEW_MS).unref()
   store.signal.addEventListener('abort', () => clearInterval(timer))
-  store.onClose(() => each((hold) => hold.release()))
   return holds
 })
 

@@ -1,9 +1,9 @@
 import { mkdir, readdir, readFile, rename, rm, writeFile } from 'node:fs/promises'
-import { dirname, join } from 'node:path'
+import { join } from 'node:path'
 import { currentBoot } from '../../processes.js'
 import { randomSegment } from '../../store-adapters/records.js'
 import type { Store } from '../../store-adapters/store.js'
-import { ByteReader, headerOf } from '../format/bytes.js'
+import { ByteReader, headerOf, idOf } from '../format/bytes.js'
 
 // Files that only save time. They are never fsynced, so a reboot voids them, and failing to use one is no error.
 
@@ -22,15 +22,14 @@ export async function readCached<Label>(
   try {
     const body = new ByteReader(await readFile(join(folder, name)), name)
     body.header(MAGIC)
-    const [boot, storeId, length, label] = JSON.parse(body.take(body.uint(3)).toString()) as [
+    const [boot, storeId, checksum, label] = JSON.parse(body.take(body.uint(3)).toString()) as [
       string,
       string,
-      number,
+      string,
       Label,
     ]
-    return boot === currentBoot() && storeId === store.id && length === body.bytes.length - body.at
-      ? { label, body }
-      : undefined
+    const isValid = boot === currentBoot() && storeId === store.id && checksum === idOf(body.bytes.subarray(body.at))
+    return isValid ? { label, body } : undefined
   } catch {
     return undefined
   }
@@ -39,14 +38,14 @@ export async function readCached<Label>(
 export async function writeCached(store: Store, name: string, label: unknown, body: Uint8Array): Promise<void> {
   const folder = folderOf(store)
   if (!folder) return
-  const json = Buffer.from(JSON.stringify([currentBoot(), store.id, body.length, label]))
+  const json = Buffer.from(JSON.stringify([currentBoot(), store.id, idOf(body), label]))
   const padded = Buffer.alloc(Math.ceil(json.length / ALIGNMENT) * ALIGNMENT, ' ')
   json.copy(padded)
   const length = Buffer.alloc(3)
   length.writeUIntLE(padded.length, 0, 3)
   const temporary = join(folder, `${name}.${randomSegment()}`)
   try {
-    await mkdir(dirname(temporary), { recursive: true, mode: 0o700 })
+    await mkdir(folder, { recursive: true, mode: 0o700 })
     await writeFile(temporary, [headerOf(MAGIC), length, padded, body], { mode: 0o600 })
     await rename(temporary, join(folder, name))
   } catch {

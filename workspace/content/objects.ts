@@ -15,6 +15,13 @@ export async function fetchFrame(store: Store, { pack, inline, offset, length }:
   return bytes ?? new Uint8Array(0)
 }
 
+/** Gives each lane a stretch of its own. Neighbouring frames fill the same folders, whose locks would be fought over. */
+function* spread<T>(items: readonly T[], lanes: number): Generator<T> {
+  const stretch = Math.ceil(items.length / lanes)
+  for (let start = 0; start < stretch; start++)
+    for (let at = start; at < items.length; at += stretch) yield items[at] as T
+}
+
 export type Placed<T> = { readonly item: T; readonly place: Place }
 
 /**
@@ -42,7 +49,7 @@ export async function byFrame<T extends { readonly id: string }>(
       groupInto(groups, frameKey(place.frame), { item, place })
     })
     const bad: Place[] = []
-    await inLanes(groups.values(), lanes, async (placed) => {
+    await inLanes(spread([...groups.values()], lanes), lanes, async (placed) => {
       for (const { item, place } of await use((placed[0] as Placed<T>).place.frame, placed)) {
         failed.set(item.id, [
           ...(failed.get(item.id) ?? []).filter(({ frame }) => frameKey(frame) !== frameKey(place.frame)),

@@ -60,6 +60,10 @@ export class PackIndex {
   /** Open addressing. A slot holds a row's position plus one. */
   #slots: Uint32Array = new Uint32Array(256)
 
+  get size(): number {
+    return this.#rows.length / ROW_WORDS
+  }
+
   add(pack: string, table: PackTable, inline: boolean): void {
     this.#known ??= new Set(this.#packs)
     if (this.#known.has(pack) || table.frames.length === 0) return

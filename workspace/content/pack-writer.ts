@@ -2,6 +2,7 @@ import { StoreError } from '../../errors.js'
 import type { Store } from '../../store-adapters/store.js'
 import { decodeTable, encodePack, MAX_PACK_OBJECTS, type PackedFrame } from '../format/packs.js'
 import type { SnapshotRef } from '../format/pages.js'
+import { paced } from '../pacing.js'
 import { catalogOf, PACKS } from './catalog.js'
 import { Framer, MAX_FRAME_OBJECTS, type Sink } from './framer.js'
 import type { Hold } from './hold.js'
@@ -24,8 +25,8 @@ export async function publish(store: Store, { pack, record }: UploadedPack): Pro
       'This process stood still for so long that gc removed its upload. Try again.',
     )
   }
-  const table = decodeTable(record, `The pack ${pack}`)
-  catalogOf(store).add({ pack, table, inline: table.length === record.length })
+  const table = await paced(() => decodeTable(record, `The pack ${pack}`))
+  await paced(() => catalogOf(store).add(pack, table, table.length === record.length))
 }
 
 interface Choices {

@@ -68,7 +68,7 @@ export interface SnapshotHold extends AsyncDisposable {
   release(): Promise<void>
 }
 
-/** Keeps a snapshot, or several, from gc until `release`, or until the store closes or this process ends. */
+/** Keeps a snapshot, or several, from gc until `release`, or until this process ends. */
 export async function holdSnapshot(store: Store, refs: SnapshotRef | readonly SnapshotRef[]): Promise<SnapshotHold> {
   const hold = new Hold(store)
   const release = () => hold.release()

@@ -10,8 +10,8 @@ const THREADS = Math.min(availableParallelism(), 6)
 /** More than there are threads, so that none waits for the main thread between two batches. */
 export const LANES = 2 * THREADS + 1
 export const BATCH_COST = 3
-/** About what it costs to start the workers. A process that never has that much to do starts none. */
-const START_COST = 40
+/** The work from which workers repay their start. A process that never has that much to do starts none. */
+const START_COST = 100
 const SMALL_JOB = 5
 const IDLE_MS = 30_000
 
@@ -23,7 +23,7 @@ export type Run = <Name extends keyof Tasks>(
 let pool: Promise<Tinypool> | undefined
 let doneInline = 0
 
-const runInline: Run = (task, input) => paced(() => tasks[task](input as never) as never)
+export const runInline: Run = (task, input) => paced(() => tasks[task](input as never) as never)
 
 const runInWorker: Run = async (task, input) => {
   // Idle workers do not keep the process alive. They get no execArgv: flags such as --input-type would stop them.

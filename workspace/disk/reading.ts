@@ -22,7 +22,8 @@ export function unlessGone<T>(path: string, read: (path: string | Buffer) => T):
   try {
     return read(native(path))
   } catch (error) {
-    if (hasCode(error, 'ENOENT', 'ENOTDIR', 'ELOOP', 'EINVAL', 'ENXIO', 'EISDIR')) return undefined
+    const isNoLink = hasCode(error, 'EINVAL') && (error as NodeJS.ErrnoException).syscall === 'readlink'
+    if (isNoLink || hasCode(error, 'ENOENT', 'ENOTDIR', 'ELOOP', 'ENXIO', 'EISDIR')) return undefined
     throw unreadable(path, error)
   }
 }

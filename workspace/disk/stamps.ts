@@ -1,10 +1,14 @@
 import type { Stats } from 'node:fs'
+import { setTimeout as sleep } from 'node:timers/promises'
 
 /**
  * A 53-bit digest of an entry's size, times, inode and mode. While it stays the same, so does the content.
  * It is negative if it was taken too soon after a change to prove that, and 0 stands for none.
  */
 export type Stamp = number
+
+const TICK_MS = 20
+const BYTES_READ_IN_A_TICK = 10_000_000
 
 const fields = new Float64Array(5)
 const words = new Int32Array(fields.buffer)
@@ -35,7 +39,12 @@ export const looseStampOf = (stats: Stats): Stamp => digest(stats, 0)
  * When the file system's clock has surely moved on from this entry's last change. Until then a second change could
  * get the same times. Kernels tick every 10 ms or sooner; a time in whole seconds tells of a coarser file system.
  */
-export const settlesAt = ({ ctimeMs }: Stats): number => ctimeMs + (ctimeMs % 1000 === 0 ? 2020 : 20)
+export const settlesAt = ({ ctimeMs }: Stats): number => ctimeMs + TICK_MS + (ctimeMs % 1000 === 0 ? 2000 : 0)
 
 /** `now` must have been read before the stats were. */
 export const judgedStamp = (stats: Stats, now: number): Stamp => (settlesAt(stats) < now ? 1 : -1) * stampOf(stats)
+
+/** Waits for the stamps of so many fresh bytes to settle, if that is quicker than reading them again next time. */
+export async function letSettle(bytes: number): Promise<void> {
+  if (bytes > BYTES_READ_IN_A_TICK) await sleep(TICK_MS + 2)
+}

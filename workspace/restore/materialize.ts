@@ -10,10 +10,11 @@ import { readObject } from '../content/objects.js'
 import { readRoot } from '../content/trees.js'
 import { actOn, byDepth, syncPaths } from '../disk/actions.js'
 import { listNames, unlessGone } from '../disk/reading.js'
+import { letSettle } from '../disk/stamps.js'
 import { draftOf, type Written } from '../disk/writing.js'
 import { idOf } from '../format/bytes.js'
 import { parentOf } from '../format/names.js'
-import { type Entry, isChunk, type SnapshotRef } from '../format/pages.js'
+import { type Entry, isChunk, type SnapshotRef, totalSize } from '../format/pages.js'
 import { pacedEach } from '../pacing.js'
 import { everyEntry, type Located, loadTree, type Seen, seenAt, type Watched } from '../seen.js'
 import { rewrite } from './rewrite.js'
@@ -51,10 +52,13 @@ export async function materialize(
       expectAll(await actOn(root, 'makeFolder', level, ({ path, entry }) => [path, entry.mode]))
     }
     outcomes.push(await writeFiles(store, root, entries, isDrafted, options))
-    outcomes.push(expectAll(await actOn(root, 'adoptDraft', entries.filter(isDrafted), ({ path }) => [path, 0])))
+    const drafted = entries.filter(isDrafted)
+    outcomes.push(expectAll(await actOn(root, 'adoptDraft', drafted, ({ path }) => [path, 0])))
+    const settling = letSettle(totalSize(drafted.map(({ entry }) => entry)))
     for (const level of levels.reverse())
       outcomes.push(await actOn(root, 'setMode', level, ({ path, entry }) => [path, entry.mode]))
     if (options.durable) await syncPaths(root, ['', '..', ...entries.map(({ path }) => path)])
+    await settling
     options.signal?.throwIfAborted()
   } catch (error) {
     // Another writer got there too, and what looks like ours may be theirs.

@@ -72,7 +72,10 @@ export async function rewrite(
   async function makeFolders(some: Edit[]) {
     for (const level of byDepth(some)) {
       const fresh = level.filter((edit) => isFree(edit) && !isFolder(edit.before))
-      for (const path of failed(await actOn(root, 'makeFolder', fresh, ({ path }) => [path, 0o700]))) blocked.add(path)
+      for (const path of failed(
+        await actOn(root, 'makeFolder', fresh, ({ path, after }) => [path, (after as Entry).mode]),
+      ))
+        blocked.add(path)
       for (const { path, after } of level.filter(isFree)) modes.set(path, (after as Entry).mode)
     }
   }

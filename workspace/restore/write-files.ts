@@ -3,7 +3,7 @@ import type { Edit } from '../compare.js'
 import { byFrame, fetchFrame, type Placed } from '../content/objects.js'
 import { chunksOf, damagedAt } from '../content/trees.js'
 import { actOn } from '../disk/actions.js'
-import { batchesOf, LANES, runnerFor, totalCost } from '../disk/pool.js'
+import { batchesOf, LANES, runInline, runnerFor, totalCost } from '../disk/pool.js'
 import { draftOf, type Written } from '../disk/writing.js'
 import { childPath } from '../format/names.js'
 import { type Entry, isChunk, type Part } from '../format/pages.js'
@@ -17,8 +17,8 @@ interface Need<File> extends Part {
 }
 
 const costOf = ({ size }: Part) => 0.03 + size / 300_000
-/** Each task decompresses the frame, so it gets more pieces than other tasks do. */
-const TASK_COST = 12
+/** Each task decompresses its frame, so a frame is shared out only to keep the main thread's turns short. */
+const INLINE_TASK_COST = 10
 
 /** Takes the files' chunks out of their frames, reading each frame once. With no `destination`, it only checks them. */
 async function unpack<File extends Located<Entry>>(
@@ -59,7 +59,7 @@ async function unpack<File extends Located<Entry>>(
     // A view would take all of the memory behind it along to the worker.
     const stored = fetched.length === fetched.buffer.byteLength ? fetched : new Uint8Array(fetched)
     const unread: Placed<Need<File>>[] = []
-    for (const batch of batchesOf(placed, ({ item }) => costOf(item), TASK_COST)) {
+    for (const batch of batchesOf(placed, ({ item }) => costOf(item), run === runInline ? INLINE_TASK_COST : 100)) {
       signal?.throwIfAborted()
       const results = await run('unpack', { stored, size: frame.size, pieces: batch.map(pieceOf) })
       let [finished, bytes] = [0, 0]

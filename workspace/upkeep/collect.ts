@@ -2,7 +2,7 @@ import { StoreError } from '../../errors.js'
 import type { Store } from '../../store-adapters/store.js'
 import { findFolder } from '../boundary.js'
 import type { StatCacheLabel } from '../capture/stat-cache.js'
-import { catalogOf, MAX_CONDEMNED, PACKS } from '../content/catalog.js'
+import { catalogOf, type IndexLabel, MAX_CONDEMNED, PACKS } from '../content/catalog.js'
 import { Hold } from '../content/hold.js'
 import { pruneCached } from '../content/local-cache.js'
 import { PackWriter } from '../content/pack-writer.js'
@@ -188,8 +188,10 @@ export async function collectContent(store: Store, findRoots: FindRoots, { dryRu
     }
     await inLanes(stock.orphans, LANES, ({ name }) => removeOrphan(store, name))
     await store.compact()
-    await pruneCached<Partial<StatCacheLabel>>(store, ({ root, ref = '' }) =>
-      root ? marks.live.has(ref) && !!findFolder(root) : false,
+    await pruneCached<StatCacheLabel | IndexLabel>(store, (label) =>
+      'root' in label
+        ? marks.live.has(label.ref) && !!findFolder(label.root)
+        : label.generation === catalogOf(store).generation,
     )
     return outcome(
       stock.packs.filter(({ pack }) => removed.has(pack)),

@@ -76,5 +76,7 @@ export async function verifyContent(
     const { kind, message } = await errorFor(store, fault)
     problems.push({ kind: kind as ContentProblem['kind'], ref: fault.ref, paths: fault.paths, message })
   }
+  // If a pack's record is what was lost, other processes still list it. This makes them read the records again.
+  if (problems.length > 0) await catalog.announce(({ generation }) => ({ generation: generation + 1 }))
   return problems
 }

@@ -7,6 +7,7 @@ type Entry = [summary: string, load: () => Promise<{ default: (command: Command)
 export const commands: Record<string, Record<string, Entry>> = {
   'Run sessions': {
     snapshot: ['Capture a folder, or list the kept snapshots', () => import('./commands/snapshot.js')],
+    crashtest: ['Kill a loop at every append, and report what differs', () => import('./commands/crashtest.js')],
   },
   'Look at them': {},
   'Go back, and bring work home': {},

@@ -1,0 +1,83 @@
+import { randomBytes } from 'node:crypto'
+import { mkdir, mkdtemp, realpath, rm } from 'node:fs/promises'
+import { availableParallelism, tmpdir } from 'node:os'
+import { join } from 'node:path'
+import { type Command, InvalidArgumentError } from 'commander'
+import { listSnapshots, removeSnapshot, type Store, snapshot, UsageError } from '../../index.js'
+import { type CommonOptions, duration, examples, wholeNumber } from '../arguments.js'
+import { type Report, runCases } from '../crashtest/cases.js'
+import type { Plan } from '../crashtest/job.js'
+import { reportLines } from '../crashtest/report.js'
+import { loadModule } from '../module.js'
+import { print, printJson } from '../output.js'
+import { exitCodeFor, stopSignal } from '../signals.js'
+import { withAnyStore } from '../store.js'
+
+interface Options extends CommonOptions {
+  seed?: string
+  input?: unknown[]
+  append?: number
+  jobs: number
+  timeout: number
+}
+
+function jsonValues(text: string, earlier: unknown[] = []): unknown[] {
+  try {
+    return [...earlier, JSON.parse(text)]
+  } catch {
+    throw new InvalidArgumentError(`Give JSON. A text needs its quotes: '"like this"'.`)
+  }
+}
+
+/** Keeps a folder as a snapshot for as long as `work` takes. One that was kept already stays. */
+async function withSeed(store: Store, dir: string, work: (seed: string) => Promise<Report>): Promise<Report> {
+  const kept = await listSnapshots(store)
+  const seed = await snapshot(store, dir)
+  try {
+    return await work(seed)
+  } finally {
+    if (!kept.some(({ ref }) => ref === seed)) await removeSnapshot(store, seed)
+  }
+}
+
+async function crashtest(module: string, scratch: string, options: Options, signal: AbortSignal): Promise<Report> {
+  const location = options.store ?? join(scratch, 'store')
+  const empty = join(scratch, 'empty')
+  await mkdir(empty)
+  return withAnyStore({ store: location }, (store) =>
+    withSeed(store, options.seed ?? empty, (seed) => {
+      const name = `crashtest-${randomBytes(4).toString('hex')}`
+      const plan: Plan = { module, inputs: options.input, location, seed, name, scratch }
+      return runCases(store, plan, { ...options, signal })
+    }),
+  )
+}
+
+export default (command: Command) =>
+  command
+    .description(
+      'Run a loop untouched, then with a kill -9 before and after each append, and compare outputs, memory and files. ' +
+        'Its steps really run, many times. Without --store, it uses a scratch store.',
+    )
+    .argument('<module>', 'exports a loop as its default, and may export inputs, answer(ask) and normalize(outcome)')
+    .option('--seed <dir>', 'the files that each run begins with')
+    .option('--input <json>', "one turn's input; repeat it for more turns (default: the module's inputs)", jsonValues)
+    .option('--append <number>', 'kill only before and after this append', wholeNumber)
+    .option('--jobs <count>', 'how many runs go at once', wholeNumber, availableParallelism())
+    .option('--timeout <time>', 'the limit for each run (default: 60s)', duration)
+    .addHelpText('after', examples(`belay crashtest fixer.js --seed ./repo --input '"fix the build"'`))
+    .action(async (given: string, { timeout = 60_000, ...options }: Options) => {
+      if ([options.append, options.jobs, timeout].includes(0))
+        throw new UsageError('invalid_argument', '--append, --jobs and --timeout cannot be 0.')
+      if (options.store === 'memory:')
+        throw new UsageError('invalid_argument', 'A store in memory dies with its process. Leave out --store.')
+      const { path } = await loadModule(given)
+      const signal = stopSignal()
+      const scratch = await realpath(await mkdtemp(join(tmpdir(), 'belay-crashtest-')))
+      const report = await crashtest(path, scratch, { ...options, timeout }, signal).finally(() =>
+        rm(scratch, { recursive: true, force: true }),
+      )
+      if (signal.aborted) return void (process.exitCode = exitCodeFor(signal.reason as NodeJS.Signals))
+      await (options.json ? printJson(report) : print(reportLines(report)))
+      process.exitCode = report.ok ? 0 : 1
+    })

@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto'
 import { mkdir, mkdtemp, realpath, rm } from 'node:fs/promises'
 import { availableParallelism, tmpdir } from 'node:os'
 import { join } from 'node:path'
-import { type Command, InvalidArgumentError } from 'commander'
+import { type Command, InvalidArgumentError, Option } from 'commander'
 import { listSnapshots, removeSnapshot, type Store, snapshot, UsageError } from '../../index.js'
 import { type CommonOptions, duration, examples, wholeNumber } from '../arguments.js'
 import { type Report, runCases } from '../crashtest/cases.js'
@@ -64,17 +64,17 @@ export default (command: Command) =>
     .option('--input <json>', "one turn's input; repeat it for more turns (default: the module's inputs)", jsonValues)
     .option('--append <number>', 'kill only before and after this append', wholeNumber)
     .option('--jobs <count>', 'how many runs go at once', wholeNumber, availableParallelism())
-    .option('--timeout <time>', 'the limit for each run (default: 60s)', duration)
+    .addOption(new Option('--timeout <time>', 'the limit for each run').argParser(duration).default(60_000, '60s'))
     .addHelpText('after', examples(`belay crashtest fixer.js --seed ./repo --input '"fix the build"'`))
-    .action(async (given: string, { timeout = 60_000, ...options }: Options) => {
-      if ([options.append, options.jobs, timeout].includes(0))
+    .action(async (given: string, options: Options) => {
+      if ([options.append, options.jobs, options.timeout].includes(0))
         throw new UsageError('invalid_argument', '--append, --jobs and --timeout cannot be 0.')
       if (options.store === 'memory:')
         throw new UsageError('invalid_argument', 'A store in memory dies with its process. Leave out --store.')
       const { path } = await loadModule(given)
       const signal = stopSignal()
       const scratch = await realpath(await mkdtemp(join(tmpdir(), 'belay-crashtest-')))
-      const report = await crashtest(path, scratch, { ...options, timeout }, signal).finally(() =>
+      const report = await crashtest(path, scratch, options, signal).finally(() =>
         rm(scratch, { recursive: true, force: true }),
       )
       if (signal.aborted) return void (process.exitCode = exitCodeFor(signal.reason as NodeJS.Signals))

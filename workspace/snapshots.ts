@@ -2,6 +2,7 @@ import { SnapshotError } from '../errors.js'
 import { listRecords, readRecord, writeRecord } from '../store-adapters/records.js'
 import type { Store } from '../store-adapters/store.js'
 import { checkFolderArgument } from './boundary.js'
+import { holdSnapshot } from './content/protect.js'
 import { checkRef } from './content/trees.js'
 import { type CaptureOptions, type FolderOptions, openFolder } from './folder.js'
 import type { SnapshotRef } from './format/pages.js'
@@ -19,7 +20,10 @@ export interface KeptSnapshot {
   readonly undo?: boolean
 }
 
-export type SnapshotOptions = Omit<CaptureOptions, 'paths'> & Pick<FolderOptions, 'gitignore'>
+export interface SnapshotOptions extends Omit<CaptureOptions, 'paths'>, Pick<FolderOptions, 'gitignore'> {
+  /** With false, it is safe from gc only until the store closes, and after that for as long as a session needs it. */
+  readonly keep?: boolean | undefined
+}
 
 /** The snapshot must be held until this resolves. */
 export async function keepSnapshot(store: Store, kept: Omit<KeptSnapshot, 'at'>): Promise<void> {
@@ -33,13 +37,14 @@ export const findKept = async (store: Store, ref: SnapshotRef) =>
 export async function snapshot(
   store: Store,
   dir: string,
-  { gitignore, ...options }: SnapshotOptions = {},
+  { gitignore, keep = true, ...options }: SnapshotOptions = {},
 ): Promise<SnapshotRef> {
   const source = checkFolderArgument(dir)
   const folder = openFolder(store, source, { gitignore })
   try {
     const ref = await folder.capture(options)
-    await keepSnapshot(store, { ref, source })
+    if (keep) await keepSnapshot(store, { ref, source })
+    else await holdSnapshot(store, ref).then((held) => store.onClose(() => held.release()))
     return ref
   } finally {
     await folder.close()

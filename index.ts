@@ -58,6 +58,7 @@ export { findSessions, listSessions } from './history/list.js'
 export type { FilePatch, PatchOptions } from './history/patch.js'
 export { patch } from './history/patch.js'
 export { replay } from './history/replay.js'
+export { isSessionId } from './journal/ids.js'
 export { readEvents, subscribe, subscribeAll } from './journal/read.js'
 export { loadState } from './journal/summary.js'
 export type { StoreOptions } from './store-adapters/open.js'
@@ -74,4 +75,5 @@ export {
   readFile,
   removeSnapshot,
   snapshot,
+  streamFile,
 } from './workspace/index.js'

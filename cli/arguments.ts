@@ -1,10 +1,13 @@
 import { InvalidArgumentError } from 'commander'
+import { isSessionId } from '../index.js'
 
 /** Every command's action gets these among its options. */
 export interface CommonOptions {
   store?: string
   json?: boolean
 }
+
+export const MOMENT_HELP = 'ID, ID@SEQ or a ref'
 
 export function wholeNumber(text: string): number {
   if (/^\d{1,15}$/.test(text)) return Number(text)
@@ -32,3 +35,9 @@ export function labels(text: string, earlier: Record<string, string> = {}): Reco
 
 /** For `addHelpText('after', …)`. */
 export const examples = (...lines: string[]) => `\nExamples:\n${lines.map((line) => `  ${line}`).join('\n')}`
+
+/** The id of a new session, checked before a store is made or a folder captured. */
+export function sessionId(text: string): string {
+  if (isSessionId(text)) return text
+  throw new InvalidArgumentError('Use up to 128 letters, digits, - and _, beginning with a letter or digit.')
+}

@@ -6,11 +6,31 @@ type Entry = [summary: string, load: () => Promise<{ default: (command: Command)
 /** Every command, grouped as in `--help`. Only the one that is run is loaded. */
 export const commands: Record<string, Record<string, Entry>> = {
   'Run sessions': {
+    run: ['Run a command in a session', () => import('./commands/run.js')],
+    resume: ['Carry on a session that crashed, stopped or is paused', () => import('./commands/resume.js')],
     snapshot: ['Capture a folder, or list the kept snapshots', () => import('./commands/snapshot.js')],
     crashtest: ['Kill a loop at every append, and report what differs', () => import('./commands/crashtest.js')],
   },
-  'Look at them': {},
-  'Go back, and bring work home': {},
-  'Work with a fleet': {},
+  'Look at them': {
+    ls: ['List sessions, newest first', () => import('./commands/ls.js')],
+    log: ['Show or follow the events of a session', () => import('./commands/log.js')],
+    replay: ['Show the state and steps of a session at any event', () => import('./commands/replay.js')],
+    diff: ['Show what changed between two moments', () => import('./commands/diff.js')],
+    cat: ['Print one file at one moment', () => import('./commands/cat.js')],
+  },
+  'Go back, and bring work home': {
+    checkout: ['Write the files of a moment into a new folder', () => import('./commands/checkout.js')],
+    rewind: ['Take files and memory back together', () => import('./commands/rewind.js')],
+    fork: ['Start a new session from a moment of another', () => import('./commands/fork.js')],
+    apply: ['Bring the changes of a session into your own folder', () => import('./commands/apply.js')],
+  },
+  'Work with a fleet': {
+    worker: ['Run the sessions of a loop until told to stop', () => import('./commands/worker.js')],
+    spawn: ['Ask a worker to start a session', () => import('./commands/spawn.js')],
+    send: ['Give a session an input, and print its output', () => import('./commands/send.js')],
+    answer: ['Answer an open question', () => import('./commands/answer.js')],
+    tell: ['Answer a question before it is asked', () => import('./commands/tell.js')],
+    interrupt: ['End a turn', () => import('./commands/interrupt.js')],
+  },
   'Keep the store': {},
 }

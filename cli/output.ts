@@ -1,8 +1,9 @@
+import { StringDecoder } from 'node:string_decoder'
 import { stripVTControlCharacters } from 'node:util'
 import picocolors from 'picocolors'
 import type { Change, Progress } from '../index.js'
 import { toJson } from './json.js'
-import { formatBytes, safe } from './text.js'
+import { formatBytes, safe, safeLines } from './text.js'
 
 // Results go to stdout, with `print`. What is said about them goes to stderr, with `note`.
 // Neither escapes anything: pass users' text through `safe` first.
@@ -36,6 +37,13 @@ export function write(data: string | Uint8Array, stream: NodeJS.WriteStream = st
 
 export const print = (lines: string | readonly string[]) =>
   write(typeof lines === 'string' ? `${lines}\n` : lines.map((line) => `${line}\n`).join(''))
+
+/** A file's content, or a patch: byte for byte, except to a terminal. */
+export async function printContent(pieces: AsyncIterable<Buffer>, decorate = (text: string) => text): Promise<void> {
+  const decoder = new StringDecoder()
+  for await (const piece of pieces) await write(stdout.isTTY ? decorate(safeLines(decoder.write(piece))) : piece)
+  await write(decoder.end())
+}
 
 export const printJson = (value: unknown) => print(toJson(value))
 

@@ -1,4 +1,5 @@
 import { constants } from 'node:os'
+import { note } from './output.js'
 
 const STOPS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const
 
@@ -16,4 +17,15 @@ export function stopSignal(): AbortSignal {
   const stopping = new AbortController()
   onStop((signal, times) => (times === 1 ? stopping.abort(signal) : process.exit(exitCodeFor(signal))))
   return stopping.signal
+}
+
+/** Runs work that cleans up after itself when its signal aborts. Being stopped is then an exit code, not an error. */
+export async function stoppable(work: (signal: AbortSignal) => Promise<unknown>, signal = stopSignal()): Promise<void> {
+  try {
+    await work(signal)
+  } catch (error) {
+    if (!signal.aborted) throw error
+    note('Stopped.')
+    process.exitCode = exitCodeFor(signal.reason as NodeJS.Signals)
+  }
 }

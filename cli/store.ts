@@ -1,6 +1,7 @@
 import { existsSync, readdirSync, statSync } from 'node:fs'
 import { defaultLocation, openStore, type Store, StoreError } from '../index.js'
 import type { CommonOptions } from './arguments.js'
+import { safe, shellWord } from './text.js'
 
 type Work<T> = (store: Store) => Promise<T>
 
@@ -29,4 +30,10 @@ export async function withStore<T>(options: CommonOptions, work: Work<T>): Promi
     throw error
   })
   return using(store, work)
+}
+
+/** A command line to suggest, which reaches the same store. A location's credentials are not repeated. */
+export function suggestion(store: Store, options: CommonOptions, ...words: string[]): string {
+  const where = options.store === undefined ? [] : ['--store', store.location]
+  return safe(['belay', ...where, ...words].map(shellWord).join(' '))
 }

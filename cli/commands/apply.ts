@@ -1,0 +1,62 @@
+import { resolve } from 'node:path'
+import type { Command } from 'commander'
+import { applyChanges, findSessions, loadState, type SessionState, type Store, UsageError } from '../../index.js'
+import { type CommonOptions, examples, MOMENT_HELP } from '../arguments.js'
+import { resolveMoment, seedOf } from '../names.js'
+import { changeLine, note, print, printJson } from '../output.js'
+import { stopSignal } from '../signals.js'
+import { suggestion, withStore } from '../store.js'
+import { count, safe, shortRef } from '../text.js'
+
+type Options = CommonOptions & { from?: string; dryRun?: boolean; all?: boolean }
+
+export default (command: Command) =>
+  command
+    .description(
+      'Write what a session changed into your own folder, around your edits. On a conflict nothing is written.',
+    )
+    .argument('<moment>', MOMENT_HELP)
+    .argument('[dir]', 'your folder', '.')
+    .option('--from <moment>', "only the changes since then (default: the seed; for a fork, its first ancestor's)")
+    .option('-n, --dry-run', 'only check for conflicts, and list what would change')
+    .option('-a, --all', 'also write what git ignores')
+    .addHelpText('after', examples('belay apply 3f9a --dry-run', 'belay apply 3f9a@20 ~/repo --from 3f9a@12'))
+    .action((name: string, dir: string, options: Options) =>
+      withStore(options, (store) => apply(store, name, dir, options)),
+    )
+
+/** The session that a fork's work began in, as far back as this store still goes. */
+async function firstAncestor(store: Store, state: SessionState): Promise<string> {
+  const { id, forkOf, createdAt } = state
+  if (!forkOf) return id
+  const parent = (await findSessions(store, forkOf.id)).includes(forkOf.id)
+    ? await loadState(store, forkOf.id)
+    : undefined
+  // A younger session has only been given the id of the one that was removed.
+  if (parent && parent.createdAt < createdAt) return parent.workspace ? firstAncestor(store, parent) : id
+  note(`Session ${safe(forkOf.id)} is not in this store, so what it changed before the fork is left out.`)
+  return id
+}
+
+async function baseOf(store: Store, state: SessionState | undefined, { from }: Options): Promise<string> {
+  if (from !== undefined) return (await resolveMoment(store, from)).ref
+  if (state) return seedOf(store, await firstAncestor(store, state))
+  throw new UsageError('invalid_argument', 'A ref has no seed to take its changes from. Name one with --from.')
+}
+
+async function apply(store: Store, name: string, dir: string, options: Options) {
+  const { ref, state } = await resolveMoment(store, name)
+  const base = await baseOf(store, state && (await loadState(store, state.id)), options)
+  const { dryRun } = options
+  // A first Ctrl-C lets it finish, so that the folder is not left half changed and the undo is printed.
+  if (!dryRun) stopSignal()
+  const { changes, undo } = await applyChanges(store, base, ref, dir, { dryRun, includeIgnored: options.all })
+  const hasWritten = undo[0] !== undo[1]
+  if (options.json) return printJson({ changes, undo: hasWritten ? { from: undo[0], ref: undo[1] } : undefined })
+
+  await print(changes.map((change) => changeLine(change)))
+  const files = count(changes.length, 'file')
+  if (!hasWritten) return note(dryRun ? `Would change ${files}.` : 'Nothing to change.')
+  const undoing = suggestion(store, options, 'apply', '--from', shortRef(undo[0]), shortRef(undo[1]), resolve(dir))
+  note(`Changed ${files}. To undo: ${undoing}`)
+}

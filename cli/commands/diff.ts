@@ -1,0 +1,77 @@
+import { type Command, Option } from 'commander'
+import { diff, type FilePatch, patch, type Store, UsageError } from '../../index.js'
+import { type CommonOptions, examples, MOMENT_HELP, repeated } from '../arguments.js'
+import { resolveMoment, seedOf } from '../names.js'
+import { changeLine, paint, print, printContent, printJson, table } from '../output.js'
+import { withStore } from '../store.js'
+import { count, safe } from '../text.js'
+
+const BAR_WIDTH = 40
+
+type Options = CommonOptions & { stat?: boolean; nameStatus?: boolean; all?: boolean; path?: string[] }
+
+export default (command: Command) =>
+  command
+    .description('Show what changed between two moments, or in one session since its seed, as a patch for git apply.')
+    .argument('<moment>', MOMENT_HELP)
+    .argument('[later]', 'the moment to compare it with')
+    .option('--stat', 'count the changed lines of each file')
+    .addOption(new Option('--name-status', 'list the changed files').conflicts('stat'))
+    .option('--path <path>', 'only this file or folder (repeatable)', repeated)
+    .option('-a, --all', 'also show .git, and what git ignores')
+    .addHelpText(
+      'after',
+      examples('belay diff 3f9a', 'belay diff 3f9a@12 3f9a@20 --stat', 'belay diff 3f9a --path src | git apply'),
+    )
+    .action((first: string, second: string | undefined, options: Options) =>
+      withStore(options, async (store) => show(store, ...(await refsOf(store, first, second)), options)),
+    )
+
+async function refsOf(store: Store, first: string, second: string | undefined): Promise<[string, string]> {
+  const { ref, state } = await resolveMoment(store, first)
+  if (second !== undefined) return [ref, (await resolveMoment(store, second)).ref]
+  if (state) return [await seedOf(store, state.id), ref]
+  throw new UsageError('invalid_argument', 'A ref has no seed to compare it with. Give a second ref or moment.')
+}
+
+async function show(store: Store, before: string, after: string, options: Options) {
+  const scope = { paths: options.path, hideIgnored: !options.all }
+  if (options.stat) return showStat(patch(store, before, after, { ...scope, binary: false }), options)
+  if (options.json) return printJson(await diff(store, before, after, scope))
+  if (options.nameStatus) return print((await diff(store, before, after, scope)).map((change) => changeLine(change)))
+
+  async function* pieces() {
+    for await (const { bytes } of patch(store, before, after, { ...scope, binary: !process.stdout.isTTY })) yield bytes
+  }
+  await printContent(pieces(), colourPatch)
+}
+
+/** One file's patch. */
+function colourPatch(text: string): string {
+  let isInHunks = false
+  return text.replace(/^.+/gm, (line) => {
+    isInHunks ||= line.startsWith('@@')
+    if (!isInHunks) return paint.bold(line)
+    return ({ '@': paint.cyan, '+': paint.green, '-': paint.red }[line[0] as '@'] ?? String)(line)
+  })
+}
+
+async function showStat(patches: AsyncIterable<FilePatch>, { json }: Options) {
+  const files = []
+  for await (const { path, change, form, added, removed } of patches)
+    files.push({ path, change, binary: form !== 'text', added, removed })
+  if (json) return printJson(files)
+  if (files.length === 0) return
+
+  const scale = BAR_WIDTH / files.reduce((most, { added, removed }) => Math.max(most, added + removed), BAR_WIDTH)
+  const bar = (mark: string, lines: number) => mark.repeat(Math.ceil(lines * scale))
+  const rows = files.map(({ path, binary, added, removed }) => [
+    ` ${safe(path)}`,
+    `| ${binary ? 'binary' : added + removed}`,
+    paint.green(bar('+', added)) + paint.red(bar('-', removed)),
+  ])
+  let [added, removed] = [0, 0]
+  for (const file of files) [added, removed] = [added + file.added, removed + file.removed]
+  const totals = `${count(files.length, 'file')} changed, ${count(added, 'insertion')}(+), ${count(removed, 'deletion')}(-)`
+  await print([...table(rows), ` ${totals}`])
+}

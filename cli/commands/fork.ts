@@ -1,0 +1,53 @@
+import type { Command } from 'commander'
+import { loadState, type Store, withForkOf, withLabels, withSessionId, withSignal } from '../../index.js'
+import { type CommonOptions, examples, labels, sessionId } from '../arguments.js'
+import { stateOf } from '../attend.js'
+import { loadModule } from '../module.js'
+import { resolvePoint } from '../names.js'
+import { note, print, printJson } from '../output.js'
+import { ownFolders, rigOf, SHELL } from '../rigs.js'
+import { stoppable } from '../signals.js'
+import { suggestion, withStore } from '../store.js'
+
+type Options = CommonOptions & { loop?: string; id?: string; label?: Record<string, string> }
+
+export default (command: Command) =>
+  command
+    .description("Start a session with another's files and memory at one moment, and print its id.")
+    .argument('<id[@seq]>', 'the moment to start from')
+    .option('--loop <module>', 'its loop, which carries on an open turn, paused (default: a session for belay run)')
+    .option('--id <id>', 'the id of the fork', sessionId)
+    .option('--label <name=value>', 'label the fork (repeatable)', labels)
+    .addHelpText(
+      'after',
+      examples('belay run --session "$(belay fork 3f9a@12)" -- npm test', 'belay fork 3f9a@12 --loop ./fixer.js'),
+    )
+    .action((name: string, options: Options) =>
+      stoppable((signal) => withStore(options, (store) => fork(store, name, options, signal))),
+    )
+
+async function fork(store: Store, name: string, options: Options, signal: AbortSignal) {
+  const code = options.loop === undefined ? SHELL : await loadModule(options.loop)
+  const { id, seq } = await resolvePoint(store, name)
+  const { workspace } = await loadState(store, id)
+  // Whatever folder the module names is in use by the original, and a command needs one even if the original has none.
+  const folders = workspace || code === SHELL ? ownFolders(store, code, workspace?.gitignore) : undefined
+  const session = await rigOf(store, code, folders).newSession(
+    withForkOf(id, { at: seq }),
+    withSignal(signal),
+    withLabels(options.label ?? {}),
+    ...(options.id === undefined ? [] : [withSessionId(options.id)]),
+  )
+  await session.shutdown()
+
+  const { forkOf, ref, turn } = stateOf(session)
+  if (options.json) return printJson({ sessionId: session.id, forkOf, ref, root: session.root, paused: !!turn })
+  await print(session.id)
+  const suggest = (...words: string[]) => suggestion(store, options, ...words)
+  if (options.loop === undefined)
+    note(`Run a command in it with: ${suggest('run', '--session', session.id, '--', 'COMMAND')}`)
+  else if (turn)
+    note(
+      `Its turn is paused. Run the next step with: ${suggest('resume', session.id, '--loop', options.loop, '--step')}`,
+    )
+}

@@ -1,0 +1,147 @@
+import type { Command } from 'commander'
+import {
+  type Change,
+  diff,
+  readEvents,
+  replay,
+  type SessionState,
+  type StepRecord,
+  type Store,
+  type TurnRecord,
+  UsageError,
+} from '../../index.js'
+import { type CommonOptions, examples, wholeNumber } from '../arguments.js'
+import { describeError, describeInput, describeWait, statusOf } from '../describe.js'
+import { resolvePoint } from '../names.js'
+import { changeLine, paint, print, printJson, table } from '../output.js'
+import { withStore } from '../store.js'
+import { clip, count, formatDuration, preview, safe } from '../text.js'
+
+const CHANGES_SHOWN = 10
+const WIDTH = 200
+
+type Options = CommonOptions & { to?: number; turns?: boolean }
+type Step = StepRecord & { changes: Change[] }
+type Turn = Omit<TurnRecord, 'steps'> & { steps: Step[] }
+
+export default (command: Command) =>
+  command
+    .description(
+      "Show a session as it was at one event: its states, turns, steps and memory. None of the loop's code runs.",
+    )
+    .argument('<id[@seq]>', 'a session, or a moment of it')
+    .option('--to <seq>', 'stop at this event (default: the last)', wholeNumber)
+    .option('--turns', 'with --json, add every turn and its steps to the state')
+    .addHelpText('after', examples('belay replay 3f9a', 'belay replay 3f9a --to 12 --json'))
+    .action((name: string, options: Options) => withStore(options, (store) => show(store, name, options)))
+
+async function show(store: Store, name: string, options: Options) {
+  const { id, seq } = await resolvePoint(store, name)
+  if (seq !== undefined && options.to !== undefined)
+    throw new UsageError('invalid_argument', 'Give the seq either after an @ or with --to.')
+  const to = seq ?? options.to
+  if (options.json && !options.turns) return printJson(await replay(store, id, { to }))
+
+  const { turns: records, ...state } = await replay(store, id, { to, turns: true })
+  const turns: Turn[] = []
+  for (const turn of records) turns.push({ ...turn, steps: await withChanges(store, turn.steps) })
+  if (options.json) return printJson({ ...state, turns })
+
+  await print(table(headingOf(state, await statesPassed(store, state))))
+  for (const turn of turns) await print(['', ...linesOfTurn(turn, state.loop)])
+  const { asks, memory } = state
+  const questions = asks.map(
+    ({ askId, name, data }) => `${askId} ${clip(name, WIDTH)} ${data === undefined ? '' : preview(data, WIDTH)}`,
+  )
+  await print(section('Open questions', questions))
+  await print(
+    section(
+      `Memory (${count(memory.length, 'item')})`,
+      memory.map((item, index) => `${index} ${preview(item, WIDTH)}`),
+    ),
+  )
+}
+
+async function withChanges(store: Store, records: StepRecord[]): Promise<Step[]> {
+  const steps: Step[] = []
+  for (const step of records)
+    steps.push({ ...step, changes: step.refs ? await diff(store, step.refs.before, step.refs.after) : [] })
+  return steps
+}
+
+/** One list for each owner. The folded state knows only the latest owner's. */
+async function statesPassed(store: Store, { id, seq }: SessionState): Promise<string[][]> {
+  const owners: string[][] = []
+  for await (const event of readEvents(store, id, { to: seq })) {
+    if (event.type === 'session.created') owners.push(Object.keys(event.entered))
+    if (event.type === 'session.claimed') owners.push(['resolvingOptions'])
+    if (event.type === 'session.entered') owners.at(-1)?.push(event.state)
+  }
+  const wasCutOff = (states: string[]) =>
+    states !== owners.at(-1) && !['stopped', 'failed'].includes(states.at(-1) ?? '')
+  return owners.map((states) => (wasCutOff(states) ? [...states, paint.red('(cut off)')] : states))
+}
+
+function headingOf(state: SessionState, passed: string[][]): string[][] {
+  const { id, seq, at, loop, labels, parent, forkOf, error, ref, workspace } = state
+  const rows: [string, string | undefined][] = [
+    ['Session', `${paint.yellow(`${id}@${seq}`)}, ${new Date(at).toISOString()}`],
+    ['Loop', safe(loop)],
+    [
+      'Labels',
+      safe(
+        Object.entries(labels)
+          .map((label) => label.join('='))
+          .join(' '),
+      ),
+    ],
+    ['Child of', parent],
+    ['Fork of', forkOf && `${forkOf.id}@${forkOf.seq}`],
+    ['State', [statusOf(state), describeWait(state), error && describeError(error)].filter(Boolean).join(', ')],
+    ...passed.map((states, index): [string, string] => [index ? 'Resumed' : 'Started', states.join(' > ')]),
+    ['Files', ref],
+    ['Folder', workspace && `${safe(workspace.root)} (${workspace.placement})`],
+  ]
+  return rows.flatMap(([title, text]) => (text ? [[paint.bold(title), text]] : []))
+}
+
+const section = (title: string, lines: string[]) => (lines.length > 0 ? ['', paint.bold(title), ...indent(lines)] : [])
+const indent = (lines: string[]) => lines.map((line) => `  ${line}`.trimEnd())
+const field = (name: string, text: string | false | undefined) => (text ? [`${paint.dim(name.padEnd(8))} ${text}`] : [])
+const shown = (value: unknown) => value !== undefined && preview(value, WIDTH)
+
+function outcomeOf({ status, seq, at, endSeq, endAt }: Turn | Step): string {
+  const colour = status === 'completed' ? paint.green : status === 'failed' ? paint.red : paint.magenta
+  const took = endAt === undefined ? '' : ` in ${formatDuration(endAt - at)}`
+  return `${colour(status)}${took} ${paint.yellow(`@${seq}${endSeq === undefined ? '' : `-${endSeq}`}`)}`
+}
+
+function linesOfTurn(turn: Turn, loop: string): string[] {
+  return [
+    `${paint.bold(`Turn ${turn.turnId}`)} ${outcomeOf(turn)}`,
+    ...indent([
+      ...field('input', turn.input !== undefined && describeInput(loop, turn.input, WIDTH)),
+      ...turn.steps.flatMap(linesOfStep),
+      ...field('output', shown(turn.output)),
+      ...field('error', turn.error && describeError(turn.error)),
+    ]),
+  ]
+}
+
+function linesOfStep(step: Step): string[] {
+  const { stepId, kind, name, attempts, changes, error } = step
+  const title = kind === 'sleep' ? kind : `${kind} ${clip(name, WIDTH)}`
+  const tries = attempts.map(({ status, error }) => (error ? `${status} (${describeError(error)})` : status))
+  const files = changes.slice(0, CHANGES_SHOWN).map((change) => changeLine(change).replace('\t', ' '))
+  if (changes.length > CHANGES_SHOWN) files.push(`and ${changes.length - CHANGES_SHOWN} more`)
+  return [
+    `${stepId}. ${title}: ${outcomeOf(step)}`,
+    ...indent([
+      ...field('input', shown(step.input)),
+      ...field('attempts', tries.length > 1 && tries.join(', ')),
+      ...field('result', shown(step.value)),
+      ...field('error', error && describeError(error)),
+      ...files.flatMap((line, index) => field(index ? '' : 'files', line)),
+    ]),
+  ]
+}

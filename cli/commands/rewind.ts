@@ -1,0 +1,33 @@
+import type { Command } from 'commander'
+import { rewindSession, UsageError } from '../../index.js'
+import { type CommonOptions, examples } from '../arguments.js'
+import { resolvePoint } from '../names.js'
+import { changeLine, note, print, printJson } from '../output.js'
+import { suggestion, withStore } from '../store.js'
+import { count } from '../text.js'
+
+type Options = CommonOptions & { dryRun?: boolean }
+
+export default (command: Command) =>
+  command
+    .description(
+      "Take a session's files and memory back to the last turn boundary at or before an event. Nothing is lost.",
+    )
+    .argument('<id@seq>', 'the moment to go back to')
+    .option('-n, --dry-run', 'only list what would change')
+    .addHelpText('after', examples('belay rewind 3f9a@12 --dry-run', 'belay rewind 3f9a@12'))
+    .action((name: string, options: Options) =>
+      withStore(options, async (store) => {
+        const { id, seq } = await resolvePoint(store, name)
+        if (seq === undefined)
+          throw new UsageError('invalid_argument', `Say how far back, as ${id}@SEQ, with a seq from "belay log ${id}".`)
+        const { changes, to, undo } = await rewindSession(store, id, seq, { dryRun: options.dryRun })
+        if (options.json) return printJson({ sessionId: id, to, changes, undo })
+        await print(changes.map((change) => changeLine(change)))
+        const files = count(changes.length, 'file')
+        if (undo === undefined) return note(`Would rewind to ${id}@${to}, changing ${files}.`)
+        note(
+          `Rewound to ${id}@${to}, changing ${files}. To undo: ${suggestion(store, options, 'rewind', `${id}@${undo}`)}`,
+        )
+      }),
+    )

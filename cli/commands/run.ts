@@ -1,0 +1,148 @@
+import { type Command, Option } from 'commander'
+import {
+  type Change,
+  diff,
+  type ExecResult,
+  loadState,
+  type Session,
+  SessionError,
+  type SessionState,
+  type Store,
+  TurnError,
+  withLabels,
+  withSeedSnapshot,
+  withSessionId,
+  withSignal,
+} from '../../index.js'
+import { type CommonOptions, examples, labels, sessionId } from '../arguments.js'
+import { attend, Brakes, relayOutput, stateOf } from '../attend.js'
+import { describeInput } from '../describe.js'
+import { resolveId } from '../names.js'
+import { changeLine, note, printJson, tint } from '../output.js'
+import { isShell, ownFolders, rigFor, rigOf, SHELL } from '../rigs.js'
+import { withSeed } from '../seed.js'
+import { exitCodeFor, stoppable } from '../signals.js'
+import { readPipedStdin, readStdin } from '../stdin.js'
+import { withStore } from '../store.js'
+import { count } from '../text.js'
+
+const CHANGES_SHOWN = 20
+/** All output is journaled as it comes, so the turn's result need not hold it again. */
+const OUTPUT_IN_RESULT = 64 * 1024
+
+interface Options extends CommonOptions {
+  seed?: string
+  session?: string
+  id?: string
+  label?: Record<string, string>
+  gitignore?: boolean
+  discard?: boolean
+  stdin?: boolean
+}
+
+export default (command: Command) =>
+  command
+    .description("Run a command in a session's own folder, and record its output and its changes.")
+    .usage('[options] -- <command...>')
+    .argument('<command...>', 'a program and its arguments; no shell reads them')
+    .option('--seed <dir|ref|id@seq>', 'start a session with a copy of these files (default: none)')
+    .addOption(
+      new Option('--session <id>', 'run in this session instead').conflicts(['seed', 'id', 'label', 'gitignore']),
+    )
+    .option('--id <id>', 'the id of the new session', sessionId)
+    .option('--label <name=value>', 'label the new session (repeatable)', labels)
+    .option('--gitignore', 'leave out what git ignores')
+    .option('--discard', "remove the session's folder afterwards; its files stay in the store")
+    .option('--stdin', 'wait for input, however late it comes')
+    .option('--no-stdin', 'give the command no input')
+    .passThroughOptions()
+    .addHelpText(
+      'after',
+      examples(
+        'belay run --seed . -- npm test',
+        "belay run --session 3f9a -- sh -c 'npm ci && npm run build'",
+        'git diff | belay run --seed 3f9a@12 -- git apply',
+      ),
+    )
+    .action(run)
+
+function run(command: string[], options: Options) {
+  const brakes = new Brakes('forward')
+  return stoppable(async (signal) => {
+    const stdin = options.stdin === false ? '' : await (options.stdin ? readStdin : readPipedStdin)(signal)
+    const input = { command, maxOutput: OUTPUT_IN_RESULT, ...(stdin?.length && { stdin }) }
+    const { session: name } = options
+    if (name !== undefined)
+      return withStore(options, async (store) =>
+        runIn(store, await reopen(store, name, signal), input, brakes, options),
+      )
+    return withSeed({ ...options, signal, keep: false }, async (store, ref) => {
+      const session = await rigOf(store, SHELL, ownFolders(store, SHELL, options.gitignore)).newSession(
+        withSignal(signal),
+        withLabels(options.label ?? {}),
+        ...(options.id === undefined ? [] : [withSessionId(options.id)]),
+        ...(ref === undefined ? [] : [withSeedSnapshot(ref)]),
+      )
+      await runIn(store, session, input, brakes, options)
+    })
+  }, brakes.signal)
+}
+
+/** Resuming would run an unfinished command again, and only its user knows whether that is wanted. */
+function checkIsReady(state: SessionState) {
+  const { id, loop, turn, queue } = state
+  if (!isShell(state)) {
+    const next = `Give it an input with "belay send", or run in a copy of it with "belay fork ${id}".`
+    throw new SessionError('rig_mismatch', `Session ${id} runs the loop "${loop}", not commands. ${next}`)
+  }
+  const unfinished = turn && !turn.paused ? turn : queue[0]
+  if (!unfinished) return
+  const next = `Unless it is still running, run it again with "belay resume ${id}", or drop it with "belay interrupt ${id}".`
+  throw new SessionError(
+    'turn_open',
+    `Session ${id} has not finished: ${describeInput(loop, unfinished.input)}. ${next}`,
+  )
+}
+
+async function reopen(store: Store, name: string, signal: AbortSignal): Promise<Session> {
+  const state = await loadState(store, await resolveId(store, name))
+  checkIsReady(state)
+  const session = await rigFor(store, SHELL, state).resumeSession(state.id, { signal })
+  // A fork from inside a command has not begun that command, so running another in its place loses nothing.
+  if (state.turn) await session.interrupt(state.turn.turnId)
+  return session
+}
+
+async function runIn(store: Store, session: Session, input: unknown, brakes: Brakes, options: Options) {
+  const { seq: after, ref: before } = stateOf(session)
+  brakes.session = session
+  brakes.signal.throwIfAborted()
+  const { turnId, result } = await session.submit(input)
+  const exitCode = await attend(
+    { store, session, after, discard: options.discard },
+    () =>
+      (result as Promise<ExecResult>).then(
+        ({ exitCode }) => exitCode,
+        (error: unknown) => {
+          if (error instanceof TurnError && error.kind === 'interrupted') return exitCodeFor(brakes.pulled ?? 'SIGINT')
+          throw error
+        },
+      ),
+    (event) => event.type === 'turn.emitted' && event.turnId === turnId && relayOutput(session, event, options),
+  )
+  process.exitCode = exitCode
+
+  const { ref } = stateOf(session)
+  const changed = (hideIgnored: boolean) => (before && ref ? diff(store, before, ref, { hideIgnored }) : [])
+  const changes = await changed(false)
+  if (options.json) await printJson({ sessionId: session.id, exitCode, changes })
+  else summarize(session.id, exitCode, await changed(true), changes.length)
+}
+
+function summarize(id: string, exitCode: number, shown: Change[], total: number) {
+  for (const change of shown.slice(0, CHANGES_SHOWN)) note(changeLine(change, tint))
+  if (shown.length > CHANGES_SHOWN) note(tint.dim(`…\tand ${shown.length - CHANGES_SHOWN} more`))
+  const ignored = total > shown.length ? `, and ${total - shown.length} that git ignores` : ''
+  const exit = (exitCode === 0 ? tint.green : tint.red)(`exit ${exitCode}`)
+  note(`Session ${tint.yellow(id)}: ${exit}, ${count(shown.length, 'file')} changed${ignored}`)
+}

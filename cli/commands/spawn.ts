@@ -1,0 +1,63 @@
+import type { Command } from 'commander'
+import {
+  requestSession,
+  SessionError,
+  type Store,
+  subscribe,
+  withLabels,
+  withSeedSnapshot,
+  withSessionId,
+} from '../../index.js'
+import { type CommonOptions, duration, examples, labels, sessionId } from '../arguments.js'
+import { note, print, printJson } from '../output.js'
+import { withSeed } from '../seed.js'
+import { safe } from '../text.js'
+import { readValue, TEXT_HELP, VALUE_HELP } from '../values.js'
+
+interface Options extends CommonOptions {
+  seed?: string
+  id?: string
+  label?: Record<string, string>
+  text?: boolean
+  wait?: number
+}
+
+export default (command: Command) =>
+  command
+    .description('Ask whichever worker knows a loop to start a session, and print its id.')
+    .argument('<loop>', "the loop's name")
+    .argument('[input]', `its first input: ${VALUE_HELP}`)
+    .option('--seed <dir|ref|id@seq>', 'start it with a copy of these files')
+    .option('--id <id>', 'its id', sessionId)
+    .option('--label <name=value>', 'label it (repeatable)', labels)
+    .option('--text', TEXT_HELP)
+    .option('--wait <time>', 'how long to wait for it to start; the request stands after that (default: 10s)', duration)
+    .addHelpText('after', examples("belay spawn fixer --seed . 'fix the build'"))
+    .action(async (loop: string, given: string | undefined, options: Options) => {
+      const input = given === undefined ? undefined : await readValue(given, options)
+      await withSeed(options, async (store, ref) => {
+        const handle = await requestSession(
+          store,
+          loop,
+          withLabels(options.label ?? {}),
+          ...(options.id === undefined ? [] : [withSessionId(options.id)]),
+          ...(ref === undefined ? [] : [withSeedSnapshot(ref)]),
+        )
+        const turnId = given === undefined ? undefined : (await handle.submit(input)).turnId
+        const started = await startsWithin(store, handle.id, options.wait ?? 10_000)
+        await (options.json ? printJson({ sessionId: handle.id, turnId, started }) : print(handle.id))
+        if (!started) note(`It has not started yet. It will when a worker runs the loop "${safe(loop)}".`)
+      })
+    })
+
+async function startsWithin(store: Store, id: string, ms: number): Promise<boolean> {
+  for await (const event of subscribe(store, id, {
+    signal: AbortSignal.timeout(Math.min(Math.ceil(ms), 2 ** 31 - 1)),
+  })) {
+    if (event.type !== 'session.entered') continue
+    if (event.state === 'live') return true
+    if (event.state === 'failed')
+      throw new SessionError('session_failed', `Session ${id} could not start: ${event.error?.message}`)
+  }
+  return false
+}

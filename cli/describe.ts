@@ -1,0 +1,32 @@
+import type { ListedSession, SessionState, StoredError } from '../index.js'
+import { clip, count, formatDuration, preview, safe, shellWord } from './text.js'
+
+type Standing = Omit<SessionState, 'state'> & Partial<Pick<ListedSession, 'state' | 'crashed'>>
+
+/** A session's state, or the trouble that it is in. */
+export const statusOf = ({ state, crashed, parked }: Standing) => (crashed ? 'crashed' : parked ? 'parked' : `${state}`)
+
+export const describeError = ({ name, kind, message }: StoredError) => clip(`${kind ?? name}: ${message}`, 300)
+
+/** The input of a turn, or for a shell session its command line. */
+export function describeInput(loop: string, input: unknown, width = 100): string {
+  const command = loop === 'shell' ? ((input as { command?: unknown } | undefined)?.command ?? input) : undefined
+  if (Array.isArray(command)) return clip(command.map((word) => shellWord(String(word))).join(' '), width)
+  return typeof command === 'string' ? clip(command, width) : preview(input, width)
+}
+
+const describeDeadline = (until: number) => (until > Date.now() ? `${formatDuration(until - Date.now())} left` : 'due')
+
+/** What keeps a session's turn from going on, or what it was doing. Empty if it has no turn. */
+export function describeWait({ turn, queue, asks, loop, state, crashed }: Standing): string {
+  const isRunning = state === 'live' && !crashed
+  const parts = [
+    ...(turn?.paused ? ['paused before its next step'] : []),
+    ...asks.map(({ name, askId }) => `waits for an answer to ${clip(name, 40)} (${safe(askId)})`),
+    ...(turn?.sleeps ?? []).map(({ until }) => `sleeps (${describeDeadline(until)})`),
+    ...(turn?.steps ?? []).map(({ name }) => `${isRunning ? 'running' : 'cut off in'} ${clip(name, 60)}`),
+  ]
+  if (turn && parts.length === 0) parts.push(`in a turn: ${describeInput(loop, turn.input, 60)}`)
+  if (queue.length > 0) parts.push(`${count(queue.length, 'input')} queued`)
+  return (parts.length > 3 ? [...parts.slice(0, 2), `${parts.length - 2} more`] : parts).join(', ')
+}

@@ -65,15 +65,35 @@ export type { StoreOptions } from './store-adapters/open.js'
 export { defaultLocation, memoryAdapter, natsAdapter, openStore, sqliteAdapter } from './store-adapters/open.js'
 export type { StoreAdapter } from './store-adapters/port.js'
 export type { Store } from './store-adapters/store.js'
-export type { Change, Progress, SnapshotRef } from './workspace/index.js'
+export type {
+  Applied,
+  ApplyOptions,
+  Change,
+  DiffOptions,
+  Entry,
+  KeptSnapshot,
+  Progress,
+  Skipped,
+  SnapshotHold,
+  SnapshotOptions,
+  SnapshotRef,
+} from './workspace/index.js'
 export {
   applyChanges,
   checkout,
   diff,
+  EMPTY_REF,
+  entryAt,
+  hasSnapshot,
+  holdSnapshot,
   isRef,
+  listFolder,
   listSnapshots,
+  nameFromBytes,
+  nameToBytes,
   readFile,
   removeSnapshot,
   snapshot,
   streamFile,
+  walk,
 } from './workspace/index.js'

@@ -21,7 +21,7 @@ import { protectStored } from './content/protect.js'
 import { checkRef } from './content/trees.js'
 import { listPaths, parentOf } from './format/names.js'
 import { EMPTY_REF, type Entry, type SnapshotRef } from './format/pages.js'
-import { changedMeanwhile, rewrite } from './restore/rewrite.js'
+import { rewrite } from './restore/rewrite.js'
 import { checkContent } from './restore/write-files.js'
 import { everyEntry, seenAt } from './seen.js'
 import { findKept, keepSnapshot } from './snapshots.js'
@@ -135,12 +135,6 @@ export async function applyChanges(
   try {
     await protectStored(hold, [ref])
     const seen = await save()
-    const moved = edits.filter(({ path, before }) => !isSame(before, seenAt(seen, path)))
-    if (moved.length > 0)
-      throw changedMeanwhile(
-        root,
-        moved.map(({ path }) => path),
-      )
     await rewrite(store, root, edits, { seen, durable: true })
     return { changes, undo: [(await save()).id, seen.id] }
   } finally {

@@ -27,6 +27,8 @@ export interface Blinds {
   readonly rules?: Rules | undefined
   /** Whether one tree's rules are enough to hide a path. Otherwise every tree that has the path must ignore it. */
   readonly either?: boolean
+  /** For a first tree that stands for a folder, whose excluded entries only the disk knows of. */
+  readonly isOnDisk?: (path: string) => boolean
 }
 
 type Pair<T> = readonly [T, T]
@@ -73,6 +75,9 @@ export async function compare(store: Store, roots: Pair<Entry>, blinds: Blinds =
   function isHidden(path: string, name: string, pair: Pair<Entry | undefined>, rules: readonly (Rules | undefined)[]) {
     if ((blinds.git && name === GIT) || blinds.spared?.has(path)) return true
     if (paths && !paths.some((wanted) => isWithin(wanted, path) || isWithin(path, wanted))) return true
+    // A rule such as `data/` excludes a folder that may stand where the other tree has a file.
+    if (!pair[0] && blinds.isOnDisk && rules[0]?.excludes(path, !isFolder(pair[1])) && blinds.isOnDisk(path))
+      return true
     if (either) return pair.some((entry) => entry && rules.some((side) => side?.excludes(path, isFolder(entry))))
     return pair.every((entry, side) => !entry || rules[side]?.excludes(path, isFolder(entry)))
   }

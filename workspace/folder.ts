@@ -13,7 +13,7 @@ import {
 import { type ScanOptions, scan } from './capture/scan.js'
 import { loadStatCache, removeStatCache, saveStatCache } from './capture/stat-cache.js'
 import type { LeftOut } from './capture/survey.js'
-import { type Blinds, type Change, changesIn, compare, compareRefs, type Edit, isFolder, isSame } from './compare.js'
+import { type Blinds, type Change, changesIn, compare, compareRefs, type Edit } from './compare.js'
 import { catalogOf } from './content/catalog.js'
 import { DISCARD } from './content/framer.js'
 import { Hold } from './content/hold.js'
@@ -21,14 +21,15 @@ import { PackWriter } from './content/pack-writer.js'
 import { protect, protectStored, rememberWhole } from './content/protect.js'
 import { damagedAt, readRoot } from './content/trees.js'
 import { actOn } from './disk/actions.js'
-import { cleanPath } from './format/names.js'
+import { lstat, unlessGone } from './disk/reading.js'
+import { childPath, cleanPath, namesIn } from './format/names.js'
 import type { SnapshotRef } from './format/pages.js'
 import { pacedEach } from './pacing.js'
 import { materialize } from './restore/materialize.js'
-import { changedMeanwhile, rewrite } from './restore/rewrite.js'
+import { type RewriteOptions, rewrite } from './restore/rewrite.js'
 import { checkContent } from './restore/write-files.js'
 import { GIT, Rules } from './rules.js'
-import { everyEntry, loadTree, type Seen, seenAt, type Watched } from './seen.js'
+import { everyEntry, loadTree, type Seen, type Watched } from './seen.js'
 
 export interface FolderOptions {
   /** A person's folder: what is written or captured there is fsynced, and restores leave every `.git` alone. */
@@ -46,7 +47,7 @@ export interface CaptureOptions extends Watched {
 
 export interface RestorePlan {
   readonly changes: Change[]
-  /** Resolves to the ref of what the folder then holds. */
+  /** Resolves to the ref of what the folder then holds. After a failure it can be called again. */
   apply(): Promise<SnapshotRef>
 }
 
@@ -87,7 +88,7 @@ export class Folder implements AsyncDisposable {
   async seed(ref: SnapshotRef, watched: Watched = {}): Promise<void> {
     const { root: dir, personal, gitignore } = this.#key
     const epoch = await protectStored(this.#hold, [ref])
-    const root = ensureFolder(dir).root
+    const { root } = ensureFolder(dir)
     const { rules, signature } = boundaryOf(this.#store, root, gitignore)
     const tree = await loadTree(this.#store, await readRoot(this.#store, ref), rules.names)
     await materialize(this.#store, root, tree, { ...watched, durable: personal })
@@ -136,76 +137,63 @@ export class Folder implements AsyncDisposable {
       const protection = await protect(this.#hold, [tree.id], since)
       if (!protection.fault) {
         rememberWhole(catalog, protection.epoch, folders)
-        const earlier = scope
-          ? (before?.leftOut?.filter(({ path }) => !leftOut.some((now) => now.path === path)) ?? [])
-          : []
-        return (this.#known = {
-          tree,
-          signature: boundary.signature,
-          epoch: protection.epoch,
-          leftOut: [...earlier, ...leftOut],
-        })
+        const all = [...((scope && before?.leftOut) ?? []), ...leftOut]
+        const latest = [...new Map(all.map((each) => [each.path, each])).values()]
+        return (this.#known = { tree, signature: boundary.signature, epoch: protection.epoch, leftOut: latest })
       }
       if (attempt === MAX_ATTEMPTS) throw damagedAt(protection.fault.paths)
       before = scope = undefined
     }
   }
 
-  /** What it takes to get from the last capture to `ref`. Rejects, having touched nothing, unless all that it needs is whole. */
+  /** What it takes to get from the last capture to `ref`. Touches nothing, and rejects if needed content is damaged. */
   async planRestore(ref: SnapshotRef): Promise<RestorePlan> {
     const store = this.#store
     const known = this.#known
-    if (!known)
-      throw new UsageError('invalid_argument', 'A restore starts from the last capture. Call capture() first.')
+    if (!known) throw new UsageError('invalid_argument', 'Capture the folder before planning a restore.')
     const { personal, gitignore } = this.#key
     const root = realFolder(this.#key.root)
     await protectStored(this.#hold, [ref])
     const blinds = restoreBlinds(boundaryOf(store, root, gitignore).rules, personal)
     const spared = new Set(known.leftOut?.map(({ path }) => path))
-    const edits = await compare(store, [known.tree, await readRoot(store, ref)], { ...blinds, spared })
+    const isOnDisk = (path: string) => !!unlessGone(childPath(root, path), lstat)
+    const edits = await compare(store, [known.tree, await readRoot(store, ref)], { ...blinds, spared, isOnDisk })
     await checkContent(store, edits)
 
     const apply = async () => {
-      const { seen, changed, drafts } = await this.#recheck(root, known, edits)
-      if (changed.size > 0)
-        throw changedMeanwhile(
-          root,
-          [...changed].map(({ path }) => path),
-        )
-      await rewrite(store, root, edits, { seen, drafts, durable: personal })
+      await this.#rewrite(root, known, edits, { durable: personal })
       return (await this.#capture(root, { entries: edits.map(({ path }) => path) })).tree.id
     }
     return { changes: changesIn(edits), apply }
   }
 
-  /** Looks again at what the edits would replace, and tells which of that is no longer as it was saved. */
-  async #recheck(root: string, { tree, leftOut = [] }: Known, edits: readonly Edit[]) {
-    const { tree: seen } = await scan(root, { before: tree, entries: edits.map(({ path }) => path), sink: DISCARD })
-    const isAsSaved = ({ path, before }: Edit, found = seenAt(seen, path)) =>
-      isFolder(before) ? isFolder(found) : isSame(before, found)
-    const drafts = leftOut.filter(({ reason }) => reason === 'draft').map(({ path }) => path)
-    return { seen, drafts, changed: new Set(edits.filter((edit) => !isAsSaved(edit))) }
+  async #rewrite(
+    root: string,
+    known: Known,
+    edits: readonly Edit[],
+    options: Pick<RewriteOptions, 'durable' | 'lenient'>,
+  ) {
+    const { tree: seen } = await scan(root, {
+      before: known.tree,
+      entries: edits.map(({ path }) => path),
+      sink: DISCARD,
+    })
+    const drafts = known.leftOut?.filter(({ reason }) => reason === 'draft').map(({ path }) => path) ?? []
+    await rewrite(this.#store, root, edits, { ...options, seen, drafts })
   }
 
-  /** Removes what the last capture saved and has not changed since, and then the folder itself if that leaves it empty. */
+  /** Removes what the last capture saved and has not changed since, and then the folder if that leaves it empty. */
   async clear(): Promise<void> {
     const root = findFolder(this.#key.root)
     const known = this.#known
     this.#known = undefined
     if (root && known) {
-      const isSpared = (path: string) => !path || (this.#key.personal && path.split('/').includes(GIT))
       const edits: Edit[] = []
-      await pacedEach(
-        everyEntry(known.tree),
-        ({ path, entry }) => isSpared(path) || edits.push({ path, before: entry, after: undefined }),
-      )
-      const { seen, changed, drafts } = await this.#recheck(root, known, edits)
-      await rewrite(
-        this.#store,
-        root,
-        edits.filter((edit) => !changed.has(edit)),
-        { seen, drafts, lenient: true },
-      )
+      await pacedEach(everyEntry(known.tree), ({ path, entry }) => {
+        const isSpared = !path || (this.#key.personal && namesIn(path).includes(GIT))
+        if (!isSpared) edits.push({ path, before: entry, after: undefined })
+      })
+      await this.#rewrite(root, known, edits, { lenient: true })
     }
     if (root) await actOn(root, 'removeFolder', [''], (path) => [path])
     await removeStatCache(this.#store, this.#key)

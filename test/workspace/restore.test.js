@@ -1,6 +1,6 @@
 import { execFileSync, spawnSync } from 'node:child_process'
 import fs from 'node:fs'
-import { join } from 'node:path'
+import { join, relative } from 'node:path'
 import fc from 'fast-check'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
@@ -123,6 +123,51 @@ test('a folder that holds something unsaved stays, even where the target has a f
   assert.is(await restore(openFolder(store, dir), ref), await snapshot(store, dir))
   assert.equal(readTree(dir), { '.belayignore': '*.db', 'gone/deep/c.db': '3', 'taken/a.db': '1' })
   assert.is(describe(dir).pipe, 'special')
+})
+
+test('an excluded folder stays where the target has a file of its name', async () => {
+  const store = await memoryStore()
+  const ref = await snapshot(store, writeTree({ '.belayignore': 'data/\nbuild/', data: 'file', build: 'file' }))
+  const dir = writeTree({ '.belayignore': 'data/\nbuild/', 'data/db': 'precious' })
+  await restore(openFolder(store, dir), ref)
+  assert.equal(readTree(dir), { '.belayignore': 'data/\nbuild/', build: 'file', 'data/db': 'precious' })
+})
+
+test('a plan that failed halfway can be applied again', async () => {
+  const store = await memoryStore()
+  const target = writeTree({ 'new/a': '1', edited: '2' })
+  const ref = await snapshot(store, target)
+  const dir = writeTree({ 'old/a': '3', edited: '4' })
+  const folder = openFolder(store, dir)
+  await folder.capture()
+  const plan = await folder.planRestore(ref)
+  const writeSync = () => {
+    throw Object.assign(new Error('ENOSPC: no space left on device'), { code: 'ENOSPC' })
+  }
+  await withFs({ writeSync }, () => rejects(plan.apply(), 'write_failed'))
+  assert.equal(readTree(dir), { edited: '4' })
+  assert.is(await plan.apply(), ref)
+  assert.equal(describe(dir), describe(target))
+})
+
+test("what is captured or restored in a person's folder is synced first, and nothing else is", async () => {
+  const store = await memoryStore()
+  const dir = writeTree({ 'a/edited': '1', same: '1' })
+  const folder = openFolder(store, dir, { personal: true })
+  const first = await folder.capture()
+  const synced = []
+  const { open } = fs.promises
+  fs.promises.open = async (path, flags) => {
+    const handle = await open(path, flags)
+    return { close: () => handle.close(), sync: () => handle.sync().then(() => synced.push(relative(dir, path))) }
+  }
+  await withFs({}, async () => {
+    writeTree({ 'a/edited': '2' }, dir)
+    await folder.capture()
+    assert.equal(synced.splice(0).sort(), ['', 'a', 'a/edited'])
+    await (await folder.planRestore(first)).apply()
+    assert.match(synced.slice(0, 2).join(), /^a\/\.belay-draft-\w+,a$/)
+  }).finally(() => withFs({}, () => (fs.promises.open = open)))
 })
 
 test("every .git in a person's folder is left alone, and restored in any other", async () => {

@@ -5,8 +5,9 @@ import { test } from 'uvu'
 import * as assert from 'uvu/assert'
 import { BelayError } from '../../dist/errors.js'
 import { idOf } from '../../dist/workspace/format/bytes.js'
+import { MAX_CHUNK } from '../../dist/workspace/format/chunks.js'
 import { compress, encodePack } from '../../dist/workspace/format/packs.js'
-import { MAX_ENTRIES, pagesOfFolder, pagesOver } from '../../dist/workspace/format/pages.js'
+import { MAX_ENTRIES, MAX_FILE_BYTES, pagesOfFolder, pagesOver } from '../../dist/workspace/format/pages.js'
 import {
   checkout,
   collectContent,
@@ -15,7 +16,9 @@ import {
   exportContent,
   hasSnapshot,
   importContent,
+  readFile,
   snapshot,
+  streamFile,
   verifyContent,
   walk,
 } from '../../dist/workspace/index.js'
@@ -145,6 +148,22 @@ test('a few pages cannot stand for more entries, or a longer path, than a snapsh
     (pages) => pages.length <= 16,
     (page) => [folder('n'.repeat(255), page)],
   )
+})
+
+test('a file can be as large as the limit and no larger, and a large one is read as a stream', async () => {
+  const chunk = noise(MAX_CHUNK)
+  const pages = [{ id: idOf(chunk), size: chunk.length, bytes: chunk }]
+  while (pages.at(-1).size <= MAX_FILE_BYTES) pages.push(...pagesOver('file', [pages.at(-1), pages.at(-1)]))
+  const [largest, tooLarge] = pages.slice(-2).map(({ id, size }) => pageOf({ ...file('huge'), id, size }))
+  const piece = named(await packOf([...pages, largest, tooLarge].map(({ bytes }) => bytes)))
+  await rejects(take([piece], [tooLarge.id]), 'invalid_archive')
+  const { store } = await take([piece], [largest.id])
+  await rejects(readFile(store, largest.id, 'huge'), 'limit_exceeded')
+  assert.ok((await streamFile(store, largest.id, 'huge').next()).value.equals(chunk))
+
+  const dir = writeTree({ sparse: '' })
+  fs.truncateSync(join(dir, 'sparse'), MAX_FILE_BYTES + 1)
+  await rejects(snapshot(store, dir), 'limit_exceeded')
 })
 
 test('a page or a pack from a newer Belay is refused by name', async () => {

@@ -229,6 +229,19 @@ eachStore(
       await assertWhole(store, ref, dir)
     })
 
+    test('a small pack whose record is damaged is repaired by a folder that was open all along', async () => {
+      const store = await open()
+      const dir = writeTree({ file: 'small' })
+      await settle()
+      const folder = openFolder(store, dir)
+      const ref = await folder.capture()
+      const [{ name, value }] = await collect(store.records.list('packs/'))
+      await store.records.put(name, Buffer.from(value).fill(0, 50, 60))
+      assert.is((await verifyContent(elsewhere(store), [ref])).length, 1)
+      await folder.capture()
+      await assertWhole(store, ref, dir)
+    })
+
     test('usage tells what each owner alone needs', async () => {
       const store = await open()
       await garbage(store, treeOf(9))
@@ -266,6 +279,10 @@ eachStore(
       }
       assert.is(String(await readFile(reader, refs[150], 'file')), '150')
       assert.ok(listed < 100, `${listed} listed`)
+
+      const copy = join(store.folders.cache, 'workspace/index')
+      fs.writeFileSync(copy, fs.readFileSync(copy).fill(7, 20_000))
+      assert.equal(await verifyContent(await open(), refs), [])
 
       await collectContent(store, () => refs)
       assert.is((await collect(store.records.list('packs/'))).length, 1)

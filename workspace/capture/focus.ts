@@ -3,16 +3,23 @@ import { childPath, namesIn } from '../format/names.js'
 import { pacedEach } from '../pacing.js'
 import type { Located, Seen } from '../seen.js'
 
+const NO_NAMES: ReadonlyMap<string, Focus> = new Map()
+
 /** The paths that a scan must look at, as a tree. All else is taken from the stat cache. */
 export class Focus {
-  readonly names = new Map<string, Focus>()
+  #names: Map<string, Focus> | undefined
   /** Whether, if this is a folder, its names must be listed again. */
   list = false
 
+  get names(): ReadonlyMap<string, Focus> {
+    return this.#names ?? NO_NAMES
+  }
+
   add(path: string): Focus {
     return namesIn(path).reduce<Focus>((focus, name) => {
-      if (!focus.names.has(name)) focus.names.set(name, new Focus())
-      return focus.names.get(name) as Focus
+      const inner = focus.names.get(name) ?? new Focus()
+      focus.#names = (focus.#names ?? new Map<string, Focus>()).set(name, inner)
+      return inner
     }, this)
   }
 }

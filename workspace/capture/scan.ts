@@ -4,7 +4,7 @@ import { syncPaths } from '../disk/actions.js'
 import { lstat, unlessGone } from '../disk/reading.js'
 import { judgedStamp } from '../disk/stamps.js'
 import { MAX_ENTRIES, pagesOfFolder } from '../format/pages.js'
-import { paced } from '../pacing.js'
+import { paced, pacedEach } from '../pacing.js'
 import { type Seen, seenAt, seenFrom, type Watched } from '../seen.js'
 import { Focus, focusOnChanges } from './focus.js'
 import { readFiles } from './read-files.js'
@@ -42,7 +42,7 @@ export async function scan(root: string, options: ScanOptions): Promise<Scan> {
   const tree = seenFrom({ name: '', type: 'folder', mode: 0, size: stats.size, id: '' }, judgedStamp(stats, now))
 
   const focus = new Focus()
-  for (const path of entries) focus.add(path)
+  await pacedEach(entries, (path) => focus.add(path))
   for (const path of trees) {
     const entry = seenAt(before, path)
     focus.add(path).list ||= path !== '' || tree.stamp < 0 || tree.stamp !== before?.stamp

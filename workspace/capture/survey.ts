@@ -2,7 +2,7 @@ import { constants, readFileSync } from 'node:fs'
 import { UsageError } from '../../errors.js'
 import { type Boundary, pointsOutside, readLink, type Skipped, STORE_FILE } from '../boundary.js'
 import { inBatches } from '../disk/pool.js'
-import { type Sighting, unlessGone } from '../disk/reading.js'
+import { type LookRequest, type Sighting, unlessGone } from '../disk/reading.js'
 import { isDraft } from '../disk/writing.js'
 import { idOf } from '../format/bytes.js'
 import { byName, childPath, findByName, nameToBytes } from '../format/names.js'
@@ -64,10 +64,7 @@ export class Survey {
         visits,
         costOf,
         async (batch, run) => {
-          const requests = batch.map(({ path, list, focus }) => ({
-            folder: childPath(this.#root, path),
-            names: list ? undefined : [...(focus?.names.keys() ?? [])],
-          }))
+          const requests = batch.map((visit) => this.#requestFor(visit))
           for (const [i, sighting] of (await run('lookAt', requests)).entries()) {
             if (sighting) await this.#takeIn(batch[i] as Visit, sighting)
           }
@@ -75,6 +72,16 @@ export class Survey {
         signal,
       )
       if (this.files.length + this.folders.length > MAX_ENTRIES + 1) throw tooManyEntries(this.#root)
+    }
+  }
+
+  #requestFor({ path, list, focus, before }: Visit): LookRequest {
+    const names = list ? undefined : [...(focus?.names.keys() ?? [])]
+    const isNew = (name: string) => !findByName(before?.children ?? [], name)
+    return {
+      folder: childPath(this.#root, path),
+      names,
+      checkSpelling: process.platform === 'darwin' || !!names?.some(isNew),
     }
   }
 

@@ -6,7 +6,7 @@ import { decodeTable, type PackTable } from '../format/packs.js'
 import { EMPTY_REF } from '../format/pages.js'
 import { coalesced, paced } from '../pacing.js'
 import { readCached, writeCached } from './local-cache.js'
-import { frameKey, PackIndex, type Place } from './pack-index.js'
+import { type Frame, PackIndex, type Place } from './pack-index.js'
 
 /** The prefix of both a pack's record and its blob. */
 export const PACKS = 'packs/'
@@ -81,12 +81,8 @@ export class Catalog {
     return id === EMPTY_REF || this.#index.find(id).some((place) => this.isSound(place.frame))
   }
 
-  isSound(frame: { pack: string; offset: number }): boolean {
-    return !this.condemned.has(frame.pack) && !this.isDamaged(frame)
-  }
-
-  isDamaged(frame: { pack: string; offset: number }): boolean {
-    return this.#damaged.size > 0 && this.#damaged.has(frameKey(frame))
+  isSound({ pack, key }: Pick<Frame, 'pack' | 'key'>): boolean {
+    return !this.condemned.has(pack) && !this.#damaged.has(key)
   }
 
   /** Every copy of an object, the sound ones first. */
@@ -110,8 +106,8 @@ export class Catalog {
   }
 
   /** From now on nobody relies on these frames, so the next capture of their content stores it again. */
-  async reportDamage(frames: readonly { pack: string; offset: number }[]): Promise<void> {
-    const news = frames.filter((frame) => !this.isDamaged(frame)).map(frameKey)
+  async reportDamage(frames: readonly Frame[]): Promise<void> {
+    const news = frames.map(({ key }) => key).filter((key) => !this.#damaged.has(key))
     if (news.length === 0) return
     await this.announce(({ damaged }) => ({ damaged: [...new Set([...damaged, ...news])].slice(-MAX_DAMAGED) }))
   }

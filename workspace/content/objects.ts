@@ -4,7 +4,7 @@ import { decompress, objectIn } from '../format/packs.js'
 import { EMPTY_PAGE } from '../format/pages.js'
 import { groupInto, inLanes, paced, pacedEach } from '../pacing.js'
 import { catalogOf, PACKS } from './catalog.js'
-import { type Frame, frameKey, type Place } from './pack-index.js'
+import { type Frame, type Place } from './pack-index.js'
 import { Recent } from './recent.js'
 
 /** A frame as stored, or no bytes if its pack has gone. */
@@ -37,8 +37,7 @@ export async function byFrame<T extends { readonly id: string }>(
   const catalog = catalogOf(store)
   const failed = new Map<string, Place[]>()
   const lost: T[] = []
-  const isUntried = (place: Place) =>
-    !failed.get(place.id)?.some((tried) => frameKey(tried.frame) === frameKey(place.frame))
+  const isUntried = (place: Place) => !failed.get(place.id)?.some((tried) => tried.frame.key === place.frame.key)
 
   for (let pending = items, refreshed = false; pending.length > 0; refreshed = true) {
     const groups = new Map<string, Placed<T>[]>()
@@ -46,13 +45,13 @@ export async function byFrame<T extends { readonly id: string }>(
     await pacedEach(pending, (item) => {
       const place = catalog.places(item.id).find(isUntried)
       if (!place) return void (refreshed ? lost : again).push(item)
-      groupInto(groups, frameKey(place.frame), { item, place })
+      groupInto(groups, place.frame.key, { item, place })
     })
     const bad: Place[] = []
     await inLanes(spread([...groups.values()], lanes), lanes, async (placed) => {
       for (const { item, place } of await use((placed[0] as Placed<T>).place.frame, placed)) {
         failed.set(item.id, [
-          ...(failed.get(item.id) ?? []).filter(({ frame }) => frameKey(frame) !== frameKey(place.frame)),
+          ...(failed.get(item.id) ?? []).filter(({ frame }) => frame.key !== place.frame.key),
           place,
         ])
         bad.push(place)
@@ -80,12 +79,11 @@ export async function noteUnreadable(store: Store, places: readonly Place[]): Pr
 const openFrames = perStore(() => new Recent<Buffer>(16 * 1024 * 1024))
 
 async function openFrame(store: Store, frame: Frame): Promise<Buffer | undefined> {
-  const key = frameKey(frame)
-  const known = openFrames(store).get(key)
+  const known = openFrames(store).get(frame.key)
   if (known) return known
   const stored = await fetchFrame(store, frame)
   const raw = await paced(() => decompress(stored, frame.size))
-  if (raw) openFrames(store).set(key, raw, Math.max(raw.length, 8192))
+  if (raw) openFrames(store).set(frame.key, raw, Math.max(raw.length, 8192))
   return raw
 }
 
@@ -111,7 +109,7 @@ export function readObjects<T extends { readonly id: string }>(
 export async function readObject(store: Store, id: string): Promise<Buffer | undefined> {
   if (id === EMPTY_PAGE.id) return EMPTY_PAGE.bytes
   const [place] = catalogOf(store).places(id)
-  let found = place && objectIn(openFrames(store).get(frameKey(place.frame)), place)
+  let found = place && objectIn(openFrames(store).get(place.frame.key), place)
   if (!found) await readObjects(store, [{ id }], (_, bytes) => (found = bytes))
   return found
 }

@@ -3,6 +3,8 @@ import type { FrameExtent, PackTable } from '../format/packs.js'
 import type { Part } from '../format/pages.js'
 
 export interface Frame extends FrameExtent {
+  /** Names it in caches, and in notices of damage. */
+  readonly key: string
   readonly pack: string
   /** Whether the pack is all in its record, with no blob. */
   readonly inline: boolean
@@ -14,12 +16,12 @@ export interface Place extends Part {
   readonly offset: number
 }
 
-export const frameKey = (frame: { pack: string; offset: number }) => `${frame.pack}@${frame.offset}`
+export const frameKey = (pack: string, offset: number) => `${pack}@${offset}`
 
 /** A row is an id, then the number of its frame, its offset there and its size. */
 const ID_WORDS = ID_BYTES / 4
 const ROW_WORDS = ID_WORDS + 3
-const FRAME_WORDS = 5
+
 const wanted = new Uint32Array(ID_WORDS)
 const wantedBytes = Buffer.from(wanted.buffer)
 
@@ -56,6 +58,7 @@ export class PackIndex {
   #packs: string[] = []
   #known: Set<string> | undefined
   #frames = new Words()
+  readonly #decodedFrames = new Map<number, Frame>()
   #rows = new Words()
   /** Open addressing. A slot holds a row's position plus one. */
   #slots: Uint32Array = new Uint32Array(256)
@@ -100,15 +103,13 @@ export class PackIndex {
   }
 
   #frame(at: number): Frame {
-    const words = this.#frames
-    const pack = this.#packs[words.at(at)] as string
-    return {
-      pack,
-      offset: words.at(at + 1),
-      length: words.at(at + 2),
-      size: words.at(at + 3),
-      inline: !!words.at(at + FRAME_WORDS - 1),
-    }
+    let frame = this.#decodedFrames.get(at)
+    if (frame) return frame
+    const [number = 0, offset = 0, length = 0, size = 0, inline] = this.#frames.items.subarray(at, at + 5)
+    const pack = this.#packs[number] as string
+    frame = { key: frameKey(pack, offset), pack, offset, length, size, inline: !!inline }
+    this.#decodedFrames.set(at, frame)
+    return frame
   }
 
   #link(row: number): void {

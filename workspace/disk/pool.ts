@@ -36,6 +36,8 @@ const runInWorker: Run = async (task, input) => {
       concurrentTasksPerWorker: 2,
       idleTimeout: IDLE_MS,
       execArgv: [],
+      // Frequent small collections, so that a worker's spent buffers do not pile up.
+      resourceLimits: { maxYoungGenerationSizeMb: 6 },
     })
   })
   const outcome = (await (await pool).run({ task, input })) as Outcome

@@ -64,13 +64,18 @@ export interface Sighting {
   readonly stats: readonly number[]
 }
 
-/** Looks at the given names in each folder, or else at all. A folder that has gone gives nothing. */
-export function lookAt(
-  requests: readonly { folder: string; names: readonly string[] | undefined }[],
-): (Sighting | undefined)[] {
-  return requests.map(({ folder, names: wanted }) => {
-    // macOS finds a name in any spelling, so there only the listing tells which one exists.
-    const listed = wanted && process.platform !== 'darwin' ? wanted : unlessGone(folder, listNames)
+export interface LookRequest {
+  readonly folder: string
+  /** Without these, all that it has. */
+  readonly names: readonly string[] | undefined
+  /** A file system that folds case finds a name in any spelling. Only the listing tells which one exists. */
+  readonly checkSpelling: boolean
+}
+
+/** A folder that has gone gives nothing. */
+export function lookAt(requests: readonly LookRequest[]): (Sighting | undefined)[] {
+  return requests.map(({ folder, names: wanted, checkSpelling }) => {
+    const listed = wanted && !checkSpelling ? wanted : unlessGone(folder, listNames)
     if (!listed) return undefined
     const only = wanted && listed !== wanted ? new Set(wanted) : undefined
     const sighting = { names: [] as string[], stats: [] as number[] }

@@ -31,6 +31,26 @@ async function entriesIn(tree: Seen): Promise<Located[]> {
   return entries
 }
 
+/** Gives entries their stamps as they are written. Nobody else has the folder yet, so a stamp need only settle by the end. */
+class Stamper {
+  #unsettled: { entry: Seen; settlesAt: number }[] = []
+
+  readonly note = ({ entry }: Located, [stamp, settlesAt]: Written) => {
+    entry.stamp = stamp
+    if (this.#unsettled.push({ entry, settlesAt }) % 4096 === 0) this.#dropSettled()
+  }
+
+  finish(): void {
+    this.#dropSettled()
+    for (const { entry } of this.#unsettled) entry.stamp = -Math.abs(entry.stamp)
+  }
+
+  #dropSettled(): void {
+    const now = Date.now()
+    this.#unsettled = this.#unsettled.filter(({ settlesAt }) => settlesAt >= now)
+  }
+}
+
 /** Writes a tree into an empty folder, and gives its entries their stamps. If it fails, it takes back what it wrote. */
 export async function materialize(
   store: Store,
@@ -41,40 +61,35 @@ export async function materialize(
   const entries = await entriesIn(tree)
   if (!isEmpty(root)) throw folderNotEmpty(root)
   const levels = byDepth(entries.filter(({ entry }) => isFolder(entry)))
-  const outcomes: Map<Located, Written | false>[] = []
-  const expectAll = <Answer>(answers: Map<Located, Answer>) => {
-    if (![...answers.values()].every(Boolean)) throw folderNotEmpty(root)
-    return answers
+  const drafted = entries.filter(isDrafted)
+  const stamper = new Stamper()
+  const expectAll = (answers: Map<Located, Written | boolean>) => {
+    for (const [located, answer] of answers) {
+      if (!answer) throw folderNotEmpty(root)
+      if (answer !== true) stamper.note(located, answer)
+    }
   }
   try {
     for (const level of levels) {
       options.signal?.throwIfAborted()
       expectAll(await actOn(root, 'makeFolder', level, ({ path, entry }) => [path, entry.mode]))
     }
-    outcomes.push(await writeFiles(store, root, entries, isDrafted, options))
-    const drafted = entries.filter(isDrafted)
-    outcomes.push(expectAll(await actOn(root, 'adoptDraft', drafted, ({ path }) => [path, 0])))
+    await writeFiles(store, root, entries, isDrafted, { ...options, onWritten: stamper.note })
+    expectAll(await actOn(root, 'adoptDraft', drafted, ({ path }) => [path, 0]))
     const settling = letSettle(totalSize(drafted.map(({ entry }) => entry)))
     for (const level of levels.reverse())
-      outcomes.push(await actOn(root, 'setMode', level, ({ path, entry }) => [path, entry.mode]))
+      expectAll(await actOn(root, 'setMode', level, ({ path, entry }) => [path, entry.mode]))
     if (options.durable) await syncPaths(root, ['', '..', ...entries.map(({ path }) => path)])
     await settling
     options.signal?.throwIfAborted()
   } catch (error) {
-    // Another writer got there too, and what looks like ours may be theirs.
+    // If another writer got there too, what looks like ours may be theirs.
     const isContested =
       hasKind(error, 'folder_not_empty') || (hasKind(error, 'write_failed') && hasCode(error.cause, 'EEXIST'))
     if (!isContested) await takeBack(store, root, entries).catch(() => {})
     throw error
   }
-
-  // Nobody else has had the folder yet, so a stamp only needs to have settled by now.
-  const now = Date.now()
-  for (const outcome of outcomes) {
-    await pacedEach(outcome, ([{ entry }, written]) => {
-      if (written) entry.stamp = written[1] < now ? written[0] : -written[0]
-    })
-  }
+  stamper.finish()
 }
 
 /** Writes a snapshot into an empty or absent folder. If it fails, it leaves nothing behind. */

@@ -1,23 +1,24 @@
 import { SnapshotError } from '../../errors.js'
 import type { Store } from '../../store-adapters/store.js'
-import { type Edit, isFolder } from '../compare.js'
+import { type Edit, isFolder, isSame } from '../compare.js'
 import { actOn, byDepth, syncPaths } from '../disk/actions.js'
 import type { Stamp } from '../disk/stamps.js'
 import { draftOf } from '../disk/writing.js'
 import { lastName, listPaths, parentOf } from '../format/names.js'
 import type { Entry } from '../format/pages.js'
+import { pacedEach } from '../pacing.js'
 import { BELAYIGNORE, GITIGNORE } from '../rules.js'
 import { type Seen, seenAt } from '../seen.js'
 import { writeFiles } from './write-files.js'
 
-export const changedMeanwhile = (root: string, paths: readonly string[]) =>
+const changedMeanwhile = (root: string, paths: readonly string[]) =>
   new SnapshotError(
     'conflict',
     `${listPaths(paths)} in ${JSON.stringify(root)} changed after being saved, and stayed as found. Stop what writes there, and try again.`,
   )
 
 export interface RewriteOptions {
-  /** A scan made just now, which found each edit's `before`. Only entries that still have its stamps are touched. */
+  /** A scan of the edits' paths, made just now. An entry is touched only if it was found as `before`, and stays so. */
   readonly seen: Seen
   /** Left by an earlier try that was killed. */
   readonly drafts?: readonly string[]
@@ -37,13 +38,25 @@ const failed = <T extends { path: string }>(answers: Map<T, unknown>) =>
 export async function rewrite(
   store: Store,
   root: string,
-  edits: readonly Edit[],
+  wanted: readonly Edit[],
   options: RewriteOptions,
 ): Promise<void> {
   const { seen, drafts = [], durable } = options
   const refuse = (paths: string[]) => {
     if (paths.length > 0 && !options.lenient) throw changedMeanwhile(root, paths)
   }
+  const isAs = (entry: Entry | undefined, path: string, found = seenAt(seen, path)) =>
+    isFolder(entry) ? isFolder(found) : isSame(entry, found)
+  const edits: Edit[] = []
+  const changed: string[] = []
+  await pacedEach(wanted, (edit) => {
+    if (isAs(edit.before, edit.path)) edits.push(edit)
+    // Otherwise an earlier try may have got this far.
+    else if (!isAs(edit.after, edit.path)) changed.push(edit.path)
+    else if (isFolder(edit.after)) edits.push({ ...edit, before: edit.after })
+  })
+  refuse(changed)
+
   const going = edits.filter(({ before }) => before && !isFolder(before))
   const stamps = await actOn(root, 'recognize', going, ({ path }) => [path, seenAt(seen, path)?.stamp ?? 0])
   const stampOf = (edit: Edit): Stamp => stamps.get(edit) || 0

@@ -16,6 +16,8 @@ interface Need<File> extends Part {
   readonly position: number | undefined
 }
 
+type Writing<File> = Watched & { readonly onWritten?: (file: File, written: Written) => void }
+
 const costOf = ({ size }: Part) => 0.03 + size / 300_000
 /** Each task decompresses its frame, so a frame is shared out only to keep the main thread's turns short. */
 const INLINE_TASK_COST = 10
@@ -25,8 +27,8 @@ async function unpack<File extends Located<Entry>>(
   store: Store,
   files: readonly File[],
   destination: ((file: File) => string) | undefined,
-  { signal, onProgress }: Watched,
-): Promise<Map<File, Written>> {
+  { signal, onProgress, onWritten }: Writing<File>,
+): Promise<void> {
   const needs: Need<File>[] = []
   await pacedEach(files, (file) => {
     if (isChunk(file.entry)) needs.push({ id: file.entry.id, size: file.entry.size, file, position: undefined })
@@ -41,7 +43,7 @@ async function unpack<File extends Located<Entry>>(
 
   const run = runnerFor(totalCost(needs, costOf))
   const advance = progressMeter(files, onProgress)
-  const written = new Map<File, Written>()
+
   const pieceOf = ({ item: { id, size, file, position }, place: { offset } }: Placed<Need<File>>) => {
     if (!destination) return { id, size, offset, path: '' }
     return {
@@ -68,7 +70,7 @@ async function unpack<File extends Located<Entry>>(
         const { file, size, position = 0 } = each.item
         if (!result) unread.push(each)
         else {
-          if (result !== true) written.set(file, result)
+          if (result !== true) onWritten?.(file, result)
           finished += Number(position + size === file.entry.size)
           bytes += size
         }
@@ -78,7 +80,6 @@ async function unpack<File extends Located<Entry>>(
     return unread
   })
   if (lost.length > 0) throw damagedAt([...new Set(lost.map(({ file }) => file.path))].sort())
-  return written
 }
 
 /** Rejects, naming the paths, unless all the content that these edits would write can be read back whole. */
@@ -93,21 +94,20 @@ export async function writeFiles<File extends Located<Entry>>(
   root: string,
   items: readonly File[],
   isDrafted: (file: File) => boolean,
-  watched: Watched = {},
-): Promise<Map<File, Written>> {
+  writing: Writing<File> = {},
+): Promise<void> {
   const at = (file: File) => (isDrafted(file) ? draftOf(file.path) : file.path)
   const files = items.filter(({ entry }) => entry.type === 'file')
   const links = items.filter(({ entry }) => entry.type === 'link')
   const large = files.filter(({ entry }) => !isChunk(entry))
 
   await actOn(root, 'makeEmptyFile', large, (file) => [at(file)])
-  const written = await unpack(store, files, (file) => childPath(root, at(file)), watched)
+  await unpack(store, files, (file) => childPath(root, at(file)), writing)
   await actOn(root, 'setMode', large, (file) => [at(file), file.entry.mode])
   for (const [link, result] of await actOn(root, 'makeLink', links, (link) => [
     at(link),
     link.entry.target as string,
   ])) {
-    written.set(link, result)
+    writing.onWritten?.(link, result)
   }
-  return written
 }

@@ -5,6 +5,7 @@ import type { StatCacheLabel } from '../capture/stat-cache.js'
 import { catalogOf, type IndexLabel, MAX_CONDEMNED, PACKS } from '../content/catalog.js'
 import { Hold } from '../content/hold.js'
 import { pruneCached } from '../content/local-cache.js'
+import { frameKey } from '../content/pack-index.js'
 import { PackWriter } from '../content/pack-writer.js'
 import { Reach } from '../content/reach.js'
 import { listPaths } from '../format/names.js'
@@ -78,7 +79,7 @@ async function choose(store: Store, stock: Stock, { live, hasGaps }: Marks) {
   const doomed: StockedPack[] = []
   const mergesSmall = stock.packs.filter(({ inline, held }) => inline && !held).length > MAX_SMALL_PACKS
   const isSound = ({ pack, table }: StockedPack) =>
-    !!table?.frames.every(({ offset }) => catalog.isSound({ pack, offset }))
+    !!table?.frames.every(({ offset }) => catalog.isSound({ pack, key: frameKey(pack, offset) }))
 
   for (const pack of stock.packs.toSorted((a, b) => +b.held - +a.held || b.bytes - a.bytes)) {
     await paced(() => {

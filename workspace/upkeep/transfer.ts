@@ -4,7 +4,7 @@ import { catalogOf, PACKS } from '../content/catalog.js'
 import { Framer } from '../content/framer.js'
 import { Hold } from '../content/hold.js'
 import { readObjects } from '../content/objects.js'
-import { frameKey, PackIndex } from '../content/pack-index.js'
+import { PackIndex } from '../content/pack-index.js'
 import { PackWriter, publish, type UploadedPack } from '../content/pack-writer.js'
 import { errorFor, holdSnapshot, protectStored } from '../content/protect.js'
 import { type Fault, Reach, type Reached } from '../content/reach.js'
@@ -47,7 +47,7 @@ export async function* exportContent(store: Store, snapshots: Iterable<SnapshotR
     const frames = new Map<string | undefined, Reached[]>()
     await pacedEach(objects.values(), (object) => {
       const [place] = catalog.places(object.id)
-      groupInto(frames, place && frameKey(place.frame), { ...object, size: place?.size ?? 0 })
+      groupInto(frames, place?.frame.key, { ...object, size: place?.size ?? 0 })
     })
     for (const batch of batchesOf([...frames.values()], totalSize, READ_AHEAD_BYTES)) {
       const lost = await readObjects(store, batch.flat(), ({ id, isPage }, bytes) => {

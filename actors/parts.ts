@@ -7,6 +7,7 @@ import type { Progress } from '../workspace/index.js'
 import type { Session } from './handles.js'
 import type { Loop } from './loop.js'
 import type { SessionFiles } from './session/files.js'
+import type { Telemetry } from './telemetry.js'
 
 export interface WorkspaceOptions {
   readonly placement: Placement
@@ -67,6 +68,7 @@ export interface SessionParts {
   readonly opener: Opener
   readonly journal: Journal
   readonly files: SessionFiles | undefined
+  readonly telemetry: Telemetry | undefined
   /** Reports trouble that is Belay's and not the loop's. The session stops, and stays resumable. */
   suspend(cause: unknown): void
 }

@@ -13,7 +13,8 @@ const PROGRESS_DELAY = 15
 export interface JournalListener {
   /** Events have their place, but are not durable yet. */
   recorded?(events: readonly SessionEvent[]): void
-  committed?(events: readonly SessionEvent[], state: SessionState): void
+  /** `ms` is how long the append took. */
+  committed?(events: readonly SessionEvent[], state: SessionState, ms: number): void
   /** Nothing more will become durable soon, or with `session_lost`, ever. */
   failed?(error: SessionError): void
 }
@@ -109,6 +110,7 @@ export class Journal {
     const { store, state, pending: events, preparations } = this
     this.pending = []
     this.preparations = []
+    const began = performance.now()
     const batch = sealBatch(state.id, events)
     const append = async () => {
       for (const prepare of preparations) await prepare()
@@ -121,7 +123,7 @@ export class Journal {
     this.summary.committed(batch, events, state)
     this.flushing = false
     while (this.waiters[0] && this.waiters[0].seq <= state.seq) this.waiters.shift()?.resolve()
-    this.listener.committed?.(events, state)
+    this.listener.committed?.(events, state, performance.now() - began)
     if (!this.progressTimer) this.schedule()
   }
 

@@ -1,4 +1,4 @@
-import { assign, fromPromise, setup } from 'xstate'
+import { assign, setup } from 'xstate'
 import type { Phase } from '../events/types.js'
 
 /** Why a session is unwinding. Without `error` it is a shutdown. */
@@ -13,80 +13,63 @@ export interface Ending {
   readonly discard?: boolean
 }
 
-export const effect = <Output, Input = void>(name: string) =>
-  fromPromise<Output, Input>(() => Promise.reject(new Error(`Provide ${name}.`)))
+/** The work of each state. It answers with `done`, or with `end` and an error. */
+export type Effect = 'resolveOptions' | 'allocate' | 'materialize' | 'checkpoint' | 'startLoop' | 'serve' | 'unwind'
 
+// Effects are actions and not invoked actors, because XState drops what an invoked promise acquires after its state
+// has been left, and because five more actors would double the cost of a start.
 const chart = setup({
   types: {
     input: {} as { isResume: boolean },
-    context: {} as { isResume: boolean; phase: Phase; ending?: Ending },
-    events: {} as { type: 'end' } & Omit<Ending, 'during'>,
-  },
-  actors: {
-    resolveOptions: effect<void>('resolveOptions'),
-    allocate: effect<void>('allocate'),
-    materialize: effect<void>('materialize'),
-    checkpoint: effect<void>('checkpoint'),
-    startLoop: effect<void>('startLoop'),
-    unwind: effect<void, Ending | undefined>('unwind'),
+    context: {} as { isResume: boolean; ending?: Ending },
+    events: {} as { type: 'done' } | ({ type: 'end' } & Omit<Ending, 'during'>),
   },
   actions: {
-    enter: assign((_, phase: Phase) => ({ phase })),
-    noteEnding: assign(({ context, event }) => {
-      const { error, isAbort, grace, discard } = event
-      return { ending: { during: context.phase, error, isAbort, grace, discard } }
-    }),
-    journalPhase: () => {},
+    perform: (_, _params: { state: Phase; effect: Effect }) => {},
+    noteEnding: assign(({ event }, during: Phase) => ({ ending: { ...event, during } })),
   },
   guards: {
     isFailedStart: ({ context }) => !context.isResume && context.ending?.during !== 'live',
   },
 })
 
-const entering = (phase: Phase) => [{ type: 'enter', params: phase }, 'journalPhase'] as const
-const endIn = <Target extends string>(target: Target) => ({ target, actions: 'noteEnding' }) as const
+const perform = (state: Phase, effect: Effect) => ({ type: 'perform', params: { state, effect } }) as const
+const endIn = <Target extends string>(target: Target, during: Phase) =>
+  ({ target, actions: { type: 'noteEnding', params: during } }) as const
 
 /** The life of a session under one owner. A first start and a resume walk the same states. */
 export const sessionMachine = chart.createMachine({
   id: 'session',
-  context: ({ input }) => ({ isResume: input.isResume, phase: 'resolvingOptions' }),
+  context: ({ input }) => input,
   initial: 'resolvingOptions',
   states: {
     resolvingOptions: {
-      invoke: { src: 'resolveOptions', onDone: 'allocating', onError: endIn('refused') },
-      on: { end: endIn('refused') },
+      entry: perform('resolvingOptions', 'resolveOptions'),
+      on: { done: 'allocating', end: endIn('refused', 'resolvingOptions') },
     },
     allocating: {
-      entry: entering('allocating'),
-      invoke: { src: 'allocate', onDone: 'materializing', onError: endIn('unwinding') },
-      on: { end: endIn('unwinding') },
+      entry: perform('allocating', 'allocate'),
+      on: { done: 'materializing', end: endIn('unwinding', 'allocating') },
     },
     materializing: {
-      entry: entering('materializing'),
-      invoke: { src: 'materialize', onDone: 'checkpointing', onError: endIn('unwinding') },
-      on: { end: endIn('unwinding') },
+      entry: perform('materializing', 'materialize'),
+      on: { done: 'checkpointing', end: endIn('unwinding', 'materializing') },
     },
     checkpointing: {
-      entry: entering('checkpointing'),
-      invoke: { src: 'checkpoint', onDone: 'startingLoop', onError: endIn('unwinding') },
-      on: { end: endIn('unwinding') },
+      entry: perform('checkpointing', 'checkpoint'),
+      on: { done: 'startingLoop', end: endIn('unwinding', 'checkpointing') },
     },
     startingLoop: {
-      entry: entering('startingLoop'),
-      invoke: { src: 'startLoop', onDone: 'live', onError: endIn('unwinding') },
-      on: { end: endIn('unwinding') },
+      entry: perform('startingLoop', 'startLoop'),
+      on: { done: 'live', end: endIn('unwinding', 'startingLoop') },
     },
     live: {
-      entry: entering('live'),
-      on: { end: endIn('unwinding') },
+      entry: perform('live', 'serve'),
+      on: { end: endIn('unwinding', 'live') },
     },
     unwinding: {
-      entry: entering('unwinding'),
-      invoke: {
-        src: 'unwind',
-        input: ({ context }) => context.ending,
-        onDone: [{ guard: 'isFailedStart', target: 'failed' }, { target: 'stopped' }],
-      },
+      entry: perform('unwinding', 'unwind'),
+      on: { done: [{ guard: 'isFailedStart', target: 'failed' }, { target: 'stopped' }] },
     },
     refused: { type: 'final' },
     stopped: { type: 'final' },

@@ -1,10 +1,11 @@
-import { assign, setup } from 'xstate'
-import { effect } from './session.js'
+import { assign, fromPromise, setup } from 'xstate'
+
+const effect = <Input>(name: string) => fromPromise<void, Input>(() => Promise.reject(new Error(`Provide ${name}.`)))
 
 /** A supervisor as a whole. Each session that it takes on has a `wardMachine` of its own. */
 export const supervisorMachine = setup({
   types: { context: {} as { grace?: number }, events: {} as { type: 'stop'; grace?: number } },
-  actors: { prepare: effect<void>('prepare'), handOver: effect<void, number | undefined>('handOver') },
+  actors: { prepare: effect<void>('prepare'), handOver: effect<number | undefined>('handOver') },
   actions: { startScouting: () => {} },
 }).createMachine({
   id: 'supervisor',

@@ -5,6 +5,7 @@ import { patiently } from '../../journal/patience.js'
 import type { Journal } from '../../journal/writer.js'
 import type { Store } from '../../store-adapters/store.js'
 import { type Folder, openFolder } from '../../workspace/index.js'
+import type { Telemetry } from '../telemetry.js'
 import { Lock } from '../waiting.js'
 
 type Place = { turnId?: string; stepId?: number }
@@ -26,6 +27,7 @@ export class SessionFiles {
     private readonly store: Store,
     private readonly journal: Journal,
     readonly workspace: Workspace,
+    private readonly telemetry: Telemetry | undefined,
   ) {
     const { root, placement, gitignore } = workspace
     this.folder = openFolder(store, root, { personal: placement !== 'per-session', gitignore })
@@ -43,7 +45,9 @@ export class SessionFiles {
 
   async capture(paths?: readonly string[], signal?: AbortSignal): Promise<string> {
     const only = paths?.includes('') ? undefined : paths
+    const began = performance.now()
     const ref = await patiently(this.store, () => this.folder.capture({ paths: only, signal }), { signal })
+    this.telemetry?.took('captures', performance.now() - began)
     if (!only) this.mayHaveDrifted = this.hasUnscannedStep = false
     return ref
   }

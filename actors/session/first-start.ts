@@ -7,7 +7,7 @@ import { presenceOf } from '../../journal/presence.js'
 import { Summary } from '../../journal/summary.js'
 import { excludeFolder } from '../../workspace/index.js'
 import type { WorkspaceOptions } from '../parts.js'
-import { ignore } from '../waiting.js'
+import { type Cancellation, ignore } from '../waiting.js'
 import { ensureFolder, folderNames, identityOf, makeFolder, removeIfEmpty } from './folders.js'
 import type { Opening } from './lifecycle.js'
 import { resolveOptions, type StartPlan, type Wishes } from './options.js'
@@ -79,22 +79,22 @@ export class FirstStart implements Opening {
     tenure.holdFiles({ placement, root, identity: identityOf(root) ?? '', gitignore })
   }
 
-  async materialize(signal: AbortSignal): Promise<void> {
+  async materialize(start: Cancellation): Promise<void> {
     const { seed } = this.plan
     if (seed !== undefined)
-      await this.tenure.files?.folder.seed(seed, { signal, onProgress: this.tenure.rig.onProgress })
+      await this.tenure.files?.folder.seed(seed, { signal: start.signal, onProgress: this.tenure.rig.onProgress })
   }
 
-  async checkpoint(signal: AbortSignal, entered: Readonly<Record<EarlyPhase, number>>): Promise<void> {
+  async checkpoint(start: Cancellation, entered: Readonly<Record<EarlyPhase, number>>): Promise<void> {
     const { tenure } = this
     const { journal, files, rig } = tenure
     const { seed, fork, parent, labels } = this.plan
     const opening: Fact[] = []
     if (files) {
-      const ref = seed ?? (await files.capture(undefined, signal))
+      const ref = seed ?? (await files.capture(undefined, start.signal))
       opening.push(files.checkpointOf(ref, seed === undefined ? 'baseline' : 'seed'))
     }
-    signal.throwIfAborted()
+    if (start.reason) throw start.reason
     const { owner } = presenceOf(rig.store)
     const workspace = files?.workspace
     opening.push({

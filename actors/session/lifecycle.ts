@@ -1,18 +1,19 @@
-import { type Actor, createActor, fromPromise } from 'xstate'
-import { hasKind, LifecycleError, messageOf, SessionError, SessionOptionError } from '../../errors.js'
+import { type Actor, createActor } from 'xstate'
+import { LifecycleError } from '../../errors.js'
 import { currentTurn, type SessionState } from '../../events/state.js'
 import { storeError } from '../../events/stored-error.js'
 import type { EarlyPhase, Phase, SessionEvent } from '../../events/types.js'
-import { type Ending, sessionMachine } from '../../machines/session.js'
+import { type Effect, type Ending, sessionMachine } from '../../machines/session.js'
 import type { Opener, RigOptions } from '../parts.js'
 import { maskerFor } from '../turn/secrets.js'
 import { SETTLE_TIME } from '../turn/step.js'
 import { Turns } from '../turn/turns.js'
 import { Cancellation, deferred, handled, ignore, settlesWithin } from '../waiting.js'
+import { errorOf } from './failures.js'
 import { Inbox } from './inbox.js'
 import { Tenure } from './tenure.js'
 
-export const DEFAULT_GRACE = 30_000
+const DEFAULT_GRACE = 30_000
 
 /** What a first start and a resume each do in the states that they both walk. */
 export interface Opening {
@@ -20,57 +21,37 @@ export interface Opening {
   readonly mayHaveMail: boolean
   /** When the session had work to do, as this owner found it. */
   readonly dueAt?: number
-  resolveOptions(signal: AbortSignal): Promise<void>
+  resolveOptions(start: Cancellation): Promise<void>
   allocate(): Promise<void>
-  materialize(signal: AbortSignal): Promise<void>
-  checkpoint(signal: AbortSignal, entered: Readonly<Record<EarlyPhase, number>>): Promise<void>
+  materialize(start: Cancellation): Promise<void>
+  checkpoint(start: Cancellation, entered: Readonly<Record<EarlyPhase, number>>): Promise<void>
 }
 
 // Providing a chart is costly, so it is done once, and each actor finds its own effects here.
 const hosts = new WeakMap<object, Lifecycle>()
-const effect = (work: (host: Lifecycle) => Promise<void>) =>
-  fromPromise<void, void>(({ system }) => {
-    const host = hosts.get(system) as Lifecycle
-    // XState drops the result of an effect that it has left, so unwinding waits here for what it may still acquire.
-    return (host.effect = work(host))
-  })
-
 const machine = sessionMachine.provide({
-  actors: {
-    resolveOptions: effect(({ opening, start }) => opening.resolveOptions(start.signal)),
-    allocate: effect(({ opening }) => opening.allocate()),
-    materialize: effect(({ opening, start }) => opening.materialize(start.signal)),
-    checkpoint: effect(({ opening, start, entered }) => opening.checkpoint(start.signal, entered)),
-    startLoop: effect((host) => host.startLoop()),
-    unwind: fromPromise(({ system, input }) => (hosts.get(system) as Lifecycle).unwind(input as Ending)),
+  actions: {
+    perform: ({ self, context }, { state, effect }) => hosts.get(self)?.perform(state, effect, context.ending),
   },
-  actions: { journalPhase: ({ system, context }) => hosts.get(system)?.enter(context.phase) },
 })
-
-const FAILURES: Partial<Record<Phase, [kind: LifecycleError['kind'], doing: string]>> = {
-  allocating: ['allocation_failed', 'allocate the session'],
-  materializing: ['materialize_failed', "write the session's files"],
-  checkpointing: ['checkpoint_failed', "commit the session's checkpoint"],
-  startingLoop: ['loop_failed', 'start the loop'],
-}
 
 /** Supplies the session statechart with its effects, for one start or resume of one session. */
 export class Lifecycle {
   readonly actor: Actor<typeof machine>
   readonly tenure: Tenure
-  readonly opening: Opening
-  readonly start = new Cancellation()
-  readonly entered = { resolvingOptions: Date.now(), allocating: 0, materializing: 0, checkpointing: 0 }
-  /** Resolves in `live`. Rejects, once all has been given back, if the session never gets there. */
-  readonly live = deferred()
   /** `faults` are the releases that failed. */
   readonly closed = deferred<{ error?: Error; faults: unknown[] }>()
-  effect: Promise<void> | undefined
+  state: Phase = 'resolvingOptions'
   turns: Turns | undefined
   inbox: Inbox | undefined
   onCommit: ((events: readonly SessionEvent[], state: SessionState) => void) | undefined
   onActivity: (() => void) | undefined
-  private outcome: { error?: Error; faults: unknown[] } = { faults: [] }
+  private readonly opening: Opening
+  private readonly start = new Cancellation()
+  private readonly entered = { resolvingOptions: 0, allocating: 0, materializing: 0, checkpointing: 0 }
+  private readonly live = deferred()
+  private readonly outcome: { error?: Error; faults: unknown[] } = { faults: [] }
+  private effect: Promise<void> | undefined
 
   constructor(
     rig: RigOptions,
@@ -81,6 +62,7 @@ export class Lifecycle {
     this.tenure = new Tenure(rig, opener, {
       recorded: (events) => {
         for (const event of events) {
+          this.tenure.telemetry?.recorded(event)
           this.turns?.recorded(event)
           this.inbox?.recorded(event)
         }
@@ -93,29 +75,37 @@ export class Lifecycle {
     })
     this.opening = makeOpening(this.tenure)
     this.actor = createActor(machine, { input: { isResume: this.opening.isResume }, inspect: rig.inspect })
-    hosts.set(this.actor.system, this)
+    hosts.set(this.actor, this)
   }
 
-  /** Walks the states up to `live`. The signals cancel only that. */
+  get isLive(): boolean {
+    return this.state === 'live'
+  }
+
+  /** Resolves in `live`, or rejects once all has been given back. The signals cancel only that much. */
   async open(signals: readonly AbortSignal[]): Promise<void> {
     const { actor, tenure } = this
     const abort = () => this.end({ error: signals.find(({ aborted }) => aborted)?.reason, isAbort: true })
     const forgetStore = tenure.rig.store.onClose(() => {
-      this.end(this.isLive ? { grace: 0 } : { error: new Error('The store was closed.'), isAbort: true })
+      const hasStarted = this.isLive || this.state === 'unwinding'
+      this.end(hasStarted ? { grace: 0 } : { error: new Error('The store was closed.'), isAbort: true })
       return this.closed.promise
     })
     const finish = () => {
       const { ending } = actor.getSnapshot().context
-      if (ending?.during === 'resolvingOptions') this.outcome.error = this.errorOf(ending)
+      if (ending?.during === 'resolvingOptions') this.outcome.error = errorOf(ending, this.opening.isResume, false)
       forgetStore()
+      this.trace(undefined)
       this.live.reject(this.outcome.error)
       this.closed.resolve(this.outcome)
     }
-    actor.subscribe({
-      complete: finish,
-      // An actor that crashes skips its own unwinding.
-      error: (error) => void this.unwind({ during: actor.getSnapshot().context.phase, error }).then(finish),
-    })
+    // An actor that crashes skips its own unwinding.
+    const unwindAnyway = (error: unknown) => {
+      const during = this.state
+      this.state = 'unwinding'
+      void this.unwind({ during, error }).then(finish)
+    }
+    actor.subscribe({ complete: finish, error: unwindAnyway })
     for (const signal of signals) signal.addEventListener('abort', abort)
     try {
       actor.start()
@@ -126,45 +116,50 @@ export class Lifecycle {
     }
   }
 
-  get isLive(): boolean {
-    return this.actor.getSnapshot().value === 'live'
-  }
-
   end(ending: Omit<Ending, 'during'>): void {
-    const { status, value } = this.actor.getSnapshot()
-    if (ending.isAbort && value === 'live') return
-    if (value !== 'live')
-      this.start.cancel(new LifecycleError('aborted', 'The start was cancelled.', { cause: ending.error }))
-    if (status === 'active') this.actor.send({ type: 'end', ...ending })
-    // Trouble during a shutdown ends its grace.
-    if (value !== 'unwinding' || ending.isAbort || (!ending.error && ending.grace !== 0)) return
-    this.outcome.error ??= ending.error as Error | undefined
-    void this.turns?.stop()
+    if (ending.isAbort && (this.isLive || this.state === 'unwinding')) return
+    if (this.state === 'unwinding') {
+      // Trouble during a shutdown ends its grace.
+      this.outcome.error ??= ending.error as Error | undefined
+      if (ending.error || ending.grace === 0) void this.turns?.stop()
+      return
+    }
+    if (!this.isLive) this.start.cancel(new LifecycleError('aborted', 'The start ended.', { cause: ending.error }))
+    if (this.actor.getSnapshot().status === 'active') this.actor.send({ type: 'end', ...ending })
   }
 
-  enter(state: Phase): void {
+  /** Journals the state that has been entered, does its work, and tells the chart how that went. */
+  perform(state: Phase, effect: Effect, ending: Ending | undefined): void {
     const { journal, hasClaimed } = this.tenure
+    this.trace(state, ending?.error)
+    this.state = state
     if (state in this.entered) this.entered[state as EarlyPhase] = Date.now()
     if (hasClaimed && !journal.isLost && journal.state.state !== state)
       journal.record({ type: 'session.entered', state })
-    if (state !== 'live') return
-    this.live.resolve()
-    if (this.isPassive) return
-    // Whoever resumes a session gets to interrupt its open turn before that is replayed.
-    if (currentTurn(journal.state)) setImmediate(() => this.turns?.start())
-    else this.turns?.start()
+
+    if (effect === 'serve') return this.serve()
+    const done = () => this.state === state && this.actor.send({ type: 'done' })
+    if (effect === 'unwind') return void this.unwind(ending as Ending).then(done)
+    this.effect = effect === 'startLoop' ? this.startLoop() : this.opening[effect](this.start, this.entered)
+    this.effect.then(done, (error: unknown) => this.state === state && this.end({ error }))
   }
 
-  async startLoop(): Promise<void> {
-    const { tenure, start } = this
+  private trace(state: Phase | undefined, error?: unknown) {
+    const { telemetry, journal, rig } = this.tenure
+    telemetry?.enter(state, journal?.state.id, error ? storeError(error, maskerFor(rig).text) : undefined)
+  }
+
+  private async startLoop() {
+    const { tenure, start, isPassive } = this
     const { journal, rig } = tenure
-    const resources = !this.isPassive && (rig.loop.start || rig.loop.stop) ? await this.startResources() : undefined
+    const resources = !isPassive && (rig.loop.start || rig.loop.stop) ? await this.startResources() : undefined
     const turns = new Turns(tenure, resources, () => this.onActivity?.())
-    if (!this.isPassive) await turns.recall()
+    if (!isPassive && journal.state.turn) await turns.recall()
     this.turns = turns
-    if (!this.isPassive) this.inbox = new Inbox(tenure)
+    if (!isPassive) this.inbox = new Inbox(tenure)
     if (this.opening.mayHaveMail) await this.inbox?.read()
     if (start.reason) return
+    // Journaled before the chart moves, so that a live actor is always a durably live session.
     journal.record({ type: 'session.entered', state: 'live' })
     await journal.durable()
   }
@@ -175,25 +170,32 @@ export class Lifecycle {
     const { id, labels } = journal.state
     if (rig.loop.start) await journal.durable()
     if (start.reason) throw start.reason
-    const starting = handled(
-      (async () => rig.loop.start?.({ id, root: files?.workspace.root, labels, signal: start.signal }))(),
-    )
+    const context = { id, root: files?.workspace.root, labels: { ...labels }, signal: start.signal }
+    const starting = handled((async () => rig.loop.start?.(context))())
     tenure.hold(async () => {
       // Resources that come after an abort are freed too, but a start that hangs cannot hold up the rest.
-      const stopping = starting.then((resources) => rig.loop.stop?.(resources), ignore)
+      const stopping = handled(starting.then((resources) => rig.loop.stop?.(resources), ignore))
       if (await settlesWithin(starting, SETTLE_TIME)) await stopping
-      else stopping.catch(ignore)
     })
     const resources = await start.until(starting)
     if (start.reason) throw start.reason
     return resources
   }
 
-  async unwind(ending: Ending): Promise<void> {
-    const { tenure, outcome } = this
-    const isFailedStart = !this.opening.isResume && ending.during !== 'live'
-    outcome.error = this.errorOf(ending)
-    this.start.cancel(outcome.error ?? new Error('The session is shutting down.'))
+  private serve() {
+    this.live.resolve()
+    if (this.isPassive) return
+    // Whoever resumes a session gets to interrupt its open turn before that is replayed.
+    if (currentTurn(this.tenure.journal.state)) setImmediate(() => this.turns?.start())
+    else this.turns?.start()
+  }
+
+  /** Never rejects. */
+  private async unwind(ending: Ending): Promise<void> {
+    const { tenure, outcome, opening } = this
+    const isFailedStart = !opening.isResume && ending.during !== 'live'
+    outcome.error = errorOf(ending, opening.isResume, ending.error === tenure.journal?.failure)
+    // The effect that was left may still acquire something.
     await this.effect?.catch(ignore)
     this.inbox?.close()
     await this.turns?.stop(outcome.error ? undefined : (ending.grace ?? DEFAULT_GRACE))
@@ -201,7 +203,7 @@ export class Lifecycle {
     if (tenure.hasClaimed) await tenure.journal.durable().catch(ignore)
     outcome.faults = await tenure.releaseAll({ ...ending, isFailedStart })
 
-    const wakeAt = isFailedStart ? undefined : this.turns && !this.isPassive ? this.turns.wakeAt : this.opening.dueAt
+    const wakeAt = isFailedStart ? undefined : this.turns && !this.isPassive ? this.turns.wakeAt : opening.dueAt
     const noteFault = (fault: unknown) => outcome.faults.push(fault)
     if (tenure.hasClaimed && !tenure.journal.isLost) {
       const reason = outcome.error ?? outcome.faults[0]
@@ -211,27 +213,5 @@ export class Lifecycle {
       await tenure.journal.durable().catch(noteFault)
     }
     await tenure.leave(wakeAt).catch(noteFault)
-  }
-
-  /** The error that callers are given for an ending. */
-  private errorOf({ during, error: cause, isAbort }: Ending): Error | undefined {
-    if (isAbort) return new LifecycleError('aborted', 'The start of the session was aborted.', { cause })
-    if (during === 'live' || during === 'resolvingOptions' || cause instanceof SessionOptionError) return cause as Error
-    const isJournal = cause instanceof SessionError && cause === this.tenure.journal?.failure
-    if (
-      this.opening.isResume &&
-      (hasKind(cause, 'session_busy', 'root_busy')
-        ? during === 'allocating'
-        : isJournal && cause.kind === 'session_lost')
-    ) {
-      return new SessionError('session_busy', messageOf(cause), { cause })
-    }
-    const phase = !isJournal
-      ? during
-      : cause.kind === 'session_exists' || during === 'allocating'
-        ? 'allocating'
-        : 'checkpointing'
-    const [kind, doing] = FAILURES[phase] ?? ['loop_failed', 'go on']
-    return new LifecycleError(kind, `Could not ${doing}: ${messageOf(cause)}`, { cause })
   }
 }

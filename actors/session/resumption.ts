@@ -9,6 +9,7 @@ import { excludeFolder } from '../../workspace/index.js'
 import type { Resumption, WorkspaceOptions } from '../parts.js'
 import { failedSession } from '../results.js'
 import { killOrphans } from '../turn/process-groups.js'
+import type { Cancellation } from '../waiting.js'
 import { ensureFolder, folderNames, identityOf, isEmpty, isHere, makeFolder, removeIfEmpty } from './folders.js'
 import type { Opening } from './lifecycle.js'
 import type { Tenure } from './tenure.js'
@@ -37,7 +38,7 @@ export class Resuming implements Opening {
     return dueAt(this.before)
   }
 
-  async resolveOptions(signal: AbortSignal): Promise<void> {
+  async resolveOptions({ signal }: Cancellation): Promise<void> {
     const { store } = this.tenure.rig
     for (;;) {
       this.summary = await Summary.load(store, this.id)
@@ -136,7 +137,7 @@ export class Resuming implements Opening {
     return { placement, root, identity: identityOf(root) ?? '', gitignore }
   }
 
-  async materialize(signal: AbortSignal): Promise<void> {
+  async materialize({ signal }: Cancellation): Promise<void> {
     const { files, journal, rig } = this.tenure
     const { ref, restoring, filesLeft, owner } = this.before
     if (!files || ref === undefined) return

@@ -8,6 +8,7 @@ import { claimRoot } from '../../journal/roots.js'
 import { findState, type Summary } from '../../journal/summary.js'
 import { Journal, suspended } from '../../journal/writer.js'
 import type { Opener, RigOptions, SessionParts, Unwinding } from '../parts.js'
+import { type Telemetry, telemetryFor } from '../telemetry.js'
 import { killOrphans } from '../turn/process-groups.js'
 import { ignore } from '../waiting.js'
 import { SessionFiles } from './files.js'
@@ -24,6 +25,7 @@ export class Tenure implements SessionParts {
   journal!: Journal
   files: SessionFiles | undefined
   filesLeft: FilesLeft | undefined
+  readonly telemetry: Telemetry | undefined
   /** Whether the journal has, or is about to have, this owner's first event. */
   hasClaimed = false
   private readonly releases: ((unwinding: Unwinding) => unknown)[] = []
@@ -35,7 +37,9 @@ export class Tenure implements SessionParts {
     readonly rig: RigOptions,
     readonly opener: Opener,
     private readonly listener: TenureListener,
-  ) {}
+  ) {
+    this.telemetry = telemetryFor(rig.loop.name)
+  }
 
   /** Marks the session as this process's, so that no second start or resume in it gets as far as the journal. */
   async open(summary: Summary): Promise<void> {
@@ -55,7 +59,10 @@ export class Tenure implements SessionParts {
         if (!this.isEnlisted && this.hasClaimed && currentTurn(this.journal.state)) this.enlist()
         this.listener.recorded(events)
       },
-      committed: (events, state) => this.listener.committed(events, state),
+      committed: (events, state, ms) => {
+        this.telemetry?.took('appends', ms)
+        this.listener.committed(events, state)
+      },
       failed: (error) => this.listener.failed(error),
     })
     await presence.announce()
@@ -86,7 +93,7 @@ export class Tenure implements SessionParts {
   }
 
   holdFiles(workspace: Workspace): void {
-    const files = (this.files = new SessionFiles(this.rig.store, this.journal, workspace))
+    const files = (this.files = new SessionFiles(this.rig.store, this.journal, workspace, this.telemetry))
     this.hold(async ({ during, discard = false }) => {
       try {
         if (files.straggler) this.filesLeft = 'busy'

@@ -89,7 +89,9 @@ export class Attempt extends Cancellation {
     let value: unknown
     try {
       if (this.reason) throw this.reason
-      value = await currentAttempt.run(this, fn, this.context(), this)
+      const run = () => currentAttempt.run(this, fn, this.context(), this)
+      const { telemetry } = this.host.session
+      value = await (telemetry ? telemetry.inStep(this.stepId, run) : run())
     } catch (error) {
       return { error }
     }

@@ -1,5 +1,5 @@
 import { statSync } from 'node:fs'
-import { SnapshotError, type Store, snapshot } from '../index.js'
+import { BelayError, SnapshotError, type Store, snapshot } from '../index.js'
 import type { CommonOptions } from './arguments.js'
 import { resolveMoment } from './names.js'
 import { note, progressBar } from './output.js'
@@ -28,10 +28,12 @@ function isFolder(path: string): boolean {
   }
 }
 
+const noFolder = (path: string, orElse = '') =>
+  new SnapshotError('folder_not_found', `There is no folder at ${JSON.stringify(path)}${orElse}. Check the path.`)
+
 /** Call it before a store is made. */
-export function checkFolder(path: string, orElse = ''): void {
-  if (isFolder(path)) return
-  throw new SnapshotError('folder_not_found', `There is no folder at ${JSON.stringify(path)}${orElse}. Check the path.`)
+export function checkFolder(path: string): void {
+  if (!isFolder(path)) throw noFolder(path)
 }
 
 export const capture = (store: Store, dir: string, { gitignore, keep, signal }: Capturing) =>
@@ -43,25 +45,24 @@ export const capture = (store: Store, dir: string, { gitignore, keep, signal }: 
     onSkipped: ({ path, reason }) => note(`Left out ${safe(path)}: ${SKIPPED[reason]}.`),
   })
 
-/** Opens the store, and finds or captures what `--seed DIR|REF|ID@SEQ` names. A folder of that name comes first. */
-export function withSeed<T>(
+/** The ref that a seed names, or undefined if it names a folder, which comes first. It makes no store. */
+async function findStored(seed: string, options: CommonOptions): Promise<string | undefined> {
+  if (isFolder(seed)) return undefined
+  if (!MAY_BE_A_MOMENT.test(seed)) throw noFolder(seed)
+  try {
+    return (await withStore(options, (store) => resolveMoment(store, seed))).ref
+  } catch (error) {
+    if (!(error instanceof BelayError) || !['snapshot_not_found', 'store_not_found'].includes(error.kind)) throw error
+    throw noFolder(seed, ', and no session or snapshot of that name')
+  }
+}
+
+/** Opens the store, and finds or captures what `--seed DIR|REF|ID@SEQ` names. */
+export async function withSeed<T>(
   options: CommonOptions & Capturing & { seed?: string },
   work: (store: Store, ref: string | undefined) => Promise<T>,
 ): Promise<T> {
   const { seed } = options
-  if (seed === undefined) return withAnyStore(options, (store) => work(store, undefined))
-  if (isFolder(seed) || !MAY_BE_A_MOMENT.test(seed)) {
-    checkFolder(seed)
-    return withAnyStore(options, async (store) => work(store, await capture(store, seed, options)))
-  }
-  let isFound = false
-  return withStore(options, async (store) => {
-    const { ref } = await resolveMoment(store, seed)
-    isFound = true
-    return work(store, ref)
-  }).catch((error: { kind?: string }) => {
-    if (!isFound && (error.kind === 'snapshot_not_found' || error.kind === 'store_not_found'))
-      checkFolder(seed, ', and no session or snapshot of that name')
-    throw error
-  })
+  const stored = seed === undefined ? undefined : await findStored(seed, options)
+  return withAnyStore(options, async (store) => work(store, stored ?? (seed && (await capture(store, seed, options)))))
 }

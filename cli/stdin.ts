@@ -7,18 +7,25 @@ import { note } from './output.js'
 const MAX_BYTES = 64 * 1024 * 1024
 /** A shell's pipeline gets time to start. Node gives its children a socket, and mostly never writes to it. */
 const PATIENCE = { pipe: 3000, socket: 250 }
+const SLOW_INPUT = 2000
 
-/** All of stdin: as text if it is UTF-8. */
-export async function readStdin(signal?: AbortSignal): Promise<string | Buffer> {
+async function readAll(stream: AsyncIterable<Buffer>): Promise<Buffer> {
   const pieces: Buffer[] = []
   let size = 0
-  for await (const piece of (signal ? addAbortSignal(signal, process.stdin) : process.stdin) as AsyncIterable<Buffer>) {
+  for await (const piece of stream) {
     pieces.push(piece)
     size += piece.length
     if (size > MAX_BYTES)
       throw new UsageError('limit_exceeded', 'stdin has more than 64 MiB. Put the data in a file of the seed instead.')
   }
-  const bytes = Buffer.concat(pieces)
+  return Buffer.concat(pieces)
+}
+
+/** All of stdin: as text if it is UTF-8. */
+export async function readStdin(signal?: AbortSignal): Promise<string | Buffer> {
+  const { stdin } = process
+  const timer = setTimeout(note, SLOW_INPUT, 'Waiting for the end of stdin.')
+  const bytes = await readAll(signal ? addAbortSignal(signal, stdin) : stdin).finally(() => clearTimeout(timer))
   return isUtf8(bytes) ? bytes.toString() : bytes
 }
 

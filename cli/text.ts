@@ -20,8 +20,9 @@ export const safeLines = (text: string) =>
 
 export const shortRef = (ref: string) => ref.slice(0, 12)
 
+// Not toLocaleString, whose first call takes as long as starting Node.
 export const count = (n: number, noun: string, plural = `${noun}s`) =>
-  `${n.toLocaleString('en-US')} ${n === 1 ? noun : plural}`
+  `${String(n).replace(/\B(?=(\d{3})+$)/g, ',')} ${n === 1 ? noun : plural}`
 
 export function formatBytes(bytes: number): string {
   const power = Math.min(Math.floor(Math.log10(Math.max(bytes, 1)) / 3), 4)

@@ -111,7 +111,8 @@ const COLOURS: Partial<Record<EventType, (text: string) => string>> = {
 }
 
 function lineOf(event: SessionEvent, loop: string): string {
-  const time = new Date(event.at).toTimeString().slice(0, 8)
+  const at = new Date(event.at)
+  const time = [at.getHours(), at.getMinutes(), at.getSeconds()].map((part) => String(part).padStart(2, '0')).join(':')
   const type = (COLOURS[event.type] ?? String)(event.type.padEnd(22))
   const where = 'turnId' in event && event.turnId ? [event.turnId.slice(0, 6), stepIdOf(event)] : []
   const parts = [paint.dim(safe(where.filter((part) => part !== undefined).join('/'))), ...detailsOf(event, loop)]

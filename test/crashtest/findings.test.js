@@ -23,9 +23,9 @@ test('state that a crash loses shows in output, memory, content and mode', async
 })
 
 test('code that takes another path on replay fails, with both sides shown', async () => {
-  const { code, stdout } = await planted('choices outside steps', '--append', '5')
+  const { code, stdout } = await planted('choices outside steps', '--append', '4')
   assert.is(code, 1)
-  assert.match(stdout, /Killed before append 5.*\n.*journal has step "write".*asks for step "skip"/)
+  assert.match(stdout, /Killed after append 4.*\n.*journal has step "write".*asks for step "skip"/)
 })
 
 test('a once step that is cut off is reported, and is no failure', async () => {

@@ -1,14 +1,17 @@
-import { appendFileSync, chmodSync, existsSync, writeFileSync } from 'node:fs'
+import { appendFileSync, chmodSync } from 'node:fs'
 import { join } from 'node:path'
 import { defineLoop } from 'belay'
 
 let calls = 0
 
+// With no scan before a step, timing cannot change which append it starts in.
+const step = (turn, name, fn, options) => turn.step(name, fn, { ...options, files: false })
+
 /** Each input names a way to get a loop wrong. Append 3 starts its first step, and append 4 ends it. */
 const turns = {
   async 'state outside the journal'(turn) {
-    await turn.step('count', () => void calls++)
-    await turn.step('more', () => {})
+    await step(turn, 'count', () => void calls++)
+    await step(turn, 'more', () => {})
     if (calls === 0) chmodSync(join(turn.root, 'run.sh'), 0o755)
     appendFileSync(join(turn.root, 'run.sh'), `echo ${calls}\n`)
     turn.remember(calls)
@@ -16,15 +19,14 @@ const turns = {
   },
 
   async 'choices outside steps'(turn) {
-    const path = join(turn.root, 'done')
-    await turn.step(existsSync(path) ? 'skip' : 'write', () => writeFileSync(path, ''))
-    await turn.step('more', () => {})
+    await step(turn, 'count', () => void calls++)
+    await step(turn, calls > 0 ? 'write' : 'skip', () => {})
   },
 
-  hang: (turn) => turn.step('wait', () => new Promise(() => {}), { files: false }),
-  once: (turn) => turn.step('pay', () => 'paid', { once: true }),
-  random: (turn) => turn.step('draw', () => ({ id: Math.random() })),
-  'random, normalized': (turn) => turn.step('draw', () => ({ ignored: Math.random() })),
+  hang: (turn) => step(turn, 'wait', () => new Promise(() => {})),
+  once: (turn) => step(turn, 'pay', () => 'paid', { once: true }),
+  random: (turn) => step(turn, 'draw', () => ({ id: Math.random() })),
+  'random, normalized': (turn) => step(turn, 'draw', () => ({ ignored: Math.random() })),
   question: (turn) => turn.ask('approve'),
 }
 

@@ -1,6 +1,7 @@
 import { UsageError } from '../errors.js'
 
 const LONGEST_TIMER = 60_000
+const settled = Promise.resolve()
 
 export const ignore = () => {}
 export const never = () => new Promise<never>(ignore)
@@ -47,7 +48,7 @@ export function settlesWithin(promise: Promise<unknown>, ms: number): Promise<bo
 }
 
 /** Calls back once every promise reaction that is due has run, and every one that those cause. */
-export const afterMicrotasks = (callback: () => void) => queueMicrotask(() => process.nextTick(callback))
+export const afterMicrotasks = (callback: () => void) => void settled.then(() => process.nextTick(callback))
 
 /** An AbortController for the hot path: it makes a signal, which is costly, only if one is asked for. */
 export class Cancellation {

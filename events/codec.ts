@@ -1,4 +1,5 @@
-import { Packr } from 'msgpackr'
+// This entry leaves out the optional native addon, which is slower on many short strings.
+import { Packr } from 'msgpackr/pack'
 import type { EventFields, EventType, SessionEvent } from './types.js'
 import { decodeValue, encodeValue } from './value.js'
 

@@ -22,10 +22,12 @@ const BINARY_TYPES = [
   BigInt64Array,
   BigUint64Array,
 ]
-const isWellFormed = (text: string) => (text as string & { isWellFormed(): boolean }).isWellFormed()
+/** Decoding UTF-8 would replace a lone surrogate, and drop a byte order mark at the start. */
+const isPlainText = (text: string) =>
+  text.charCodeAt(0) !== 0xfeff && (text as string & { isWellFormed(): boolean }).isWellFormed()
 /** Keys that mean something here or to msgpackr. */
 const SPECIAL_KEYS = new Set(['$', '__proto__', 'constructor', 'toJSON'])
-const isPlainKey = (key: string) => !SPECIAL_KEYS.has(key) && isWellFormed(key)
+const isPlainKey = (key: string) => !SPECIAL_KEYS.has(key) && isPlainText(key)
 const bytesOf = (view: ArrayBufferView) => Buffer.from(new Uint8Array(view.buffer, view.byteOffset, view.byteLength))
 
 class Encoder {
@@ -39,7 +41,7 @@ class Encoder {
     this.count(typeof value === 'string' ? value.length : 8)
     switch (typeof value) {
       case 'string':
-        return isWellFormed(value) ? value : { $: 'utf16', v: Buffer.from(value, 'utf16le') }
+        return isPlainText(value) ? value : { $: 'utf16', v: Buffer.from(value, 'utf16le') }
       case 'number':
         return Object.is(value, -0) ? { $: '-0' } : value
       case 'bigint':
@@ -124,7 +126,7 @@ class Encoder {
 const isPlainAsIs = (value: unknown) =>
   value === undefined ||
   (typeof value === 'number' && value !== 0) ||
-  (typeof value === 'string' && value.length <= MAX_VALUE_BYTES && isWellFormed(value))
+  (typeof value === 'string' && value.length <= MAX_VALUE_BYTES && isPlainText(value))
 
 /** `what` names the value in errors. */
 export const encodeValue = (value: unknown, what = 'value'): unknown =>

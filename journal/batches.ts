@@ -3,7 +3,7 @@ import type { SessionEvent } from '../events/types.js'
 import type { Batch } from '../store-adapters/port.js'
 import { randomSegment } from '../store-adapters/records.js'
 import type { Store } from '../store-adapters/store.js'
-import { blobOf, type Sealed, seal, unseal, valuesOf } from './envelope.js'
+import { type Sealed, seal, unseal, valuesOf } from './envelope.js'
 
 export type SealedBatch = Batch & Sealed & { readonly weight: number }
 
@@ -25,7 +25,7 @@ export async function appendBatch(store: Store, id: string, batch: SealedBatch):
 }
 
 /** The events of a stored batch, which must begin at or before `next`: a gap is damage like any other. */
-export function openBatch(store: Store, id: string, batch: Batch, next = batch.first): Promise<SessionEvent[]> {
+export function openBatch(store: Store, id: string, batch: Batch, next = batch.first) {
   return unseal(store, batch.bytes, `Session ${id} at seq ${Math.min(next, batch.first)}`, (body) => {
     if (batch.first > next) throw new Error(`events up to ${batch.first - 1} are missing`)
     const events = decodeEvents(id, body)
@@ -47,11 +47,12 @@ export async function* openRuns(store: Store, id: string, batches: AsyncIterable
   let next = after + 1
   try {
     for await (const batch of batches) {
-      for (const event of await openBatch(store, id, batch, next))
-        if (event.seq > after && event.seq <= to) run.push(event)
+      const opened = openBatch(store, id, batch, next)
+      const isLarge = opened instanceof Promise
+      for (const event of isLarge ? await opened : opened) if (event.seq > after && event.seq <= to) run.push(event)
       if (batch.last >= to) break
       next = batch.last + 1
-      bytes += blobOf(batch.bytes) ? BYTES_PER_RUN : batch.bytes.length
+      bytes += isLarge ? BYTES_PER_RUN : batch.bytes.length
       if (run.length < EVENTS_PER_RUN && bytes < BYTES_PER_RUN) continue
       yield run
       run = []

@@ -22,7 +22,7 @@ function wrap(form: number, body: Uint8Array): Buffer {
 }
 
 function unwrap(sealed: Uint8Array, what: string): { form: number | undefined; body: Buffer } {
-  const bytes = Buffer.from(sealed.buffer, sealed.byteOffset, sealed.length)
+  const bytes = Buffer.isBuffer(sealed) ? sealed : Buffer.from(sealed)
   if (bytes.length < HEADER || bytes.readUInt32LE() !== crc32(bytes.subarray(4))) throw new Error('wrong checksum')
   if (bytes.readUInt8(4) > FORMAT) throw newerFormat(what, bytes.readUInt8(4), FORMAT)
   return { form: bytes[5], body: bytes.subarray(HEADER) }
@@ -58,22 +58,22 @@ export function blobOf(sealed: Uint8Array): string | undefined {
   }
 }
 
-/** Opens sealed bytes and decodes their body. Whatever is wrong with either is reported as damage to `what`. */
-export async function unseal<T>(store: Store, sealed: Uint8Array, what: string, decode: (body: Buffer) => T) {
+/**
+ * Opens sealed bytes and decodes their body. Whatever is wrong with either is reported as damage to `what`.
+ * It gives a promise only if it must fetch a blob, because a long journal is mostly small batches.
+ */
+export function unseal<T>(store: Store, sealed: Uint8Array, what: string, decode: (body: Buffer) => T): T | Promise<T> {
   const blob = blobOf(sealed)
-  const bytes = blob ? await store.blobs.get(blob) : sealed
-  try {
-    if (!bytes) throw new Error(`its blob ${blob} is missing`)
-    const { form, body } = unwrap(bytes, what)
-    return decode(form === Form.brotli ? brotliDecompressSync(body, { maxOutputLength: MAX_BODY_BYTES }) : body)
-  } catch (cause) {
-    if (cause instanceof BelayError) throw cause
-    throw new StoreError(
-      'damaged',
-      `${what} is damaged (${messageOf(cause)}). Restore it from a backup or an export.`,
-      {
-        cause,
-      },
-    )
+  const open = (bytes: Uint8Array | undefined) => {
+    try {
+      if (!bytes) throw new Error(`its blob ${blob} is missing`)
+      const { form, body } = unwrap(bytes, what)
+      return decode(form === Form.brotli ? brotliDecompressSync(body, { maxOutputLength: MAX_BODY_BYTES }) : body)
+    } catch (cause) {
+      if (cause instanceof BelayError) throw cause
+      const message = `${what} is damaged (${messageOf(cause)}). Restore it from a backup or an export.`
+      throw new StoreError('damaged', message, { cause })
+    }
   }
+  return blob ? store.blobs.get(blob).then(open) : open(sealed)
 }

@@ -37,7 +37,7 @@ function subjectOf(letter: Letter): string {
   }
 }
 
-const open = (store: Store, name: string, bytes: Uint8Array) =>
+const open = async (store: Store, name: string, bytes: Uint8Array) =>
   unseal(store, bytes, `The letter ${name}`, (body) => unpackValue(body) as Omit<Posted, 'remove'>)
 
 /** Resolves to false if another letter about the same thing was there first. */

@@ -25,7 +25,7 @@ const chart = setup({
     events: {} as { type: 'done' } | ({ type: 'end' } & Omit<Ending, 'during'>),
   },
   actions: {
-    perform: (_, _params: { state: Phase; effect: Effect }) => {},
+    perform: (_args, _params: { state: Phase; effect: Effect }) => {},
     noteEnding: assign(({ event }, during: Phase) => ({ ending: { ...event, during } })),
   },
   guards: {

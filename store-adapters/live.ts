@@ -10,7 +10,7 @@ export interface Pages<T, At = number> {
 export async function* readPages<T, At>(pages: Pages<T, At>, from: At): AsyncIterable<T> {
   for (let at = from; ; ) {
     const { items, next, done } = await pages.page(at)
-    yield* items
+    for (const item of items) yield item
     if (done) return
     at = next
   }

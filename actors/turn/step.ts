@@ -38,7 +38,7 @@ export interface StepSpec extends StepOptions {
 }
 
 /** The attempt whose function the calling code runs in. */
-export const currentAttempt = new AsyncLocalStorage<Attempt | undefined>()
+export const currentAttempt = new AsyncLocalStorage<Attempt>()
 
 type Result = { value: unknown } | { error: unknown; isFinal?: boolean }
 

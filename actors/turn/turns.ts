@@ -11,7 +11,6 @@ import { type Deferred, deferred, ignore, Lock } from '../waiting.js'
 import { createTurn } from './api.js'
 import { spawnChild } from './children.js'
 import { TurnRun } from './run.js'
-import { currentAttempt } from './step.js'
 
 // Providing a chart is costly, so it is done once, and each actor finds its own effects here.
 const hosts = new WeakMap<object, Turns>()
@@ -159,8 +158,7 @@ export class Turns {
     countOpenTurn(1)
     if (session.files) session.files.mayHaveDrifted = true
     const api = createTurn(run, this.resources, (loop, input, options) => spawnChild(run, loop, input, options))
-    // The turn may have been sent from inside a step, and must not count as part of it.
-    run.start(() => currentAttempt.run(undefined, () => session.rig.loop.turn(api, copyValue(turn.input))))
+    run.start(() => session.rig.loop.turn(api, copyValue(turn.input)))
     return run
   }
 

@@ -51,7 +51,7 @@ async function run() {
   const post = (port, path, body) =>
     new Promise((resolve, reject) => {
       const headers = body ? { 'content-type': 'application/json' } : {}
-      const answered = (response) => json(response).then(response.statusCode < 300 ? resolve : reject, reject)
+      const answered = (response) => void json(response).then(response.statusCode < 300 ? resolve : reject, reject)
       request({ host: h.HOST, port, path, method: 'POST', headers, agent }, answered)
         .on('error', reject)
         .end(body && JSON.stringify(body))

@@ -78,9 +78,7 @@ export class Database {
     return {
       page: async (at) => {
         const rows = await this.read(() => this.all<Row>(query, [...parameters, at as number]))
-        const done = rows.length < PAGE_ROWS
-        if (!done) await nextTurn()
-        return { items: rows.map(present), next: rows.at(-1)?.[0] ?? at, done }
+        return pageOf(rows.map(present), rows.at(-1)?.[0] ?? at)
       },
     }
   }
@@ -162,6 +160,13 @@ export class Database {
     }
     return statement
   }
+}
+
+/** Lets the event loop turn before a page that has more behind it. */
+export async function pageOf<T, At>(items: T[], next: At) {
+  const done = items.length < PAGE_ROWS
+  if (!done) await nextTurn()
+  return { items, next, done }
 }
 
 /** libsql gives a blob as a Buffer from `get`, and as an ArrayBuffer from `all`. */

@@ -1,7 +1,7 @@
 import { positionOf } from '../guard.js'
-import { ALL_LOGS, type Bell, readPages } from '../live.js'
+import { ALL_LOGS, type Bell, type Pages, readPages } from '../live.js'
 import type { Batch, Logs } from '../port.js'
-import { type Blob, bytesOf, type Database } from './database.js'
+import { type Blob, bytesOf, type Database, PAGE_ROWS, pageOf } from './database.js'
 
 /** Rows deleted in one transaction, so that removing a long log holds up nobody. */
 const ROWS_PER_REMOVAL = 2000
@@ -11,8 +11,10 @@ const CREATE = `INSERT OR IGNORE INTO logs (key, id) VALUES ((${LAST_POSITION}) 
 const APPEND = `INSERT INTO batches (log, last, span, bytes) SELECT key, ?2, ?3, ?4 FROM logs
   WHERE id = ?1 AND coalesce((SELECT max(last) FROM batches WHERE log = key), 0) = ?2 - ?3`
 const LAST = 'SELECT max(last) FROM batches WHERE log = (SELECT key FROM logs WHERE id = ?)'
-const READ = `SELECT last, span, bytes FROM batches
-  WHERE log = (SELECT key FROM logs WHERE id = ?) AND last > ? ORDER BY last`
+// A page comes as one row, because libsql's cost for each row and each blob is most of reading a long log.
+const READ = `SELECT json_group_array(json_array(last, span, length(bytes))), CAST(group_concat(bytes, '') AS BLOB) FROM (
+  SELECT last, span, bytes FROM batches
+  WHERE log = (SELECT key FROM logs WHERE id = ?) AND last > ? ORDER BY last LIMIT ${PAGE_ROWS})`
 const READ_ALL = `SELECT position, id, last, span, bytes FROM batches CROSS JOIN logs ON key = log
   WHERE position > ? AND id IS NOT NULL ORDER BY position`
 const LIST = 'SELECT key, id FROM logs WHERE key < ? AND +id IS NOT NULL ORDER BY key DESC'
@@ -22,7 +24,16 @@ type BatchRow = [last: number, span: number, bytes: Blob]
 const batchOf = ([last, span, bytes]: BatchRow): Batch => ({ first: last - span + 1, last, bytes: bytesOf(bytes) })
 
 export function sqliteLogs(database: Database, bell: Bell): Logs {
-  const batches = (id: string) => database.pages(READ, [id], batchOf)
+  const batches = (id: string): Pages<Batch> => ({
+    async page(after) {
+      const [shapes, joined] = (await database.read(() => database.get(READ, [id, after]))) as [string, Buffer | null]
+      let end = 0
+      const items = (JSON.parse(shapes) as [number, number, number][]).map(([last, span, size]) =>
+        batchOf([last, span, joined?.subarray(end, (end += size)) ?? Buffer.alloc(0)]),
+      )
+      return pageOf(items, items.at(-1)?.last ?? after)
+    },
+  })
   const allBatches = database.pages(READ_ALL, [], ([position, id, ...row]: [number, string, ...BatchRow]) => ({
     ...batchOf(row),
     id,

@@ -74,5 +74,8 @@ export async function resolveMoment(store: Store, text: string): Promise<Moment>
   return { ref: refOf(state), state }
 }
 
+/** A session as it was created. It reads no further, so damage later in the journal does not get in the way. */
+export const originOf = (store: Store, id: string) => replay(store, id, { to: 2 })
+
 /** The files that a session began with. */
 export const seedOf = async (store: Store, id: string) => refOf(await replay(store, id, { to: 1 }))

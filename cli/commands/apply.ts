@@ -1,8 +1,8 @@
 import { resolve } from 'node:path'
 import type { Command } from 'commander'
-import { applyChanges, findSessions, loadState, type SessionState, type Store, UsageError } from '../../index.js'
+import { applyChanges, findSessions, type SessionState, type Store, UsageError } from '../../index.js'
 import { type CommonOptions, examples, MOMENT_HELP } from '../arguments.js'
-import { resolveMoment, seedOf } from '../names.js'
+import { originOf, resolveMoment, seedOf } from '../names.js'
 import { changeLine, note, print, printJson } from '../output.js'
 import { stopSignal } from '../signals.js'
 import { suggestion, withStore } from '../store.js'
@@ -26,12 +26,10 @@ export default (command: Command) =>
     )
 
 /** The session that a fork's work began in, as far back as this store still goes. */
-async function firstAncestor(store: Store, state: SessionState): Promise<string> {
-  const { id, forkOf, createdAt } = state
+async function firstAncestor(store: Store, { id, forkOf, createdAt }: SessionState): Promise<string> {
   if (!forkOf) return id
-  const parent = (await findSessions(store, forkOf.id)).includes(forkOf.id)
-    ? await loadState(store, forkOf.id)
-    : undefined
+  const isThere = (await findSessions(store, forkOf.id)).includes(forkOf.id)
+  const parent = isThere ? await originOf(store, forkOf.id) : undefined
   // A younger session has only been given the id of the one that was removed.
   if (parent && parent.createdAt < createdAt) return parent.workspace ? firstAncestor(store, parent) : id
   note(`Session ${safe(forkOf.id)} is not in this store, so what it changed before the fork is left out.`)
@@ -40,13 +38,13 @@ async function firstAncestor(store: Store, state: SessionState): Promise<string>
 
 async function baseOf(store: Store, state: SessionState | undefined, { from }: Options): Promise<string> {
   if (from !== undefined) return (await resolveMoment(store, from)).ref
-  if (state) return seedOf(store, await firstAncestor(store, state))
+  if (state) return seedOf(store, await firstAncestor(store, await originOf(store, state.id)))
   throw new UsageError('invalid_argument', 'A ref has no seed to take its changes from. Name one with --from.')
 }
 
 async function apply(store: Store, name: string, dir: string, options: Options) {
   const { ref, state } = await resolveMoment(store, name)
-  const base = await baseOf(store, state && (await loadState(store, state.id)), options)
+  const base = await baseOf(store, state, options)
   const { dryRun } = options
   // A first Ctrl-C lets it finish, so that the folder is not left half changed and the undo is printed.
   if (!dryRun) stopSignal()

@@ -1,9 +1,9 @@
 import type { Command } from 'commander'
-import { loadState, type Store, withForkOf, withLabels, withSessionId, withSignal } from '../../index.js'
+import { type Store, withForkOf, withLabels, withSessionId, withSignal } from '../../index.js'
 import { type CommonOptions, examples, labels, sessionId } from '../arguments.js'
 import { stateOf } from '../attend.js'
 import { loadModule } from '../module.js'
-import { resolvePoint } from '../names.js'
+import { originOf, resolvePoint } from '../names.js'
 import { note, print, printJson } from '../output.js'
 import { ownFolders, rigOf, SHELL } from '../rigs.js'
 import { stoppable } from '../signals.js'
@@ -29,7 +29,7 @@ export default (command: Command) =>
 async function fork(store: Store, name: string, options: Options, signal: AbortSignal) {
   const code = options.loop === undefined ? SHELL : await loadModule(options.loop)
   const { id, seq } = await resolvePoint(store, name)
-  const { workspace } = await loadState(store, id)
+  const { workspace } = await originOf(store, id)
   // Whatever folder the module names is in use by the original, and a command needs one even if the original has none.
   const folders = workspace || code === SHELL ? ownFolders(store, code, workspace?.gitignore) : undefined
   const session = await rigOf(store, code, folders).newSession(

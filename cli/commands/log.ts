@@ -1,10 +1,10 @@
 import type { Command } from 'commander'
-import { diff, type EventType, loadState, readEvents, type SessionEvent, type Store, subscribe } from '../../index.js'
+import { diff, type EventType, readEvents, type SessionEvent, type Store, subscribe } from '../../index.js'
 import { type CommonOptions, examples, repeated, wholeNumber } from '../arguments.js'
 import { printedIn } from '../attend.js'
 import { describeError, describeInput } from '../describe.js'
 import { toJson } from '../json.js'
-import { resolveId } from '../names.js'
+import { originOf, resolveId } from '../names.js'
 import { paint, print } from '../output.js'
 import { withStore } from '../store.js'
 import { clip, count, formatDuration, preview, safe, safeLines } from '../text.js'
@@ -41,7 +41,7 @@ export default (command: Command) =>
     .action((name: string, options: Options) => withStore(options, (store) => log(store, name, options)))
 
 async function log(store: Store, name: string, options: Options) {
-  const { id, loop } = await loadState(store, await resolveId(store, name))
+  const { id, loop } = await originOf(store, await resolveId(store, name))
   const { after = 0, follow, json, step, path } = options
   const filters = [byStep(step), path && byPath(store, path), byFields(options)]
   let lines: string[] = []

@@ -10,20 +10,20 @@ import { scratch, writeTree } from '../support/files.js'
 test('bad input gets one line, and no store is made for it', async () => {
   const parent = scratch()
   const modules = writeTree({ 'empty.mjs': 'export default {}', 'broken.mjs': 'throw new Error("no\\ndatabase")' })
-  const belay = cliOn(join(parent, 'store'), { cwd: parent })
-  const cases = [
-    [['ls'], 'no store at'],
-    [['snapshot', 'missing'], 'no folder at "missing"'],
-    [['run', '--seed', './missing', '--', 'true'], 'no folder at'],
-    [['run', '--seed', 'abc123', '--', 'true'], 'no session or snapshot'],
-    [['run', '--id', '../up', '--', 'true'], 'letters, digits'],
-    [['run', '--seed', '.', '--session', 'a', '--', 'true'], 'cannot be used with'],
-    [['worker', 'missing.js'], 'is not a file'],
-    [['worker', join(modules, 'empty.mjs')], 'has no loop'],
-    [['worker', join(modules, 'broken.mjs')], 'could not be loaded: no database'],
-    [['lgo'], 'Did you mean log'],
-  ]
-  for (const [args, complaint] of cases) assert.match(await belay.fails(...args), complaint)
+  const belay = cliOn(join(parent, 'store'), { cwd: modules })
+  const cases = Object.entries({
+    ls: 'no store at',
+    'snapshot missing': 'no folder at "missing"',
+    'run --seed ./missing -- true': 'no folder at',
+    'run --seed abc123 -- true': 'no session or snapshot',
+    'run --id ../up -- true': 'letters, digits',
+    'run --seed . --session a -- true': 'cannot be used with',
+    'worker missing.js': 'is not a file',
+    'worker empty.mjs': 'has no loop',
+    'worker broken.mjs': 'could not be loaded: no database',
+    lgo: 'Did you mean log',
+  })
+  for (const [line, complaint] of cases) assert.match(await belay.fails(...line.split(' ')), complaint)
   assert.equal(readdirSync(parent), [])
 })
 

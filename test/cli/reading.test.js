@@ -145,6 +145,17 @@ eachStore(
       }
     })
 
+    test('log shows what comes before a damaged record, and names it', async () => {
+      const store = await open()
+      await record(store, 'agent', SEED, FIRST)
+      const events = await eventsOf(store, 'agent')
+      const [first, last] = [events.length + 1, events.length + 1]
+      await store.logs.append('agent', { first, last, bytes: Buffer.from('not a batch of events') })
+      const { code, stdout, stderr } = await belay('log', 'agent', '--json')
+      assert.equal([code, stdout.trim().split('\n').length], [1, events.length])
+      assert.match(JSON.parse(stderr).error.message, new RegExp(`agent.*${first}|${first}.*agent`))
+    })
+
     test('a reader that goes away ends the command quietly', async () => {
       await record(await open(), 'agent', { big: 'x'.repeat(4_000_000) })
       const { child, done } = belay.start('cat', 'agent', 'big')

@@ -26,7 +26,7 @@ export interface Moment {
   readonly state?: SessionState
 }
 
-function onlyOne(text: string, matches: readonly string[]): string | undefined {
+export function onlyOne(text: string, matches: readonly string[]): string | undefined {
   if (matches.length <= 1) return matches[0]
   throw new UsageError('ambiguous_name', `"${text}" could be ${matches.slice(0, 5).join(' or ')}. Type more of it.`)
 }

@@ -1,7 +1,7 @@
 import type { Command } from 'commander'
 import { connect, loadState, SessionError, type SessionState, type Store } from '../../index.js'
 import { type CommonOptions, examples } from '../arguments.js'
-import { resolveId } from '../names.js'
+import { onlyOne, resolveId } from '../names.js'
 import { note, printJson } from '../output.js'
 import { isShell, rigFor, SHELL } from '../rigs.js'
 import { withStore } from '../store.js'
@@ -13,25 +13,33 @@ export default (command: Command) =>
     .argument('[turn]', 'the id of an open or queued turn, or the start of one (default: the current turn)')
     .addHelpText('after', examples('belay interrupt 3f9a'))
     .action((name: string, turn: string | undefined, options: CommonOptions) =>
-      withStore(options, async (store) => {
-        const state = await loadState(store, await resolveId(store, name))
-        const unfinished = [state.turn ?? [], state.queue].flat().map(({ turnId }) => turnId)
-        // A turn that the journal does not have yet may still be in the mail.
-        const turnId = unfinished.find((id) => id.startsWith(turn ?? '')) ?? turn
-        await connect(store, state.id).interrupt(turnId)
-        const { owner } = state
-        const isOwned = state.state !== 'stopped' && !(owner && store.processes.isProvablyDead(owner.process))
-        const isOnlyCommand = isShell(state) && unfinished.length === 1 && unfinished[0] === turnId
-        if (!isOwned && isOnlyCommand) await endCommand(store, state, turnId)
-        if (options.json) return printJson({ sessionId: state.id, turnId })
-        if (turnId === undefined) note(`Session ${state.id} has not begun a turn.`)
-        else if (!isOwned && !isOnlyCommand)
-          note(`The turn ends when a worker or "belay resume" next runs session ${state.id}.`)
-      }),
+      withStore(options, (store) => interrupt(store, name, turn, options)),
     )
 
+async function interrupt(store: Store, name: string, turn: string | undefined, { json }: CommonOptions) {
+  const state = await loadState(store, await resolveId(store, name))
+  const { id, owner } = state
+  const unfinished = [state.turn ?? [], state.queue].flat().map(({ turnId }) => turnId)
+  const turnId =
+    turn === undefined
+      ? unfinished[0]
+      : onlyOne(
+          turn,
+          unfinished.filter((each) => each.startsWith(turn)),
+        )
+  // A turn that the journal does not have may still be in the mail.
+  await connect(store, id).interrupt(turnId ?? turn)
+
+  const isOwned = state.state !== 'stopped' && !(owner && store.processes.isProvablyDead(owner.process))
+  const isOnlyCommand = isShell(state) && turnId !== undefined && unfinished.length === 1
+  if (!isOwned && isOnlyCommand) await endCommand(store, state, turnId)
+  if (json) await printJson({ sessionId: id, turnId })
+  else if (turnId === undefined) note(`Session ${id} has ${turn === undefined ? 'no' : 'no such'} turn under way.`)
+  else if (!isOwned && !isOnlyCommand) note(`The turn ends when a worker or "belay resume" next runs session ${id}.`)
+}
+
 /** No worker comes for a session of `belay run`, and its loop is at hand. */
-async function endCommand(store: Store, state: SessionState, turnId: string | undefined) {
+async function endCommand(store: Store, state: SessionState, turnId: string) {
   try {
     const session = await rigFor(store, SHELL, state).resumeSession(state.id)
     await session.interrupt(turnId).finally(() => session.shutdown())

@@ -1,6 +1,16 @@
 import { existsSync } from 'node:fs'
 import { dirname } from 'node:path'
-import { createRig, defaultSessionsDir, type SessionState, type Store, type WorkspaceOptions } from '../index.js'
+import {
+  createRig,
+  defaultSessionsDir,
+  type SessionOption,
+  type SessionState,
+  type Store,
+  type WorkspaceOptions,
+  withLabels,
+  withSeedSnapshot,
+  withSessionId,
+} from '../index.js'
 import { shellLoop } from '../loops/shell.js'
 import type { LoopModule } from './module.js'
 import { progressBar } from './output.js'
@@ -31,3 +41,15 @@ export function rigFor(store: Store, code: Code, { workspace: last, owner }: Ses
   const dir = placement === 'per-session' ? dirname(root) : root
   return rigOf(store, code, isHere ? { placement, dir, gitignore } : ownFolders(store, code, gitignore))
 }
+
+/** What the commands that make a session take, besides its seed. */
+export interface Naming {
+  id?: string
+  label?: Record<string, string>
+}
+
+export const sessionOptions = ({ id, label = {} }: Naming, seed?: string): SessionOption[] => [
+  withLabels(label),
+  ...(id === undefined ? [] : [withSessionId(id)]),
+  ...(seed === undefined ? [] : [withSeedSnapshot(seed)]),
+]

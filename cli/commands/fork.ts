@@ -1,15 +1,15 @@
 import type { Command } from 'commander'
-import { type Store, withForkOf, withLabels, withSessionId, withSignal } from '../../index.js'
+import { type Store, withForkOf, withSignal } from '../../index.js'
 import { type CommonOptions, examples, labels, sessionId } from '../arguments.js'
 import { stateOf } from '../attend.js'
 import { loadModule } from '../module.js'
 import { originOf, resolvePoint } from '../names.js'
 import { note, print, printJson } from '../output.js'
-import { ownFolders, rigOf, SHELL } from '../rigs.js'
+import { type Naming, ownFolders, rigOf, SHELL, sessionOptions } from '../rigs.js'
 import { stoppable } from '../signals.js'
 import { suggestion, withStore } from '../store.js'
 
-type Options = CommonOptions & { loop?: string; id?: string; label?: Record<string, string> }
+type Options = CommonOptions & Naming & { loop?: string }
 
 export default (command: Command) =>
   command
@@ -35,8 +35,7 @@ async function fork(store: Store, name: string, options: Options, signal: AbortS
   const session = await rigOf(store, code, folders).newSession(
     withForkOf(id, { at: seq }),
     withSignal(signal),
-    withLabels(options.label ?? {}),
-    ...(options.id === undefined ? [] : [withSessionId(options.id)]),
+    ...sessionOptions(options),
   )
   await session.shutdown()
 

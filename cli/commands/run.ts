@@ -9,9 +9,6 @@ import {
   type SessionState,
   type Store,
   TurnError,
-  withLabels,
-  withSeedSnapshot,
-  withSessionId,
   withSignal,
 } from '../../index.js'
 import { type CommonOptions, examples, labels, sessionId } from '../arguments.js'
@@ -19,7 +16,7 @@ import { attend, Brakes, relayOutput, stateOf } from '../attend.js'
 import { describeInput } from '../describe.js'
 import { resolveId } from '../names.js'
 import { changeLine, note, printJson, tint } from '../output.js'
-import { isShell, ownFolders, rigFor, rigOf, SHELL } from '../rigs.js'
+import { isShell, type Naming, ownFolders, rigFor, rigOf, SHELL, sessionOptions } from '../rigs.js'
 import { withSeed } from '../seed.js'
 import { exitCodeFor, stoppable } from '../signals.js'
 import { readPipedStdin, readStdin } from '../stdin.js'
@@ -30,11 +27,9 @@ const CHANGES_SHOWN = 20
 /** All output is journaled as it comes, so the turn's result need not hold it again. */
 const OUTPUT_IN_RESULT = 64 * 1024
 
-interface Options extends CommonOptions {
+interface Options extends CommonOptions, Naming {
   seed?: string
   session?: string
-  id?: string
-  label?: Record<string, string>
   gitignore?: boolean
   discard?: boolean
   stdin?: boolean
@@ -79,9 +74,7 @@ function run(command: string[], options: Options) {
     return withSeed({ ...options, signal, keep: false }, async (store, ref) => {
       const session = await rigOf(store, SHELL, ownFolders(store, SHELL, options.gitignore)).newSession(
         withSignal(signal),
-        withLabels(options.label ?? {}),
-        ...(options.id === undefined ? [] : [withSessionId(options.id)]),
-        ...(ref === undefined ? [] : [withSeedSnapshot(ref)]),
+        ...sessionOptions(options, ref),
       )
       await runIn(store, session, input, brakes, options)
     })

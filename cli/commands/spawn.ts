@@ -1,23 +1,14 @@
 import type { Command } from 'commander'
-import {
-  requestSession,
-  SessionError,
-  type Store,
-  subscribe,
-  withLabels,
-  withSeedSnapshot,
-  withSessionId,
-} from '../../index.js'
+import { requestSession, SessionError, type Store, subscribe } from '../../index.js'
 import { type CommonOptions, duration, examples, labels, sessionId } from '../arguments.js'
 import { note, print, printJson } from '../output.js'
+import { type Naming, sessionOptions } from '../rigs.js'
 import { withSeed } from '../seed.js'
 import { safe } from '../text.js'
 import { readValue, TEXT_HELP, VALUE_HELP } from '../values.js'
 
-interface Options extends CommonOptions {
+interface Options extends CommonOptions, Naming {
   seed?: string
-  id?: string
-  label?: Record<string, string>
   text?: boolean
   wait?: number
 }
@@ -36,13 +27,7 @@ export default (command: Command) =>
     .action(async (loop: string, given: string | undefined, options: Options) => {
       const input = given === undefined ? undefined : await readValue(given, options)
       await withSeed(options, async (store, ref) => {
-        const handle = await requestSession(
-          store,
-          loop,
-          withLabels(options.label ?? {}),
-          ...(options.id === undefined ? [] : [withSessionId(options.id)]),
-          ...(ref === undefined ? [] : [withSeedSnapshot(ref)]),
-        )
+        const handle = await requestSession(store, loop, ...sessionOptions(options, ref))
         const turnId = given === undefined ? undefined : (await handle.submit(input)).turnId
         const started = await startsWithin(store, handle.id, options.wait ?? 10_000)
         await (options.json ? printJson({ sessionId: handle.id, turnId, started }) : print(handle.id))

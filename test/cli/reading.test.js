@@ -145,6 +145,18 @@ eachStore(
       }
     })
 
+    test('a terminal gets colour, but no other escape from a file or a command', async () => {
+      const text = '\x1b[31mred\x1b]0;title\x07\n'
+      await record(await open(), 'agent', {}, [['write', 'a', text]])
+      const NODE_OPTIONS = '--import=data:text/javascript,process.stdout.isTTY=true'
+      const terminal = belay.with({ env: { NODE_OPTIONS, TERM: 'xterm', NO_COLOR: '' } })
+      const escaped = String.raw`\x1b[31mred\x1b]0;title\x07`
+      assert.is(await belay.ok('cat', 'agent', 'a'), text)
+      assert.is(await terminal.ok('cat', 'agent', 'a'), `${escaped}\n`)
+      assert.match(await terminal.ok('diff', 'agent'), `\x1b[32m+${escaped}\x1b[39m`)
+      assert.is(await terminal.ok('run', '--seed', 'agent', '--', 'cat', 'a'), '\x1b[31mred\\x1b]0;title\\x07\n')
+    })
+
     test('log shows what comes before a damaged record, and names it', async () => {
       const store = await open()
       await record(store, 'agent', SEED, FIRST)

@@ -21,6 +21,7 @@ import { PackWriter } from './content/pack-writer.js'
 import { protect, protectStored, rememberWhole } from './content/protect.js'
 import { damagedAt, readRoot } from './content/trees.js'
 import { actOn } from './disk/actions.js'
+import { expectEntries } from './disk/pool.js'
 import { lstat, unlessGone } from './disk/reading.js'
 import { childPath, cleanPath, namesIn } from './format/names.js'
 import type { SnapshotRef } from './format/pages.js'
@@ -87,10 +88,12 @@ export class Folder implements AsyncDisposable {
   /** Writes a snapshot into the folder, which must be empty or absent. If it fails, it takes back what it wrote. */
   async seed(ref: SnapshotRef, watched: Watched = {}): Promise<void> {
     const { root: dir, personal, gitignore } = this.#key
+    const top = await readRoot(this.#store, ref)
+    expectEntries(top.size)
     const epoch = await protectStored(this.#hold, [ref])
     const { root } = ensureFolder(dir)
     const { rules, signature } = boundaryOf(this.#store, root, gitignore)
-    const tree = await loadTree(this.#store, await readRoot(this.#store, ref), rules.names)
+    const tree = await loadTree(this.#store, top, rules.names)
     await materialize(this.#store, root, tree, { ...watched, durable: personal })
     // The snapshot may have been made without git's rules, so they have yet to be applied.
     this.#known = { tree, epoch, signature: gitignore ? '' : signature }

@@ -1,5 +1,6 @@
+import { createRequire } from 'node:module'
 import { buffer } from 'node:stream/consumers'
-import ignore, { type Ignore } from 'ignore'
+import type { Ignore, Options } from 'ignore'
 import type { Store } from '../store-adapters/store.js'
 import { contentOf } from './content/trees.js'
 import { childPath, lastName, nameFromBytes } from './format/names.js'
@@ -15,7 +16,11 @@ export type OwnRules = Readonly<Record<string, string>>
 /** One rule file, and the length of the path that leads to it. */
 type Layer = { readonly start: number; readonly matcher: Ignore }
 
-const compile = (rules: string | Ignore) => ignore({ ignorecase: false }).add(rules)
+/** The library loads on first use: most commands meet no rules. */
+function compile(rules: string | Ignore): Ignore {
+  const ignore = createRequire(import.meta.url)('ignore') as (options: Options) => Ignore
+  return ignore({ ignorecase: false }).add(rules)
+}
 
 /** As in git, the deepest file that has something to say decides. */
 function isIgnored(layers: readonly Layer[], path: string): boolean {

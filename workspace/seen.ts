@@ -1,5 +1,6 @@
 import type { Store } from '../store-adapters/store.js'
 import { damagedAt, readEntries } from './content/trees.js'
+import { expectEntries } from './disk/pool.js'
 import type { Stamp } from './disk/stamps.js'
 import { childPath, findByName, namesIn } from './format/names.js'
 import { type Entry, MAX_PATH } from './format/pages.js'
@@ -59,6 +60,7 @@ export function* everyEntry(entry: Seen, path = ''): Generator<Located> {
 
 /** A stored tree, with no stamps yet. */
 export async function loadTree(store: Store, root: Entry, ruleNames: readonly string[] = []): Promise<Seen> {
+  expectEntries(root.size)
   const tree = seenFrom(root)
   for (let stack = [{ path: '', entry: tree }], next; (next = stack.pop()); ) {
     const { path, entry } = next

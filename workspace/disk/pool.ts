@@ -12,6 +12,7 @@ export const LANES = 2 * THREADS + 1
 export const BATCH_COST = 3
 /** The work from which workers repay their start. A process that never has that much to do starts none. */
 const START_COST = 100
+const ENTRY_COST = 0.03
 const SMALL_JOB = 5
 const IDLE_MS = 30_000
 
@@ -49,6 +50,14 @@ const runInWorker: Run = async (task, input) => {
 /** Where the tasks of a job of this cost should run. */
 export function runnerFor(cost: number): Run {
   return cost <= SMALL_JOB || (doneInline += cost) <= START_COST ? runInline : runInWorker
+}
+
+/** Starts the workers ahead of a job on so many entries, while the main thread still prepares it. */
+export function expectEntries(count: number): void {
+  if (pool || count * ENTRY_COST <= START_COST) return
+  doneInline = START_COST
+  // If they cannot start, the job itself will say so.
+  for (let i = 0; i < THREADS; i++) runInWorker('stampAll', []).catch(() => {})
 }
 
 export function* batchesOf<T>(items: readonly T[], costOf: (item: T) => number, limit = BATCH_COST): Generator<T[]> {

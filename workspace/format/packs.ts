@@ -82,12 +82,14 @@ export function decodeTable(bytes: Uint8Array, what: string): PackTable {
   return { pins, frames, length }
 }
 
+/** The fastest setting, with a window the size of a frame. */
+const SETTINGS = { [constants.BROTLI_PARAM_QUALITY]: 0, [constants.BROTLI_PARAM_LGWIN]: 20 }
 const compressInPool = promisify(brotliCompress)
 /** Below this, handing the work to another thread costs more than doing it. */
 const SMALL_FRAME = 64 * 1024
 
 export async function compress(raw: Uint8Array): Promise<Buffer> {
-  const options = { params: { [constants.BROTLI_PARAM_QUALITY]: 0 }, chunkSize: raw.length + 1024 }
+  const options = { params: SETTINGS, chunkSize: raw.length + 1024 }
   return raw.length < SMALL_FRAME ? brotliCompressSync(raw, options) : compressInPool(raw, options)
 }
 

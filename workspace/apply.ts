@@ -36,6 +36,8 @@ export interface ApplyOptions {
 export interface Applied {
   /** What was written. A path that already held the wanted result is not among it. */
   readonly changes: Change[]
+  /** The files and folders that changed too, and were passed over because a `.gitignore` covers them. */
+  readonly ignored: string[]
   /** `applyChanges(store, ...undo, dir)` takes the changes back. */
   readonly undo: readonly [baseRef: SnapshotRef, ref: SnapshotRef]
 }
@@ -93,8 +95,8 @@ async function mergeAll(
   }
   if (conflicts.size === 0) return [...edits.values()]
   const paths = [...conflicts].sort()
-  const message = `${listPaths(paths)} changed in ${JSON.stringify(root)} too, so nothing was written. Set those changes aside, and try again.`
-  throw Object.assign(new SnapshotError('conflict', message), { paths })
+  const message = `${listPaths(paths)} changed in ${JSON.stringify(root)} too, so nothing was written.`
+  throw Object.assign(new SnapshotError('conflict', `${message} Set those changes aside, and try again.`), { paths })
 }
 
 /** Writes what changed between two snapshots into a person's folder, around their own edits. */
@@ -109,7 +111,9 @@ export async function applyChanges(
   const root = realFolder(checkFolderArgument(dir))
   // An undo holds few of the rule files, and must take back all that was done, whatever they say.
   const isUndo = (await findKept(store, baseRef))?.undo && (await findKept(store, ref))?.undo
-  const wanted = await compareRefs(store, baseRef, ref, options.includeIgnored || isUndo ? { git: true } : gitIgnored())
+  const ignored: string[] = []
+  const blinds = options.includeIgnored || isUndo ? { git: true } : gitIgnored()
+  const wanted = await compareRefs(store, baseRef, ref, { ...blinds, onIgnored: (path) => ignored.push(path) })
   const replacesFolder = ({ before, after }: Edit) => isFolder(before) && after && !isFolder(after)
   const scope = {
     entries: wanted.map(({ path }) => path),
@@ -120,7 +124,7 @@ export async function applyChanges(
   const edits = await mergeAll(store, ref, root, wanted, found)
   await checkContent(store, edits)
   const changes = changesIn(edits)
-  if (options.dryRun || edits.length === 0) return { changes, undo: NO_UNDO }
+  if (options.dryRun || edits.length === 0) return { changes, ignored, undo: NO_UNDO }
 
   const hold = new Hold(store)
   async function save(): Promise<Scan['tree']> {
@@ -136,7 +140,7 @@ export async function applyChanges(
     await protectStored(hold, [ref])
     const seen = await save()
     await rewrite(store, root, edits, { seen, durable: true })
-    return { changes, undo: [(await save()).id, seen.id] }
+    return { changes, ignored, undo: [(await save()).id, seen.id] }
   } finally {
     await hold.release()
   }

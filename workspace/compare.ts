@@ -27,6 +27,8 @@ export interface Blinds {
   readonly rules?: Rules | undefined
   /** Whether one tree's rules are enough to hide a path. Otherwise every tree that has the path must ignore it. */
   readonly either?: boolean
+  /** Told of each outermost path that differs and that every tree which has it ignores. */
+  readonly onIgnored?: (path: string) => void
   /** For a first tree that stands for a folder, whose excluded entries only the disk knows of. */
   readonly isOnDisk?: (path: string) => boolean
 }
@@ -79,7 +81,9 @@ export async function compare(store: Store, roots: Pair<Entry>, blinds: Blinds =
     if (!pair[0] && blinds.isOnDisk && rules[0]?.excludes(path, !isFolder(pair[1])) && blinds.isOnDisk(path))
       return true
     if (either) return pair.some((entry) => entry && rules.some((side) => side?.excludes(path, isFolder(entry))))
-    return pair.every((entry, side) => !entry || rules[side]?.excludes(path, isFolder(entry)))
+    const isIgnored = pair.every((entry, side) => !entry || rules[side]?.excludes(path, isFolder(entry)))
+    if (isIgnored) blinds.onIgnored?.(path)
+    return isIgnored
   }
 
   async function descend(folder: string, folders: Pair<Entry | undefined>, outer: readonly (Rules | undefined)[]) {

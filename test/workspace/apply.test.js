@@ -83,7 +83,7 @@ test('ignored paths neither come home nor conflict, unless asked for', async () 
     { '.gitignore': 'dist\n*.pyc', 'dist/app': '2', 'cache/a.pyc': '2' },
   )
   const mine = writeTree({ '.gitignore': 'dist', 'dist/app': 'mine' })
-  await apply(mine)
+  assert.equal((await apply(mine)).ignored, ['cache/a.pyc', 'dist'])
   assert.equal(Object.keys(describe(mine)).sort(), ['.gitignore', 'dist', 'dist/app'])
   await rejects(apply(mine, { includeIgnored: true }), 'conflict')
 

@@ -108,7 +108,10 @@ eachStore('gc', (test, { open }) => {
 eachStore(
   'gc beside others',
   (test, { open }) => {
-    /** Runs `first` again and again, each time with `second` run whole just before one more of its calls to the store. */
+    /**
+     * Runs `first` again and again, each time with `second` run whole just before one more of its calls to the
+     * store.
+     */
     async function atEveryCall(prepare, first, second, check) {
       for (let nth = 1, reached = true; reached; nth++) {
         const store = await open()

@@ -15,7 +15,10 @@ export async function fetchFrame(store: Store, { pack, inline, offset, length }:
   return bytes ?? new Uint8Array(0)
 }
 
-/** Gives each lane a stretch of its own. Neighbouring frames fill the same folders, whose locks would be fought over. */
+/**
+ * Gives each lane a stretch of its own. Neighbouring frames fill the same folders, whose locks would be fought
+ * over.
+ */
 function* spread<T>(items: readonly T[], lanes: number): Generator<T> {
   const stretch = Math.ceil(items.length / lanes)
   for (let start = 0; start < stretch; start++)
@@ -70,10 +73,12 @@ export async function noteUnreadable(store: Store, places: readonly Place[]): Pr
   await catalog.refresh()
   const isListed = ({ id, frame }: Place) => catalog.places(id).some((place) => place.frame.pack === frame.pack)
   const frames = places.filter((place) => catalog.isSound(place.frame) && isListed(place)).map((place) => place.frame)
-  // A reader that may not write, or finds the disk full, can still use another copy or name the damage.
-  await catalog.reportDamage(frames).catch((error: unknown) => {
-    if (!isOutage(error) && !hasKind(error, 'store_refused')) throw error
-  })
+  await catalog.reportDamage(frames).catch(unlessUnwritable)
+}
+
+/** A reader that may not write, or finds the disk full, can still use another copy or name the damage. */
+export function unlessUnwritable(error: unknown): void {
+  if (!isOutage(error) && !hasKind(error, 'store_refused')) throw error
 }
 
 const openFrames = perStore(() => new Recent<Buffer>(16 * 1024 * 1024))

@@ -9,7 +9,7 @@ import { type Outcome, type Tasks, tasks } from './worker.js'
 const THREADS = Math.min(availableParallelism(), 6)
 /** More than there are threads, so that none waits for the main thread between two batches. */
 export const LANES = 2 * THREADS + 1
-export const BATCH_COST = 3
+const BATCH_COST = 3
 /** The work from which workers repay their start. A process that never has that much to do starts none. */
 const START_COST = 100
 const ENTRY_COST = 0.03

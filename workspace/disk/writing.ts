@@ -21,7 +21,7 @@ export const isDraft = (name: string) => /^\.belay-draft-[0-9a-f]{24}$/.test(nam
 export const unwritable = (path: string, cause: unknown) =>
   new SnapshotError(
     'write_failed',
-    `Cannot write ${JSON.stringify(path)} (${messageOf(cause)}). Check the permissions and the free space there, and try again.`,
+    `Cannot write ${JSON.stringify(path)} (${messageOf(cause)}). Check the permissions and the free space there.`,
     { cause },
   )
 
@@ -30,7 +30,8 @@ function refuseCollision(path: string): void {
   if (listNames(native(parentOf(path) || '/')).includes(lastName(path))) return
   throw new SnapshotError(
     'name_collision',
-    `This file system cannot tell ${JSON.stringify(path)} from another name in that folder. Use one that keeps case and accents apart.`,
+    `This file system cannot tell ${JSON.stringify(path)} from another name in that folder. ` +
+      'Use one that keeps case and accents apart.',
   )
 }
 
@@ -47,7 +48,10 @@ function attempt<T>(path: string, write: (path: string | Buffer) => T): T {
 export type Written = readonly [stamp: Stamp, settlesAt: number]
 const written = (stats: fs.Stats): Written => [stampOf(stats), settlesAt(stats)]
 
-/** A chunk to take out of a frame. It is a new file if it has a `mode`, part of one if a `position`, else only checked. */
+/**
+ * A chunk to take out of a frame. It is a new file if it has a `mode`, part of one if a `position`, else only
+ * checked.
+ */
 export interface Piece extends Part {
   readonly offset: number
   readonly path: string
@@ -82,7 +86,10 @@ export function unpack(job: { stored: Uint8Array; size: number; pieces: readonly
   })
 }
 
-/** What can be done to one path. An action that finds the path other than it expects does nothing, and answers false. */
+/**
+ * What can be done to one path. An action that finds the path other than it expects does nothing, and answers
+ * false.
+ */
 const actions = {
   /** Answers with the loose stamp, if the entry still has the given stamp. */
   recognize(path: string, stamp: Stamp): Stamp | false {

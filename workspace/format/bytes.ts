@@ -8,8 +8,6 @@ const FORMAT = 1
 /** What content is stored under: its SHA-256, in hex. */
 export const idOf = (bytes: Uint8Array): string => hash('sha256', bytes)
 
-export const asBuffer = (bytes: Uint8Array) => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength)
-
 /** Every format opens with four letters that name it, and its version. */
 export const headerOf = (magic: string) => Buffer.from([...Buffer.from(magic), FORMAT])
 
@@ -20,7 +18,7 @@ export class ByteReader {
   at = 0
 
   constructor(bytes: Uint8Array, what: string) {
-    this.bytes = asBuffer(bytes)
+    this.bytes = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength)
     this.#what = what
   }
 

@@ -14,7 +14,8 @@ import { writeFiles } from './write-files.js'
 const changedMeanwhile = (root: string, paths: readonly string[]) =>
   new SnapshotError(
     'conflict',
-    `${listPaths(paths)} in ${JSON.stringify(root)} changed after being saved, and stayed as found. Stop what writes there, and try again.`,
+    `${listPaths(paths)} in ${JSON.stringify(root)} changed after being saved, and stayed as found. ` +
+      'Stop what writes there, and try again.',
   )
 
 export interface RewriteOptions {

@@ -63,7 +63,8 @@ class Marks {
     if (damaged) {
       throw new StoreError(
         'damaged',
-        `gc cannot tell what snapshot ${damaged.ref} needs, because the stored list of ${listPaths(damaged.paths)} is missing or damaged. ` +
+        `gc cannot tell what snapshot ${damaged.ref} needs: ` +
+          `the stored list of ${listPaths(damaged.paths)} is missing or damaged. ` +
           'Capture the same content again, or remove what points at that snapshot.',
       )
     }
@@ -108,7 +109,10 @@ async function rescue(writer: PackWriter, ids: Iterable<string>, { live }: Marks
   )
 }
 
-/** Condemns packs, looks again at what is needed, and removes them, along with any that an earlier gc left condemned. */
+/**
+ * Condemns packs, looks again at what is needed, and removes them, along with any that an earlier gc left
+ * condemned.
+ */
 async function sweep(
   hold: Hold,
   marks: Marks,
@@ -150,8 +154,8 @@ async function removeOrphan(store: Store, name: string): Promise<void> {
 }
 
 /**
- * Frees the content that no kept snapshot, pin or root needs. It is safe beside writers, readers and another gc, and safe
- * to kill. `findRoots` is called at least twice, and must yield every ref that was on record when it was called.
+ * Frees the content that no kept snapshot, pin or root needs. It is safe beside writers, readers and another gc, and
+ * safe to kill. `findRoots` may be called several times, and must yield every ref that is on record when it is called.
  */
 export async function collectContent(store: Store, findRoots: FindRoots, { dryRun = false } = {}): Promise<Collected> {
   const stock = await takeStock(store, { dryRun })

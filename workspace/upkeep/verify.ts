@@ -1,6 +1,6 @@
 import type { Store } from '../../store-adapters/store.js'
 import { catalogOf, PACKS, readPackRecord } from '../content/catalog.js'
-import { noteUnreadable } from '../content/objects.js'
+import { noteUnreadable, unlessUnwritable } from '../content/objects.js'
 import type { Place } from '../content/pack-index.js'
 import { errorFor } from '../content/protect.js'
 import { Reach, type Reached } from '../content/reach.js'
@@ -76,7 +76,8 @@ export async function verifyContent(
     const { kind, message } = await errorFor(store, fault)
     problems.push({ kind: kind as ContentProblem['kind'], ref: fault.ref, paths: fault.paths, message })
   }
+  if (problems.length === 0) return problems
   // If a pack's record is what was lost, other processes still list it. This makes them read the records again.
-  if (problems.length > 0) await catalog.announce(({ generation }) => ({ generation: generation + 1 }))
+  await catalog.announce(({ generation }) => ({ generation: generation + 1 })).catch(unlessUnwritable)
   return problems
 }

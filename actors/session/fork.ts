@@ -1,7 +1,8 @@
 import { outcomeOf } from '../../events/timeline.js'
 import type { Fact, SessionEvent } from '../../events/types.js'
-import { foldJournal, readEvent, readEvents } from '../../journal/read.js'
+import { readEvents } from '../../journal/read.js'
 import type { Store } from '../../store-adapters/store.js'
+import { readMoment } from './moments.js'
 
 export interface Fork {
   readonly of: { readonly id: string; readonly seq: number }
@@ -14,12 +15,7 @@ const factOf = ({ sessionId: _id, seq: _seq, at: _at, ...fact }: SessionEvent) =
 
 /** Reads a moment of a session. An open turn is carried, paused, only for a loop that can replay it. */
 export async function readFork(store: Store, id: string, at: number | undefined, loop: string): Promise<Fork> {
-  let last: SessionEvent | undefined
-  let state = await foldJournal(store, id, at, (event) => (last = event))
-  // A step's checkpoint and its outcome are one moment.
-  if (last?.type === 'workspace.checkpointed' && last.cause === 'step' && (await readEvent(store, id, state.seq + 1))) {
-    state = await foldJournal(store, id, state.seq + 1)
-  }
+  const state = await readMoment(store, id, at)
   const { seq, turn, memory } = state
   const facts: Fact[] = memory.length > 0 ? [{ type: 'memory.changed', memory: { keep: 0, add: memory } }] : []
   const fork = { of: { id, seq }, ref: state.restoring ?? state.ref, facts }

@@ -7,6 +7,7 @@ import { suspended } from '../../journal/writer.js'
 import { holdSnapshot } from '../../workspace/index.js'
 import type { Restored, RestoreOptions } from '../handles.js'
 import type { SessionParts } from '../parts.js'
+import { readMoment } from './moments.js'
 
 export const turnOpen = (id: string) =>
   new SessionError('turn_open', `Session ${id} is in a turn. Wait for it to end, or interrupt it.`)
@@ -57,7 +58,7 @@ export async function rewind(session: SessionParts, seq: number, options: Restor
   const { journal, rig } = session
   const { id, memory } = journal.state
   await journal.durable()
-  let then = await foldJournal(rig.store, id, seq)
+  let then = await readMoment(rig.store, id, seq)
   if (then.turn) then = await foldJournal(rig.store, id, then.turn.seq - 1)
 
   const differs = memory.findIndex(

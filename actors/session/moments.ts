@@ -1,0 +1,22 @@
+import type { SessionState } from '../../events/state.js'
+import type { SessionEvent } from '../../events/types.js'
+import { foldJournal, readEvents } from '../../journal/read.js'
+import type { Store } from '../../store-adapters/store.js'
+
+/** A fork's memory follows its seed, `session.created` and `session.entered`. */
+const OPENING_EVENTS = 4
+
+/** Whether the next event belongs with this one: a step's outcome with its files, a rewind's memory with its target. */
+const isFirstHalf = (event: SessionEvent) => 'cause' in event && (event.cause === 'step' || event.cause === 'rewind')
+
+/** The state at a seq, or a little later if files and memory do not agree until then. */
+export async function readMoment(store: Store, id: string, at: number | undefined): Promise<SessionState> {
+  let isHalfDone = false
+  const state = await foldJournal(store, id, at, (event) => (isHalfDone = isFirstHalf(event)))
+  if (!isHalfDone && state.seq >= OPENING_EVENTS) return state
+  const to = isHalfDone ? state.seq + 1 : OPENING_EVENTS
+  for await (const { type, seq } of readEvents(store, id, { after: state.seq, to })) {
+    if (isHalfDone || type === 'memory.changed') return foldJournal(store, id, seq)
+  }
+  return state
+}

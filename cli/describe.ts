@@ -1,5 +1,6 @@
+import { inspect } from 'node:util'
 import type { ListedSession, SessionState, StoredError } from '../index.js'
-import { clip, count, formatDuration, preview, safe, shellWord } from './text.js'
+import { clip, count, formatDuration, safe, shellWord } from './text.js'
 
 type Standing = Omit<SessionState, 'state'> & Partial<Pick<ListedSession, 'state' | 'crashed'>>
 
@@ -29,4 +30,10 @@ export function describeWait({ turn, queue, asks, loop, state, crashed }: Standi
   if (turn && parts.length === 0) parts.push(`in a turn: ${describeInput(loop, turn.input, 60)}`)
   if (queue.length > 0) parts.push(`${count(queue.length, 'input')} queued`)
   return (parts.length > 3 ? [...parts.slice(0, 2), `${parts.length - 2} more`] : parts).join(', ')
+}
+
+/** Any value in brief, on one line. */
+export function preview(value: unknown, width = 100): string {
+  const limits = { depth: 4, maxStringLength: width, maxArrayLength: 20 }
+  return clip(inspect(value, { ...limits, compact: true, breakLength: Number.POSITIVE_INFINITY }), width)
 }

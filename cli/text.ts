@@ -1,4 +1,4 @@
-import { inspect } from 'node:util'
+// The inspector uses this file too, so it imports nothing of Node's.
 
 // Controls can drive a terminal, the bidirectional ones can reorder a line, and a surrogate stands for a stray byte.
 const UNSAFE = /[\p{Cc}\p{Cs}\u2028-\u202e\u2066-\u2069]/gu
@@ -40,12 +40,6 @@ export const ago = (at: number) => `${formatDuration(Date.now() - at)} ago`
 
 /** A word that a shell would read back as it is. */
 export const shellWord = (word: string) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)
-
-/** Any value in brief, on one line. */
-export function preview(value: unknown, width = 100): string {
-  const limits = { depth: 4, maxStringLength: width, maxArrayLength: 20 }
-  return clip(inspect(value, { ...limits, compact: true, breakLength: Number.POSITIVE_INFINITY }), width)
-}
 
 export const clip = (text: string, width: number) =>
   safe(text.length > width ? `${text.slice(0, width - 1).replace(/[\ud800-\udbff]$/, '')}…` : text)

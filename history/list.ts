@@ -27,18 +27,16 @@ export type ListedSession = Omit<SessionState, 'state'> & {
   readonly cursor: string
 }
 
-async function describe(
-  store: Store,
-  { id, cursor }: { id: string; cursor: string },
-): Promise<ListedSession | undefined> {
+/** One session as a list shows it, or undefined if there is none. */
+export async function describeSession(store: Store, id: string): Promise<Omit<ListedSession, 'cursor'> | undefined> {
   try {
     const state = await findState(store, id)
     if (!state) return undefined
     const crashed = !isAtRest(state) && state.owner !== undefined && store.processes.isProvablyDead(state.owner.process)
-    return { ...state, crashed, cursor }
+    return { ...state, crashed }
   } catch (error) {
     if (!hasKind(error, 'damaged', 'newer_format')) throw error
-    return { ...blankState(id), state: 'damaged', error: storeError(error), crashed: false, cursor }
+    return { ...blankState(id), state: 'damaged', error: storeError(error), crashed: false }
   }
 }
 
@@ -49,8 +47,8 @@ const matches = (session: ListedSession, filter: SessionFilter) =>
 
 async function* readAhead(store: Store, after: string | undefined) {
   const ahead: Promise<ListedSession | undefined>[] = []
-  for await (const log of store.logs.list(after)) {
-    const described = describe(store, log)
+  for await (const { id, cursor } of store.logs.list(after)) {
+    const described = describeSession(store, id).then((session) => session && { ...session, cursor })
     // Its failure surfaces in its turn, or never if the reader stops first.
     described.catch(() => {})
     if (ahead.push(described) >= READ_AHEAD) yield await ahead.shift()

@@ -2,12 +2,12 @@ import type { Command } from 'commander'
 import { diff, type EventType, readEvents, type SessionEvent, type Store, subscribe } from '../../index.js'
 import { type CommonOptions, examples, repeated, wholeNumber } from '../arguments.js'
 import { printedIn } from '../attend.js'
-import { describeError, describeInput } from '../describe.js'
+import { describeError, describeInput, preview } from '../describe.js'
 import { toJson } from '../json.js'
 import { originOf, resolveId } from '../names.js'
 import { paint, print } from '../output.js'
 import { withStore } from '../store.js'
-import { clip, count, formatDuration, preview, safe, safeLines } from '../text.js'
+import { clip, count, formatDuration, safe, safeLines } from '../text.js'
 
 const CHARACTERS_AT_ONCE = 64 * 1024
 

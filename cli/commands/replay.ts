@@ -11,11 +11,11 @@ import {
   UsageError,
 } from '../../index.js'
 import { type CommonOptions, examples, wholeNumber } from '../arguments.js'
-import { describeError, describeInput, describeWait, statusOf } from '../describe.js'
+import { describeError, describeInput, describeWait, preview, statusOf } from '../describe.js'
 import { resolvePoint } from '../names.js'
 import { changeLine, paint, print, printJson, table } from '../output.js'
 import { withStore } from '../store.js'
-import { clip, count, formatDuration, preview, safe } from '../text.js'
+import { clip, count, formatDuration, safe } from '../text.js'
 
 const CHANGES_SHOWN = 10
 const WIDTH = 200

@@ -14,6 +14,7 @@ export class UsageError extends BelayError<
   | 'invalid_argument'
   | 'ambiguous_name'
   | 'invalid_module'
+  | 'port_unavailable'
   | 'unstorable_value'
   | 'limit_exceeded'
   | 'inside_step'

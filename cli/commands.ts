@@ -17,6 +17,7 @@ export const commands: Record<string, Record<string, Entry>> = {
     replay: ['Show the state and steps of a session at any event', () => import('./commands/replay.js')],
     diff: ['Show what changed between two moments', () => import('./commands/diff.js')],
     cat: ['Print one file at one moment', () => import('./commands/cat.js')],
+    serve: ['Serve the inspector and the HTTP API', () => import('./commands/serve.js')],
   },
   'Go back, and bring work home': {
     checkout: ['Write the files of a moment into a new folder', () => import('./commands/checkout.js')],

@@ -1,0 +1,157 @@
+import { setImmediate as breathe } from 'node:timers/promises'
+import { readEvents, SessionError, type SessionEvent, type Store, subscribe } from '../../index.js'
+
+const CHUNK_BYTES = 64 * 1024
+const RECENT_BYTES = 1024 * 1024
+/** A write costs the same whatever it holds, so events gather for longer the more clients there are to write to. */
+const gatheringTime = (clients: number) => Math.min(clients / 20, 100)
+
+type Encode = (event: SessionEvent) => string
+
+/** The frames of some events, up to `last`. */
+interface Chunk {
+  readonly last: number
+  readonly bytes: Buffer
+}
+
+/** One subscription to one session, encoded once for all its clients. It keeps only the latest chunks. */
+class Feed {
+  /** The last seq that has been published. */
+  head: number
+  clients = 0
+  hasEnded = false
+  failure: unknown
+  readonly waiting = new Set<() => void>()
+  /** Each chunk by the seq that it comes after, oldest first. */
+  private readonly recent = new Map<number, Chunk>()
+  private recentBytes = 0
+  private readonly stopping = new AbortController()
+
+  constructor(store: Store, id: string, after: number, frameOf: Encode) {
+    this.head = after
+    void this.run(subscribe(store, id, { after, signal: this.stopping.signal }), frameOf)
+  }
+
+  private async run(events: AsyncIterable<SessionEvent>, frameOf: Encode) {
+    let [text, last] = ['', 0]
+    let timer: NodeJS.Timeout | undefined
+    const flush = () => {
+      clearTimeout(timer)
+      if (text) this.publish({ last, bytes: Buffer.from(text) })
+      ;[text, timer] = ['', undefined]
+    }
+    try {
+      for await (const event of events) {
+        text += frameOf(event)
+        last = event.seq
+        if (text.length >= CHUNK_BYTES) flush()
+        else timer ??= setTimeout(flush, gatheringTime(this.clients))
+      }
+    } catch (error) {
+      this.failure = error
+    }
+    flush()
+    this.hasEnded = true
+    for (const wake of this.waiting) wake()
+  }
+
+  private publish(chunk: Chunk) {
+    this.recent.set(this.head, chunk)
+    this.head = chunk.last
+    this.recentBytes += chunk.bytes.length
+    for (const [after, { bytes }] of this.recent) {
+      if (this.recentBytes <= RECENT_BYTES) break
+      this.recent.delete(after)
+      this.recentBytes -= bytes.length
+    }
+    for (const wake of this.waiting) wake()
+  }
+
+  /** What comes right after a seq, if that is still at hand. */
+  chunkAfter(seq: number): Chunk | undefined {
+    const pieces: Buffer[] = []
+    let last = seq
+    for (let size = 0, chunk; size < CHUNK_BYTES && (chunk = this.recent.get(last)); last = chunk.last) {
+      size += chunk.bytes.length
+      pieces.push(chunk.bytes)
+    }
+    return pieces[0] && { last, bytes: pieces[1] ? Buffer.concat(pieces) : pieces[0] }
+  }
+
+  stop() {
+    this.stopping.abort()
+  }
+}
+
+/** Serves sessions' events as frames. A client that falls behind its feed reads from the store, at its own pace. */
+export class Feeds {
+  private readonly feeds = new Map<string, Feed>()
+  private readonly frameOf: Encode
+
+  constructor(
+    private readonly store: Store,
+    encode: Encode,
+  ) {
+    this.frameOf = (event) => `id: ${event.seq}\ndata: ${encode(event)}\n\n`
+  }
+
+  async *follow(id: string, after: number, signal: AbortSignal): AsyncGenerator<Buffer, void> {
+    const [feed, stored] = await this.join(id)
+    let resume = () => {}
+    const wake = () => resume()
+    feed.waiting.add(wake)
+    signal.addEventListener('abort', wake)
+    try {
+      for (let at = after; !signal.aborted; ) {
+        const chunk = at >= stored ? feed.chunkAfter(at) : undefined
+        const to = Math.max(feed.head, stored)
+        if (chunk) yield chunk.bytes
+        else if (at < to) yield* this.read(id, at, to)
+        else if (feed.failure) throw feed.failure
+        else if (feed.hasEnded) return
+        else await new Promise<void>((resolve) => (resume = resolve))
+        at = chunk?.last ?? Math.max(at, to)
+      }
+    } finally {
+      feed.waiting.delete(wake)
+      if (--feed.clients === 0) this.retire(id, feed)
+    }
+  }
+
+  private async join(id: string): Promise<[Feed, stored: number]> {
+    const earlier = this.feeds.get(id)
+    const published = earlier?.head ?? 0
+    const stored = await this.store.logs.last(id)
+    // A journal shorter than its feed was removed, and its id used again.
+    if (earlier && (earlier.hasEnded || stored < published)) this.retire(id, earlier)
+    const feed = this.feeds.get(id) ?? new Feed(this.store, id, stored, this.frameOf)
+    this.feeds.set(id, feed)
+    feed.clients++
+    return [feed, stored]
+  }
+
+  private retire(id: string, feed: Feed) {
+    if (this.feeds.get(id) === feed) this.feeds.delete(id)
+    feed.stop()
+  }
+
+  private async *read(id: string, after: number, to: number) {
+    let [text, last] = ['', after]
+    try {
+      for await (const event of readEvents(this.store, id, { after, to })) {
+        text += this.frameOf(event)
+        last = event.seq
+        if (text.length < CHUNK_BYTES) continue
+        const full = Buffer.from(text)
+        text = ''
+        yield full
+        // An embedded store and a fast client never wait for anything, and would keep everyone else waiting.
+        await breathe()
+      }
+    } finally {
+      // Also after a failure: what came before damage still reads.
+      if (text) yield Buffer.from(text)
+    }
+    if (last < to) throw new SessionError('session_not_found', `Session ${id} was removed while it was being read.`)
+  }
+}

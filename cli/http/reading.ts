@@ -1,0 +1,81 @@
+import { type Context, Hono } from 'hono'
+import {
+  describeSession,
+  loadState,
+  readEvents,
+  replay,
+  SessionError,
+  type SessionEvent,
+  type SessionFilter,
+} from '../../index.js'
+import { toJson } from '../json.js'
+import { toBriefJson } from './brief.js'
+import { json } from './errors.js'
+import { Feeds } from './feeds.js'
+import { followList, listPage, summaryOf } from './listing.js'
+import { flagIn, invalid, limitIn, numberIn, wholeNumber } from './request.js'
+import type { Settings } from './settings.js'
+import { eventStream } from './streams.js'
+
+const USUAL_PAGE = 100
+const MAX_PAGE_BYTES = 4 * 1024 * 1024
+
+function labelOf(text: string): [string, string] {
+  const [, name, value] = /^([^=]+)=(.*)$/s.exec(text) ?? []
+  if (name === undefined || value === undefined) throw invalid('Give each label as NAME=VALUE.')
+  return [name, value]
+}
+
+function filterIn(c: Context) {
+  const { state, loop, parent, after } = c.req.query()
+  const labels = Object.fromEntries((c.req.queries('label') ?? []).map(labelOf))
+  return { state: state as SessionFilter['state'], loop, parent, after, labels, limit: limitIn(c, USUAL_PAGE) }
+}
+
+/** The routes that read sessions. */
+export function readingRoutes(settings: Settings) {
+  const { store } = settings
+  const whole = new Feeds(store, toJson)
+  const brief = new Feeds(store, toBriefJson)
+
+  async function checkPlace(id: string, after: number, mayBeAbsent: boolean) {
+    const last = (await store.logs.last(id)) || (mayBeAbsent ? 0 : (await loadState(store, id)).seq)
+    if (after > last) throw new SessionError('seq_not_found', `Session ${id} ends at ${last}. Read it from the start.`)
+  }
+
+  return new Hono()
+    .get('/store', () => json({ location: store.location }))
+    .get('/sessions', async (c) => json(await listPage(store, filterIn(c))))
+    .get('/changes', (c) => {
+      const limit = limitIn(c, USUAL_PAGE)
+      return eventStream((signal) => followList(store, limit, signal), settings)
+    })
+    .get('/sessions/:id', async (c) => {
+      const id = c.req.param('id')
+      const session = (await describeSession(store, id)) ?? { ...(await loadState(store, id)), crashed: false }
+      return json(flagIn(c, 'brief') ? summaryOf(session) : session)
+    })
+    .get('/sessions/:id/replay', async (c) =>
+      json(await replay(store, c.req.param('id'), { to: numberIn(c, 'to'), turns: flagIn(c, 'turns') })),
+    )
+    .get('/sessions/:id/events', async (c) => {
+      const id = c.req.param('id')
+      // A client that reconnects repeats its first URL, so the header is the later word.
+      const after =
+        wholeNumber('Last-Event-ID', c.req.header('last-event-id') || undefined) ?? numberIn(c, 'after') ?? 0
+      const feeds = flagIn(c, 'brief') ? brief : whole
+      await checkPlace(id, after, flagIn(c, 'wait'))
+      return eventStream((signal) => feeds.follow(id, after, signal), settings)
+    })
+    .get('/sessions/:id/log', async (c) => {
+      const limit = limitIn(c)
+      const events: SessionEvent[] = []
+      let bytes = 0
+      for await (const event of readEvents(store, c.req.param('id'), { after: numberIn(c, 'after') })) {
+        if (events.length === limit || bytes >= MAX_PAGE_BYTES) return json({ events, next: event.seq - 1 })
+        events.push(event)
+        bytes += toJson(event).length
+      }
+      return json({ events })
+    })
+}

@@ -1,0 +1,93 @@
+import type { Context } from 'hono'
+import { UsageError } from '../../index.js'
+import { HttpError } from './errors.js'
+
+export const invalid = (message: string, cause?: unknown) => new UsageError('invalid_argument', message, { cause })
+
+export function wholeNumber(name: string, text: string | undefined): number | undefined {
+  if (text === undefined) return undefined
+  if (/^\d{1,15}$/.test(text)) return Number(text)
+  throw invalid(`${name} must be a whole number, not ${JSON.stringify(text)}.`)
+}
+
+export const numberIn = (c: Context, name: string) => wholeNumber(name, c.req.query(name))
+
+export function flagIn(c: Context, name: string): boolean {
+  const text = c.req.query(name) ?? 'false'
+  if (['', 'true', 'false'].includes(text)) return text !== 'false'
+  throw invalid(`${name} must be true or false, not ${JSON.stringify(text)}.`)
+}
+
+export function textIn(c: Context, name: string): string {
+  const text = c.req.query(name)
+  if (text) return text
+  throw invalid(`Add ${name} to the query.`)
+}
+
+/** A name that is not UTF-8 has no form in a URL, so a path may also come as a JSON string, quotes and all. */
+export function unquote(path: string): string {
+  try {
+    return path.startsWith('"') ? (JSON.parse(path) as string) : path
+  } catch (cause) {
+    throw invalid('A path that begins with a quote must be a JSON string.', cause)
+  }
+}
+
+const MAX_PAGE = 1000
+
+export function limitIn(c: Context, usual = MAX_PAGE): number {
+  const limit = numberIn(c, 'limit') ?? usual
+  if (limit >= 1 && limit <= MAX_PAGE) return limit
+  throw invalid(`limit must be from 1 to ${MAX_PAGE}. Get more with after.`)
+}
+
+/** The page of a list that the query asks for, and the `after` of the next one. */
+export function pageOf<T>(c: Context, all: readonly T[]): [page: T[], next: number | undefined] {
+  const start = numberIn(c, 'after') ?? 0
+  const end = start + limitIn(c)
+  return [all.slice(start, end), end < all.length ? end : undefined]
+}
+
+async function readText({ body, headers }: Request, maxBytes: number): Promise<Buffer> {
+  const tooLarge = () =>
+    new HttpError('body_too_large', `The body is over ${maxBytes} bytes. Put large inputs in a snapshot instead.`)
+  if (Number(headers.get('content-length')) > maxBytes) throw tooLarge()
+  const pieces: Uint8Array[] = []
+  let size = 0
+  try {
+    // Cancelling the body would cut the connection before the refusal is sent.
+    for await (const piece of body?.values({ preventCancel: true }) ?? []) {
+      if ((size += (piece as Uint8Array).length) > maxBytes) break
+      pieces.push(piece as Uint8Array)
+    }
+  } catch (cause) {
+    throw invalid('The body was cut short. Send it again.', cause)
+  }
+  if (size > maxBytes) throw tooLarge()
+  return Buffer.concat(pieces)
+}
+
+type Shape = Readonly<Record<string, 'string' | 'optional string' | 'any'>>
+type Fields<S extends Shape> = {
+  [K in keyof S]: { string: string; 'optional string': string | undefined; any: unknown }[S[K]]
+}
+
+/** A JSON object with only these fields: a misspelt `key` that was passed over would run a turn twice. */
+export async function bodyOf<const S extends Shape>(c: Context, maxBytes: number, shape: S): Promise<Fields<S>> {
+  const bytes = await readText(c.req.raw, maxBytes)
+  const expected = `The body must be a JSON object, with ${Object.keys(shape).join(', ')}.`
+  let body: Record<string, unknown>
+  try {
+    body = JSON.parse(new TextDecoder('utf-8', { fatal: true }).decode(bytes).trim() || '{}') as typeof body
+  } catch (cause) {
+    throw invalid(`${expected} ${(cause as Error).message}.`, cause)
+  }
+  if (typeof body !== 'object' || body === null || Array.isArray(body)) throw invalid(expected)
+  const unknown = Object.keys(body).find((name) => !Object.hasOwn(shape, name))
+  if (unknown !== undefined) throw invalid(`${JSON.stringify(unknown)} is not a field. ${expected}`)
+  for (const [name, type] of Object.entries(shape)) {
+    const isExcused = type === 'any' || (type === 'optional string' && body[name] === undefined)
+    if (!isExcused && typeof body[name] !== 'string') throw invalid(`${name} must be a string.`)
+  }
+  return body as Fields<S>
+}

@@ -1,0 +1,56 @@
+import { dirname, join } from 'node:path'
+import { test } from 'uvu'
+import * as assert from 'uvu/assert'
+import { filesIn, read } from './project.js'
+
+const RANKS = [
+  ['cli', 'loops'],
+  ['actors', 'history'],
+  ['machines', 'journal', 'workspace'],
+  ['events', 'store-adapters'],
+]
+const rankOf = (room) => RANKS.findIndex((rooms) => rooms.includes(room))
+const roomOf = (path) => path.split('/')[0]
+const SHARED = ['errors.js', 'processes.js']
+const PUBLIC = Object.values(JSON.parse(read('package.json')).exports).flatMap(
+  (entry) => entry.default?.replace('./dist/', '') ?? [],
+)
+
+const imports = RANKS.flat()
+  .flatMap((room) => filesIn(room, /\.tsx?$/))
+  .flatMap((file) =>
+    Array.from(read(file).matchAll(/(?:from |import\()'([^']+)'/g), ([, name]) => ({
+      file,
+      target: name.startsWith('.') ? join(dirname(file), name) : undefined,
+      name,
+    })),
+  )
+const offenders = (isWrong) => imports.filter(isWrong).map(({ file, name }) => `${file} imports ${name}`)
+
+test('imports run one way, and the top rooms use only what a user can import', () => {
+  assert.ok(imports.length > 500)
+  const isWrong = ({ file, target }) => {
+    if (!target || roomOf(target) === roomOf(file)) return false
+    if (rankOf(roomOf(file)) === 0) return !PUBLIC.includes(target)
+    return !SHARED.includes(target) && rankOf(roomOf(target)) <= rankOf(roomOf(file))
+  }
+  assert.equal(offenders(isWrong), [])
+})
+
+test('events and statecharts do no I/O, and each store library stays in its adapter', () => {
+  const isPure = (file) => ['events', 'machines'].includes(roomOf(file))
+  assert.equal(
+    offenders(({ file, name }) => isPure(file) && name.startsWith('node:')),
+    [],
+  )
+  assert.equal(
+    offenders(({ file, name }) => /^nats\b/.test(name) && !file.startsWith('store-adapters/nats/')),
+    [],
+  )
+  assert.equal(
+    offenders(({ file, name }) => name === 'libsql' && !file.startsWith('store-adapters/sqlite/')),
+    [],
+  )
+})
+
+test.run()

@@ -21,8 +21,11 @@ export async function freePort() {
   }
 }
 
+/** Where a server runs: its `address`, and the command, if any, that programs are started `via` to be there. */
+export const LOOPBACK = { address: '127.0.0.1', via: [] }
+
 /** Runs a server on a whole configuration, in `dir`. It cannot outlive this process, however that ends. */
-export async function runNats(config, { dir = scratch(), env } = {}) {
+export async function runNats(config, { dir = scratch(), env, host = LOOPBACK } = {}) {
   writeFileSync(join(dir, 'nats.conf'), config)
   let child
   let exited
@@ -30,7 +33,8 @@ export async function runNats(config, { dir = scratch(), env } = {}) {
 
   async function start() {
     log = ''
-    child = spawn(natsServerPath(), ['-c', 'nats.conf'], {
+    const [program, ...args] = [...host.via, natsServerPath(), '-c', 'nats.conf']
+    child = spawn(program, args, {
       cwd: dir,
       env: { ...process.env, ...env },
       stdio: ['ignore', 'ignore', 'pipe'],
@@ -66,32 +70,33 @@ export async function runNats(config, { dir = scratch(), env } = {}) {
 }
 
 /** One server on loopback that syncs every write. `config` and `jetstream` add lines to its configuration. */
-export async function startNats({ config = '', jetstream = '', dir } = {}) {
+export async function startNats({ config = '', jetstream = '', dir, host = LOOPBACK } = {}) {
   const [port, monitor] = [await freePort(), await freePort()]
   const server = await runNats(
-    `listen: "127.0.0.1:${port}"
-     http: "127.0.0.1:${monitor}"
+    `listen: "${host.address}:${port}"
+     http: "${host.address}:${monitor}"
      jetstream { store_dir: "data", sync_interval: "always"\n${jetstream} }
      ${config}`,
-    { dir },
+    { dir, host },
   )
   return {
     ...server,
+    host,
     port,
-    url: `nats://127.0.0.1:${port}`,
+    url: `nats://${host.address}:${port}`,
     /** One of its monitoring pages, such as `varz`. */
-    monitor: async (page) => (await fetch(`http://127.0.0.1:${monitor}/${page}`)).json(),
+    monitor: async (page) => (await fetch(`http://${host.address}:${monitor}/${page}`)).json(),
   }
 }
 
 /** A cluster that is ready to place streams. `url` names all of its `servers`. */
-export async function startCluster(size = 3, { config = '', jetstream } = {}) {
+export async function startCluster(size = 3, { config = '', jetstream, hosts = Array(size).fill(LOOPBACK) } = {}) {
   const ports = await Promise.all(Array.from({ length: size }, freePort))
-  const routes = ports.map((port) => `"nats://127.0.0.1:${port}"`)
+  const routes = ports.map((port, index) => `"nats://${hosts[index].address}:${port}"`)
   const member = (port, index) => `${config}
     server_name: "n${index}"
-    cluster { name: "test", listen: "127.0.0.1:${port}", routes: [${routes.join(', ')}] }`
-  const servers = await Promise.all(ports.map((port, index) => startNats({ config: member(port, index), jetstream })))
+    cluster { name: "test", listen: "${hosts[index].address}:${port}", routes: [${routes.join(', ')}] }`
+  const servers = await Promise.all(ports.map((port, index) => startNats({ config: member(port, index), jetstream, host: hosts[index] })))
 
   /** The first truthy result of `look` on the JetStream page of a server that runs. */
   const ask = (look) =>

@@ -15,7 +15,7 @@ export function natsLogs(partitions: Partition[]): Logs {
 
   return {
     append: (id, batch) => home(id).append(id, batch),
-    last: async (id) => (await home(id).tail(id))?.last ?? 0,
+    last: async (id) => (await home(id).tail(id, 1))?.last ?? 0,
     read: (id, after) => home(id).read(id, after),
     follow: (id, after, signal) => home(id).follow(id, after, signal),
     cursor: async () => (await ends()).join('.'),

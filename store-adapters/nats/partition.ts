@@ -45,7 +45,7 @@ export class Partition {
 
     return settle(this.stream, async (again) => {
       let tail = first === 1 ? undefined : this.#tails.get(id)
-      if (again || (tail?.last ?? 0) !== first - 1) tail = await this.tail(id)
+      if (again || (tail?.last ?? 0) !== first - 1) tail = await this.tail(id, first - 1)
       if ((tail?.last ?? 0) !== first - 1) return { outcome: false }
       // The server stores headers with the message, so the long one is sent only when the subject changes.
       const within = tail?.isFirst ? this.#filter(id) : undefined
@@ -56,9 +56,13 @@ export class Partition {
     })
   }
 
-  async tail(id: string): Promise<Tail | undefined> {
+  /** A log that seems to end before `atLeast` is asked about again, in a way that cannot be answered from the past. */
+  async tail(id: string, atLeast = 0): Promise<Tail | undefined> {
     const message = await this.stream.last(this.#filter(id))
-    return message && this.#remember(id, placed(message), message.seq)
+    const tail = message && this.#remember(id, placed(message), message.seq)
+    if (!this.stream.clustered || (tail?.last ?? 0) >= atLeast) return tail
+    await this.stream.confirmLeader()
+    return this.tail(id)
   }
 
   read(id: string, after: number): AsyncIterable<Batch> {

@@ -49,7 +49,7 @@ export class Stream {
   readonly root: string
   readonly noticeRoot: string
   readonly link: Link
-  readonly #clustered: boolean
+  readonly clustered: boolean
   readonly #throttle: Throttle
 
   constructor(link: Link, namespace: string, part: string, clustered: boolean, throttle: Throttle) {
@@ -57,7 +57,7 @@ export class Stream {
     this.root = `belay.${namespace}.${part}`
     this.noticeRoot = `belay.${namespace}.stored.${part}`
     this.link = link
-    this.#clustered = clustered
+    this.clustered = clustered
     this.#throttle = throttle
   }
 
@@ -93,6 +93,14 @@ export class Stream {
     return (await this.api<{ purged: number }>('PURGE', { filter }))?.purged ?? 0
   }
 
+  /**
+   * A leader that has been replaced without knowing it answers reads from the past. This purge removes nothing, but
+   * needs a majority as any write does, so the reads that follow it are current.
+   */
+  async confirmLeader(): Promise<void> {
+    await this.purge(`${this.root}.nothing`)
+  }
+
   async delete(seq: number): Promise<void> {
     await this.api('MSG.DELETE', { seq, no_erase: true }, CODES.noMessage)
   }
@@ -119,7 +127,7 @@ export class Stream {
       this.#askAnyReplica({ seq: seq + 1, next_by_subj: filter, batch: size, max_bytes: PAGE_BYTES })
     return {
       page: async (after) => {
-        if (!this.#clustered) {
+        if (!this.clustered) {
           const { items, done } = await batchAfter(after)
           return { items, done, next: items.at(-1)?.seq ?? after }
         }

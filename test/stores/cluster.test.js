@@ -77,6 +77,26 @@ test('a replica that lags cannot hide a write, or show what was removed', async 
   await deleteStreams()
 })
 
+test('a leader without a majority does not say that a log is absent, or that an append is out of place', async () => {
+  const options = { namespace: 'alone' }
+  const writer = await open(cluster.url, options)
+  await writer.logs.append('a', batch(1))
+  await writer.logs.remove('a')
+  const leader = await cluster.leaderOf(await busyJournal(writer, 'alone'))
+  const { logs } = await open(leader.url, options)
+  const peers = cluster.servers.filter((server) => server !== leader)
+  for (const peer of peers) peer.freeze()
+  // For all that it knows, its peers have chosen another leader, and the log has grown.
+  const answers = await Promise.allSettled([logs.last('a'), logs.append('a', batch(2))])
+  for (const peer of peers) peer.thaw()
+  assert.equal(
+    answers.map(({ reason }) => reason?.kind),
+    ['store_unavailable', 'store_unavailable'],
+  )
+  assert.is(await patiently(() => logs.last('a')), 0)
+  await cluster.ready()
+})
+
 test('killing the leader of a journal loses nothing, and followers see each batch once', async () => {
   const [writer, reader] = [await open(cluster.url), await open(cluster.url)]
   const ids = count(8).map((n) => `log${n}`)

@@ -79,8 +79,13 @@ export class Journal {
     return new Promise((resolve, reject) => this.waiters.push({ seq, resolve, reject }))
   }
 
-  /** Stops for good, because another writer has appended. */
-  lose(): void {
+  /** Stops for good, on word of another writer. A batch on its way may have got in first, so that is settled before. */
+  async concede(): Promise<void> {
+    await this.durable().catch(() => {})
+    this.lose()
+  }
+
+  private lose() {
     const { id, seq } = this.summary.state
     this.fail(
       seq === 0

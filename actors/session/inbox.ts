@@ -74,7 +74,7 @@ export class Inbox {
       await patiently(rig.store, async () => {
         let taken: Posted[] = []
         for await (const posted of readMail(rig.store, journal.state)) {
-          if (posted.seen > journal.state.seq) journal.lose()
+          if (posted.seen > journal.state.seq) await journal.concede()
           if (!(await this.accept(posted.letter))) break
           if (taken.push(posted) < LETTERS_AT_ONCE) continue
           await this.discard(taken)

@@ -1,7 +1,7 @@
 import { SessionError } from '../../errors.js'
 import { currentTurn, type SessionState } from '../../events/state.js'
 import type { FilesLeft, SessionEvent, Workspace } from '../../events/types.js'
-import { putOnAgenda, reschedule } from '../../journal/agenda.js'
+import { agendaOf, putOnAgenda, reschedule } from '../../journal/agenda.js'
 import { patiently } from '../../journal/patience.js'
 import { presenceOf } from '../../journal/presence.js'
 import { claimRoot } from '../../journal/roots.js'
@@ -110,9 +110,11 @@ export class Tenure implements SessionParts {
     this.journal.prepare(() => this.putOnAgenda())
   }
 
-  private async putOnAgenda() {
+  private async putOnAgenda(expected?: number): Promise<boolean> {
     const { store } = this.rig
-    this.agendaRevision = await putOnAgenda(store, this.journal.state, { owner: presenceOf(store).owner })
+    const revision = await putOnAgenda(store, this.journal.state, { owner: presenceOf(store).owner }, expected)
+    this.agendaRevision = revision ?? this.agendaRevision
+    return revision !== undefined
   }
 
   /** For when others may have taken this owner for gone, and taken over or tidied the agenda. */
@@ -120,8 +122,12 @@ export class Tenure implements SessionParts {
     const { store } = this.rig
     const { journal } = this
     await patiently(store, async () => {
-      if (this.hasClaimed && (await store.logs.last(journal.state.id)) > journal.state.seq) journal.lose()
-      else if (this.isEnlisted) await this.putOnAgenda()
+      for (let isListed = false; !isListed; ) {
+        // Read before the journal, so that the entry of a successor that the journal did not show is not replaced.
+        const entry = this.isEnlisted ? await store.records.get(agendaOf(journal.state)) : undefined
+        if (this.hasClaimed && (await store.logs.last(journal.state.id)) > journal.state.seq) return journal.concede()
+        isListed = !this.isEnlisted || !this.isOpen || (await this.putOnAgenda(entry?.revision ?? 0))
+      }
     })
   }
 
@@ -141,6 +147,7 @@ export class Tenure implements SessionParts {
   /** The last act: leaves the agenda saying when the session next needs an owner. */
   async leave(wakeAt: number | undefined): Promise<void> {
     if (!this.isOpen) return
+    this.isOpen = false
     const { store } = this.rig
     const { journal, agendaRevision } = this
     presenceOf(store).running.delete(journal.state.id)

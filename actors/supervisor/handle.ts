@@ -11,6 +11,7 @@ export interface Locals {
   live(id: string): Session | undefined
   /** Throws if there is no room for one more session to wait for a place. */
   checkRoom(id: string): void
+  readMail(id: string): Promise<void> | undefined
   /** There is mail for a session. Resolves once it has been read, if the session is live here. */
   posted(id: string): Promise<void> | undefined
 }
@@ -49,6 +50,8 @@ export function supervisedHandle(store: Store, id: string, locals: Locals): Sess
 
   const submit = (input: unknown, options?: SendOptions): Promise<Submission<unknown>> =>
     inOrder.hold(async () => {
+      // An input that another process has acknowledged may still be in the mail, and comes first.
+      if (locals.live(id)) await locals.readMail(id)
       const session = locals.live(id)
       const submitted = session && (await submitHere(session, input, options))
       if (submitted) return submitted

@@ -155,6 +155,10 @@ export class Keeper implements Warden, Locals {
 
   posted(id: string) {
     if (!this.isHandled(id, true)) this.scout.look(id)
+    return this.readMail(id)
+  }
+
+  readMail(id: string) {
     return readMailOf(this.rig, id)
   }
 

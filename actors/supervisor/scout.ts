@@ -3,14 +3,12 @@ import { dueAt, isAtRest } from '../../events/state.js'
 import type { Owner } from '../../events/types.js'
 import { type AgendaEntry, agendaOf, agendaOfLoop, putOnAgenda, reschedule } from '../../journal/agenda.js'
 import { addresseeOf, mailOf, mailOfLoop, removeMail } from '../../journal/mail.js'
-import { observe, presenceOf } from '../../journal/presence.js'
+import { presenceOf } from '../../journal/presence.js'
 import { findState } from '../../journal/summary.js'
 import { listRecords, parseRecord, readRecord } from '../../store-adapters/records.js'
 import type { Store } from '../../store-adapters/store.js'
-import { ignore } from '../waiting.js'
+import { Lookout, PATROL } from './lookout.js'
 
-/** How often owners are checked on, and how long mail is left to a live owner before another look. */
-const PATROL = 200
 const REVIEWS_AT_ONCE = 16
 
 export interface ScoutListener {
@@ -27,28 +25,29 @@ export class Scout {
   private readonly ready = new Set<string>()
   private readonly later = new Map<string, number>()
   private readonly reviewing = new Map<string, Promise<void>>()
-  private readonly owners = new Map<string, ReturnType<typeof observe>>()
+  private readonly lookout: Lookout
   private readonly stopper = new AbortController()
   private earliest = Infinity
   private alarm: NodeJS.Timeout | undefined
-  private patrol: NodeJS.Timeout | undefined
 
   constructor(
     private readonly store: Store,
     private readonly loop: string,
     private readonly listener: ScoutListener,
-  ) {}
+  ) {
+    this.lookout = new Lookout(store, (ownerIds) => this.lookAtSessionsOf(ownerIds))
+  }
 
   start(): void {
     for (const watching of [this.watchAgenda(), this.watchMail()])
       watching.catch((error) => this.listener.failed(error))
-    this.checkOwnersSoon()
+    this.lookout.patrol()
   }
 
   async stop(): Promise<void> {
     this.stopper.abort()
     clearTimeout(this.alarm)
-    clearTimeout(this.patrol)
+    this.lookout.stop()
     await Promise.all(this.reviewing.values())
   }
 
@@ -60,6 +59,10 @@ export class Scout {
       return this.reviewMore()
     }
     this.later.set(id, Math.min(time, this.later.get(id) ?? time))
+    this.setAlarm(time)
+  }
+
+  private setAlarm(time: number) {
     if (time >= this.earliest) return
     this.earliest = time
     clearTimeout(this.alarm)
@@ -71,16 +74,21 @@ export class Scout {
   }
 
   private ring() {
-    const later = [...this.later]
-    this.later.clear()
+    const now = Date.now()
+    let next = Infinity
+    this.later.forEach((time, id) => {
+      if (time > now) next = Math.min(next, time)
+      else if (this.later.delete(id)) this.ready.add(id)
+    })
     this.earliest = Infinity
-    for (const [id, time] of later) this.look(id, time)
+    this.setAlarm(next)
+    this.reviewMore()
   }
 
   private async watchAgenda() {
     for await (const record of this.store.records.watch(agendaOfLoop(this.loop), this.stopper.signal)) {
       const { owner, wakeAt } = parseRecord<AgendaEntry>(record).value
-      if (owner) this.lookAt(owner)
+      if (owner) this.lookout.watch(owner)
       else this.look(addresseeOf(record.name), wakeAt)
     }
   }
@@ -91,34 +99,10 @@ export class Scout {
     }
   }
 
-  private lookAt(owner: Owner) {
-    const look = this.owners.get(owner.id) ?? observe(this.store, owner)
-    if (!this.owners.has(owner.id) && owner.id !== presenceOf(this.store).owner.id) {
-      this.owners.set(owner.id, look)
-      this.checkOwner(owner.id, look).catch(ignore)
+  private async lookAtSessionsOf(ownerIds: ReadonlySet<string>) {
+    for (const { name, value } of await listRecords<AgendaEntry>(this.store, agendaOfLoop(this.loop))) {
+      if (value.owner && ownerIds.has(value.owner.id)) this.look(addresseeOf(name))
     }
-    return look
-  }
-
-  /** Its timer is also what keeps the process of a supervisor alive. */
-  private checkOwnersSoon() {
-    if (this.stopper.signal.aborted) return
-    const checkAll = () => Promise.allSettled(Array.from(this.owners, ([id, look]) => this.checkOwner(id, look)))
-    this.patrol = setTimeout(
-      () => void checkAll().then(() => this.checkOwnersSoon()),
-      Math.min(PATROL, this.store.lease / 10),
-    )
-  }
-
-  private async checkOwner(ownerId: string, look: ReturnType<typeof observe>) {
-    if ((await look()) !== 'gone') return
-    // Forgotten first, so that an entry which comes while the agenda is being read has it looked at afresh.
-    this.owners.delete(ownerId)
-    const entries = await listRecords<AgendaEntry>(this.store, agendaOfLoop(this.loop)).catch((error: unknown) => {
-      this.owners.set(ownerId, look)
-      throw error
-    })
-    for (const { name, value } of entries) if (value.owner?.id === ownerId) this.look(addresseeOf(name))
   }
 
   /** Starts as many reviews as there is room for. */
@@ -155,6 +139,8 @@ export class Scout {
     const found = await findState(store, id)
     const state = found?.loop === loop && found.state !== 'failed' ? found : undefined
     if (!found && letters.some((name) => name.includes('/spawn-'))) return true
+    // In a cluster only `last` is sure that a log is absent, and mail must not be thrown away on less.
+    if (!found && (await store.logs.last(id)) > 0) return this.needsOwner(id)
     if (!state && letters.length > 0) await removeMail(store, address)
     if (state?.owner && !isAtRest(state) && (await this.isThere(state.owner, id))) {
       const { owner } = state
@@ -171,6 +157,6 @@ export class Scout {
 
   private async isThere(owner: Owner, id: string): Promise<boolean> {
     const presence = presenceOf(this.store)
-    return owner.id === presence.owner.id ? presence.running.has(id) : (await this.lookAt(owner)()) !== 'gone'
+    return owner.id === presence.owner.id ? presence.running.has(id) : this.lookout.isThere(owner)
   }
 }

@@ -38,7 +38,8 @@ function* checkWriters({ id, events }, runs) {
   for (const [index, event] of events.entries()) {
     if (event.seq !== index + 1) return yield `the journal has seq ${event.seq} in place ${index + 1}`
     if (event.owner) owner = nameOf(event.owner.process)
-    if (event.type.startsWith('step.') && completed.has(stepKeyOf(event))) yield `seq ${event.seq} repeats a recorded step`
+    if (event.type.startsWith('step.') && completed.has(stepKeyOf(event)))
+      yield `seq ${event.seq} repeats a recorded step`
     if (event.type === 'step.started') allowed.set(`${stepKeyOf(event)} attempt ${event.attempt}`, owner)
     if (event.type === 'step.completed') completed.add(stepKeyOf(event))
   }

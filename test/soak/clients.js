@@ -61,7 +61,7 @@ export class Clients {
     const { random } = this
     const unfinished = new Set()
     while (!this.#sending.signal.aborted && inputs.length < INPUTS_PER_SESSION) {
-      const record = { token: `${id}-${inputs.length}`, at: Date.now() }
+      const record = { token: `${id}-${inputs.length}` }
       const input = { token: record.token, waits: random.pick([null, null, null, null, 'timer', 'answer']) }
       const key = random.pick([undefined, record.token])
       inputs.push(record)
@@ -80,7 +80,7 @@ export class Clients {
     const at = Date.now()
     const { turnId, result } = await connect(this.random.pick(this.stores), id).submit(input, { key })
     record.turnId = turnId
-    record.waited = Date.now() - at
+    Object.assign(record, { at, waited: Date.now() - at })
     this.#run(
       result.then((output) => (record.output = output)),
       unfinished,

@@ -16,7 +16,9 @@ const { values } = parseArgs({
     isolated: { type: 'boolean' },
   },
 })
-const numbers = Object.fromEntries(Object.entries(NUMBERS).map(([name, usual]) => [name, Number(values[name] ?? usual)]))
+const numbers = Object.fromEntries(
+  Object.entries(NUMBERS).map(([name, usual]) => [name, Number(values[name] ?? usual)]),
+)
 if (!Object.values(numbers).every((number) => Number.isInteger(number) && number > 0))
   throw new Error('--rounds, --seed, --sessions and --lease take whole numbers above 0.')
 
@@ -26,10 +28,13 @@ if (!values.loopback && !values.isolated) process.exit(rerunIsolated('--isolated
 
 // The first process of a namespace ignores any signal that it has no handler for.
 for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(1))
-setTimeout(() => {
-  console.error('The soak did not end in time.')
-  process.exit(1)
-}, numbers.rounds * MINUTES_PER_ROUND * 60_000)
+setTimeout(
+  () => {
+    console.error('The soak did not end in time.')
+    process.exit(1)
+  },
+  numbers.rounds * MINUTES_PER_ROUND * 60_000,
+)
 
 const log = (text) => console.log(`${process.uptime().toFixed(0).padStart(4)} s  ${text}`)
 log(`seed ${numbers.seed}`)

@@ -1,4 +1,5 @@
 // A worker that also takes inputs, as one behind a load balancer does: here from its parent, through its own handles.
+import { once } from 'node:events'
 import { createRig, createSupervisor, openStore } from 'belay'
 import { systemProcesses } from '../../dist/processes.js'
 import loop, { nameOf } from './ledger.js'
@@ -19,9 +20,9 @@ process.on('message', ({ call, id, input, key }) => {
     )
 })
 process.on('disconnect', () => process.exit(1))
-process.on('SIGTERM', async () => {
-  await supervisor.stop()
-  await store.close()
-  process.exit(0)
-})
 process.send({ name: nameOf(systemProcesses.self) })
+
+await once(process, 'SIGTERM')
+await supervisor.stop()
+await store.close()
+process.exit(0)

@@ -96,7 +96,9 @@ export async function startCluster(size = 3, { config = '', jetstream, hosts = A
   const member = (port, index) => `${config}
     server_name: "n${index}"
     cluster { name: "test", listen: "${hosts[index].address}:${port}", routes: [${routes.join(', ')}] }`
-  const servers = await Promise.all(ports.map((port, index) => startNats({ config: member(port, index), jetstream, host: hosts[index] })))
+  const servers = await Promise.all(
+    ports.map((port, index) => startNats({ config: member(port, index), jetstream, host: hosts[index] })),
+  )
 
   /** The first truthy result of `look` on the JetStream page of a server that runs. */
   const ask = (look) =>

@@ -8,7 +8,8 @@ import { Framer, MAX_FRAME_OBJECTS, type Sink } from './framer.js'
 import type { Hold } from './hold.js'
 import { readObjects } from './objects.js'
 
-const PACK_BYTES = 8 * 1024 * 1024
+/** A pack is put together in one turn of the event loop, which a larger one would hold up. */
+const PACK_BYTES = 4 * 1024 * 1024
 /** A pack up to this size goes whole into its record, which makes a small checkpoint one write. */
 const INLINE_BYTES = 32 * 1024
 

@@ -74,3 +74,12 @@ export const systemProcesses: Processes = {
     return found ? found.started !== other.started : signalReach(other.pid) !== 'theirs'
   },
 }
+
+const GIT_LOCATIONS =
+  /^GIT_(DIR|WORK_TREE|COMMON_DIR|INDEX_FILE|(ALTERNATE_)?OBJECT_DIRECTOR(Y|IES)|NAMESPACE|PREFIX|GRAFT_FILE|SHALLOW_FILE)$/
+
+/** This process's environment for a child, less what would point git at another repository: one named, or one from `ceiling` up. */
+export function environmentFor(ceiling: string | undefined): NodeJS.ProcessEnv {
+  const inherited = Object.fromEntries(Object.entries(process.env).filter(([name]) => !GIT_LOCATIONS.test(name)))
+  return ceiling === undefined ? inherited : { ...inherited, GIT_CEILING_DIRECTORIES: ceiling }
+}

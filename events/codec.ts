@@ -1,38 +1,12 @@
 // This entry leaves out the optional native addon, which is slower on many short strings.
 import { Packr } from 'msgpackr/pack'
-import type { EventFields, EventType, SessionEvent } from './types.js'
+import { type Check, LAYOUT } from './layout.js'
+import type { EventType, SessionEvent } from './types.js'
 import { decodeValue, encodeValue } from './value.js'
 
-// An event is stored as [code, milliseconds since the event before, ...fields], where the code is its place here.
-// Stored journals depend on both orders: add types and fields at the end, and never remove one.
-const LAYOUT: { [T in EventType]: (keyof EventFields[T])[] } = {
-  'workspace.checkpointed': ['ref', 'cause', 'turnId', 'stepId', 'torn'],
-  'workspace.restoring': ['ref', 'cause', 'to'],
-  'session.created': ['loop', 'labels', 'entered', 'owner', 'workspace', 'parent', 'forkOf'],
-  'session.claimed': ['owner', 'workspace'],
-  'session.entered': ['state', 'error', 'files', 'wakeAt'],
-  'session.parked': ['error'],
-  'memory.changed': ['memory'],
-  'turn.submitted': ['turnId', 'input', 'key'],
-  'turn.started': ['turnId', 'version'],
-  'turn.emitted': ['turnId', 'name', 'data', 'stepId', 'attempt'],
-  'turn.told': ['turnId', 'name', 'value', 'key'],
-  'turn.paused': ['turnId', 'paused'],
-  'turn.interrupted': ['turnId'],
-  'turn.completed': ['turnId', 'output', 'memory'],
-  'turn.failed': ['turnId', 'error', 'memory'],
-  'step.started': ['turnId', 'stepId', 'name', 'attempt', 'input'],
-  'step.spawned': ['turnId', 'stepId', 'leader'],
-  'step.completed': ['turnId', 'stepId', 'name', 'value'],
-  'step.failed': ['turnId', 'stepId', 'name', 'error', 'retryAt'],
-  'sleep.started': ['turnId', 'stepId', 'until'],
-  'sleep.ended': ['turnId', 'stepId', 'error'],
-  'ask.opened': ['turnId', 'stepId', 'askId', 'name', 'data', 'until'],
-  'ask.answered': ['turnId', 'stepId', 'askId', 'value', 'by'],
-  'ask.closed': ['turnId', 'stepId', 'askId', 'error'],
-}
 export const EVENT_TYPES = Object.keys(LAYOUT) as readonly EventType[]
-const FIELDS: readonly string[][] = Object.values(LAYOUT)
+const FIELDS: readonly string[][] = Object.values(LAYOUT).map(Object.keys)
+const CHECKS: readonly Check[][] = Object.values(LAYOUT).map(Object.values)
 const CODES = new Map(EVENT_TYPES.map((type, code) => [type, code]))
 
 const packr = new Packr({ useRecords: false, variableMapSize: true, copyBuffers: true })
@@ -66,11 +40,13 @@ export function decodeEvents(sessionId: string, bytes: Uint8Array): SessionEvent
     const row = batch[index] as Row
     const fields = FIELDS[row[0]]
     at += row[1]
-    if (!fields || !Number.isFinite(at)) throw new Error('an event has no known type or no time')
+    if (!fields || typeof row[0] !== 'number' || !Number.isFinite(at))
+      throw new Error('an event has no known type or no time')
     const event: Record<string, unknown> = { sessionId, seq: batch[1] + index - 2, at, type: EVENT_TYPES[row[0]] }
     for (let place = 0; place < fields.length; place++) {
-      const value = row[place + 2]
-      if (value !== undefined) event[fields[place] as string] = decodeValue(value)
+      const value = decodeValue(row[place + 2])
+      if (!CHECKS[row[0]]?.[place]?.(value)) throw new Error(`an event has a malformed ${fields[place]}`)
+      if (value !== undefined) event[fields[place] as string] = value
     }
     events.push(event as SessionEvent)
   }

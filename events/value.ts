@@ -168,7 +168,8 @@ function untag(tag: string, value: never): unknown {
     case 'Error':
       return reviveError(value)
   }
-  const { buffer } = new Uint8Array(value as Buffer)
+  // Given a number instead, this would allocate that many bytes.
+  const { buffer } = new Uint8Array(Buffer.from(value as Buffer))
   if (tag === 'ArrayBuffer') return buffer
   const Type = BINARY_TYPES.find(({ name }) => name === tag) as Uint8ArrayConstructor
   return new Type(buffer)

@@ -5,8 +5,7 @@ import type { Labels, Phase } from '../events/types.js'
 import { isSessionId } from '../journal/ids.js'
 import { findState } from '../journal/summary.js'
 import type { Store } from '../store-adapters/store.js'
-
-const READ_AHEAD = 16
+import { mapAhead } from './census.js'
 
 export interface SessionFilter {
   state?: Phase | 'damaged'
@@ -45,22 +44,13 @@ const matches = (session: ListedSession, filter: SessionFilter) =>
     (field) => filter[field] === undefined || filter[field] === session[field],
   ) && Object.entries(filter.labels ?? {}).every(([name, value]) => session.labels[name] === value)
 
-async function* readAhead(store: Store, after: string | undefined) {
-  const ahead: Promise<ListedSession | undefined>[] = []
-  for await (const { id, cursor } of store.logs.list(after)) {
-    const described = describeSession(store, id).then((session) => session && { ...session, cursor })
-    // Its failure surfaces in its turn, or never if the reader stops first.
-    described.catch(() => {})
-    if (ahead.push(described) >= READ_AHEAD) yield await ahead.shift()
-  }
-  for (const described of ahead) yield await described
-}
-
 /** The sessions of a store, newest first, each with its latest state. */
 export async function* listSessions(store: Store, filter: SessionFilter = {}): AsyncGenerator<ListedSession> {
   let { limit = Infinity } = filter
   if (limit <= 0) return
-  for await (const session of readAhead(store, filter.after)) {
+  const describe = ({ id, cursor }: { id: string; cursor: string }) =>
+    describeSession(store, id).then((session) => session && { ...session, cursor })
+  for await (const session of mapAhead(store.logs.list(filter.after), describe)) {
     if (!session || !matches(session, filter)) continue
     yield session
     if (--limit <= 0) return

@@ -9,7 +9,8 @@ import type { Address } from './mail.js'
 /** Either an owner is on it, and it needs a look if that owner goes; or it needs one at `wakeAt`. */
 export type AgendaEntry = { owner: Owner; wakeAt?: undefined } | { owner?: undefined; wakeAt: number }
 
-export const agendaOfLoop = (loop: string) => `agenda/${segmentOf(loop)}/`
+export const AGENDA = 'agenda/'
+export const agendaOfLoop = (loop: string) => `${AGENDA}${segmentOf(loop)}/`
 export const agendaOf = ({ id, loop }: Address) => agendaOfLoop(loop) + id
 
 export const putOnAgenda = (store: Store, session: Address, entry: AgendaEntry, expected?: number) =>

@@ -3,6 +3,7 @@ import type { SessionEvent } from '../events/types.js'
 import type { Batch } from '../store-adapters/port.js'
 import { randomSegment } from '../store-adapters/records.js'
 import type { Store } from '../store-adapters/store.js'
+import { partsOf } from './bundles.js'
 import { type Sealed, seal, unseal, valuesOf } from './envelope.js'
 
 export type SealedBatch = Batch & Sealed & { readonly weight: number }
@@ -15,7 +16,7 @@ export function sealBatch(id: string, events: readonly SessionEvent[]): SealedBa
 }
 
 /** Resolves to whether this batch holds its place. Safe to repeat after a failure, with the same batch. */
-export async function appendBatch(store: Store, id: string, batch: SealedBatch): Promise<boolean> {
+export async function appendBatch(store: Store, id: string, batch: Batch & Sealed): Promise<boolean> {
   if (batch.blob) await store.blobs.put(batch.blob.name, batch.blob.bytes)
   if (await store.logs.append(id, batch)) return true
   // The place may be taken by an earlier try whose answer was lost.
@@ -46,17 +47,19 @@ export async function* openRuns(store: Store, id: string, batches: AsyncIterable
   let bytes = 0
   let next = after + 1
   try {
-    for await (const batch of batches) {
-      const opened = openBatch(store, id, batch, next)
-      const isLarge = opened instanceof Promise
-      for (const event of isLarge ? await opened : opened) if (event.seq > after && event.seq <= to) run.push(event)
-      if (batch.last >= to) break
-      next = batch.last + 1
-      bytes += isLarge ? BYTES_PER_RUN : batch.bytes.length
-      if (run.length < EVENTS_PER_RUN && bytes < BYTES_PER_RUN) continue
-      yield run
-      run = []
-      bytes = 0
+    reading: for await (const stored of batches) {
+      for (const batch of partsOf(stored, after)) {
+        const opened = openBatch(store, id, batch, next)
+        const isLarge = opened instanceof Promise
+        for (const event of isLarge ? await opened : opened) if (event.seq > after && event.seq <= to) run.push(event)
+        if (batch.last >= to) break reading
+        next = batch.last + 1
+        bytes += isLarge ? BYTES_PER_RUN : batch.bytes.length
+        if (run.length < EVENTS_PER_RUN && bytes < BYTES_PER_RUN) continue
+        yield run
+        run = []
+        bytes = 0
+      }
     }
   } catch (error) {
     // What came before damage still reads.

@@ -8,7 +8,8 @@ import { newerFormat, type Store } from '../store-adapters/store.js'
 
 const FORMAT = 1
 const HEADER = 6
-const Form = { plain: 0, brotli: 1, inBlob: 2 }
+const Form = { plain: 0, brotli: 1, inBlob: 2, bundle: 3 }
+const BLOB_NAME = /^values\/[\w-]{1,128}\/[\w-]{1,64}$/
 const COMPRESS_FROM = 2048
 const MAX_BODY_BYTES = 2 ** 31 - 1
 
@@ -28,8 +29,11 @@ function unwrap(sealed: Uint8Array, what: string): { form: number | undefined; b
   return { form: bytes[5], body: bytes.subarray(HEADER) }
 }
 
+export const VALUES = 'values/'
 /** Where a session's large values are. */
-export const valuesOf = (sessionId: string) => `values/${sessionId}/`
+export const valuesOf = (sessionId: string) => `${VALUES}${sessionId}/`
+
+export const pointerTo = (blob: string) => wrap(Form.inBlob, Buffer.from(blob))
 
 export interface Sealed {
   /** Small enough for a batch or a record. */
@@ -46,13 +50,30 @@ export function seal(body: Uint8Array, blobStart: string): Sealed {
       : wrap(Form.brotli, brotliCompressSync(body, { params: { [constants.BROTLI_PARAM_QUALITY]: 0 } }))
   if (bytes.length <= MAX_ENTRY_BYTES) return { bytes }
   const name = `${blobStart}-${randomSegment()}`
-  return { bytes: wrap(Form.inBlob, Buffer.from(name)), blob: { name, bytes } }
+  return { bytes: pointerTo(name), blob: { name, bytes } }
 }
 
 /** The blob that sealed bytes point at, if they are whole and do. */
 export function blobOf(sealed: Uint8Array): string | undefined {
   try {
-    return sealed[5] === Form.inBlob ? unwrap(sealed, '').body.toString() : undefined
+    return sealed[5] === Form.inBlob ? BLOB_NAME.exec(unwrap(sealed, '').body.toString())?.[0] : undefined
+  } catch {
+    return undefined
+  }
+}
+
+/** The last seq of each part, whose blob is named by the prefix and its index. */
+type Bundle = { readonly prefix: string; readonly lasts: readonly number[] }
+
+export const sealBundle = (bundle: Bundle) => wrap(Form.bundle, Buffer.from(JSON.stringify(bundle)))
+
+/** The bundle that sealed bytes list, if they are whole and do. */
+export function bundleIn(sealed: Uint8Array): Bundle | undefined {
+  if (sealed[5] !== Form.bundle) return undefined
+  try {
+    const { prefix, lasts } = JSON.parse(unwrap(sealed, '').body.toString()) as Bundle
+    const isRising = lasts.every((last, index) => Number.isInteger(last) && last > (lasts[index - 1] ?? 0))
+    return isRising && prefix.startsWith(VALUES) ? { prefix, lasts } : undefined
   } catch {
     return undefined
   }

@@ -1,5 +1,6 @@
 import { packValue, unpackValue } from '../events/codec.js'
 import type { Labels } from '../events/types.js'
+import type { StoredRecord } from '../store-adapters/port.js'
 import { segmentOf } from '../store-adapters/records.js'
 import type { Store } from '../store-adapters/store.js'
 import { blobOf, seal, unseal, valuesOf } from './envelope.js'
@@ -19,7 +20,8 @@ export type Letter =
 export type Posted = { letter: Letter; seen: number; remove(): Promise<void> }
 export type Address = { readonly id: string; readonly loop: string }
 
-export const mailOfLoop = (loop: string) => `mail/${segmentOf(loop)}/`
+export const MAIL = 'mail/'
+export const mailOfLoop = (loop: string) => `${MAIL}${segmentOf(loop)}/`
 export const mailOf = ({ id, loop }: Address) => `${mailOfLoop(loop)}${id}/`
 /** The session that a record of mail, or of the agenda, is about. */
 export const addresseeOf = (name: string) => name.split('/')[2] ?? ''
@@ -37,8 +39,16 @@ function subjectOf(letter: Letter): string {
   }
 }
 
-const open = async (store: Store, name: string, bytes: Uint8Array) =>
-  unseal(store, bytes, `The letter ${name}`, (body) => unpackValue(body) as Omit<Posted, 'remove'>)
+/** Undefined if the letter has been removed since. */
+export async function openLetter(store: Store, { name, value, revision }: StoredRecord) {
+  try {
+    return await unseal(store, value, `The letter ${name}`, (body) => unpackValue(body) as Omit<Posted, 'remove'>)
+  } catch (error) {
+    // The large value of a letter goes just after the letter does.
+    if ((await store.records.get(name))?.revision === revision) throw error
+    return undefined
+  }
+}
 
 /** Resolves to false if another letter about the same thing was there first. */
 export async function post(store: Store, to: Address, letter: Letter, seen: number): Promise<boolean> {
@@ -57,11 +67,9 @@ export async function post(store: Store, to: Address, letter: Letter, seen: numb
 
 /** A session's letters, oldest first. */
 export async function* readMail(store: Store, to: Address): AsyncGenerator<Posted> {
-  for await (const { name, value, revision } of store.records.list(mailOf(to))) {
-    const posted = await open(store, name, value).catch(async (error: unknown) => {
-      // The large value of a letter goes just after the letter does.
-      if ((await store.records.get(name))?.revision === revision) throw error
-    })
+  for await (const record of store.records.list(mailOf(to))) {
+    const { name, value, revision } = record
+    const posted = await openLetter(store, record)
     const remove = async () => {
       const blob = blobOf(value)
       if ((await store.records.remove(name, revision)) && blob) await store.blobs.remove(blob)
@@ -75,7 +83,17 @@ export async function findLetter<T extends Letter['type']>(store: Store, to: Add
   return undefined
 }
 
-/** Removes a session's letters unread. Their large values go with the session, or at the next gc. */
+/** Removes a session's letters unread. Their large values go with the session. */
 export async function removeMail(store: Store, to: Address): Promise<void> {
   for await (const { name } of store.records.list(mailOf(to))) await store.records.remove(name)
+}
+
+/** The seeds of the sessions that have been asked for, and not started yet. */
+export async function* requestedSeeds(store: Store): AsyncGenerator<string> {
+  for await (const record of store.records.list(MAIL)) {
+    const letter = record.name.split('/')[3]?.startsWith('spawn-')
+      ? (await openLetter(store, record))?.letter
+      : undefined
+    if (letter?.type === 'spawn' && letter.seed !== undefined) yield letter.seed
+  }
 }

@@ -5,6 +5,7 @@ import type { SessionEvent } from '../events/types.js'
 import type { Batch } from '../store-adapters/port.js'
 import type { Store } from '../store-adapters/store.js'
 import { openBatch, openRuns, past } from './batches.js'
+import { partsOf, unbundle } from './bundles.js'
 import { checkSessionId, sessionNotFound } from './ids.js'
 import { patiently } from './patience.js'
 
@@ -70,7 +71,7 @@ export async function* subscribe(store: Store, id: string, { after = 0, signal }
   checkSessionId(id)
   checkSeq('after', after)
   let next = after + 1
-  for await (const batch of store.logs.follow(id, after, signal)) {
+  for await (const batch of unbundle(store.logs.follow(id, after, signal), after)) {
     for (const event of past(await openFollowed(store, id, batch, next, signal), after)) {
       if (signal?.aborted) return
       yield event
@@ -103,16 +104,18 @@ export async function* subscribeAll(store: Store, { after, signal }: SubscribeAl
   let [place] = start
   const partly = new Map(start[1])
   for await (const batch of store.logs.followAll(place ?? undefined, signal)) {
-    const events = await openFollowed(store, batch.id, batch, undefined, signal)
-    for (const event of past(events, partly.get(batch.id) ?? 0)) {
-      if (signal?.aborted) return
-      partly.set(batch.id, event.seq)
-      if (event.seq === batch.last) {
-        partly.delete(batch.id)
-        place = batch.cursor
+    for (const part of partsOf(batch)) {
+      const events = await openFollowed(store, batch.id, part, undefined, signal)
+      for (const event of past(events, partly.get(batch.id) ?? 0)) {
+        if (signal?.aborted) return
+        partly.set(batch.id, event.seq)
+        if (event.seq === batch.last) {
+          partly.delete(batch.id)
+          place = batch.cursor
+        }
+        const cursor = Buffer.from(JSON.stringify([place, [...partly]] satisfies Cursor)).toString('base64url')
+        yield { ...event, cursor } as SessionEvent & { readonly cursor: string }
       }
-      const cursor = Buffer.from(JSON.stringify([place, [...partly]] satisfies Cursor)).toString('base64url')
-      yield { ...event, cursor } as SessionEvent & { readonly cursor: string }
     }
   }
 }

@@ -12,8 +12,10 @@ export {
   planBetween,
   type RestorePlan,
 } from './folder.js'
-export { nameFromBytes, nameToBytes } from './format/names.js'
+export { listPaths, nameFromBytes, nameToBytes } from './format/names.js'
 export { EMPTY_REF, type Entry, type SnapshotRef } from './format/pages.js'
+export { inLanes } from './pacing.js'
+export { removeTree } from './remove-tree.js'
 export { checkout, unseed } from './restore/materialize.js'
 export type { Progress, Watched } from './seen.js'
 export { type KeptSnapshot, listSnapshots, removeSnapshot, type SnapshotOptions, snapshot } from './snapshots.js'

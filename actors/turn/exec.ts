@@ -5,7 +5,7 @@ import { dirname, resolve } from 'node:path'
 import type { Readable, Writable } from 'node:stream'
 import { messageOf, StepError } from '../../errors.js'
 import type { Workspace } from '../../events/types.js'
-import { inspectProcess, type ProcessIdentity, systemProcesses } from '../../processes.js'
+import { environmentFor, inspectProcess, type ProcessIdentity, systemProcesses } from '../../processes.js'
 import type { ExecResult, ProcessOptions } from '../loop.js'
 import { type Cancellation, handled, ignore, settlesWithin } from '../waiting.js'
 import { groupEndsWithin, killGroup, TAG_VARIABLE, tagOf } from './process-groups.js'
@@ -18,8 +18,6 @@ const TERM_GRACE = 1000
 const OUTPUT_AHEAD = 256 * 1024
 /** The shell becomes the command only once told to, on descriptor 3. If the owner dies first, it never does. */
 const GATE = `read -r ${TAG_VARIABLE} <&3 || exit 125; export ${TAG_VARIABLE}; exec "$@" 3<&-`
-const GIT_LOCATIONS =
-  /^GIT_(DIR|WORK_TREE|COMMON_DIR|INDEX_FILE|(ALTERNATE_)?OBJECT_DIRECTOR(Y|IES)|NAMESPACE|PREFIX|GRAFT_FILE|SHALLOW_FILE)$/
 
 /** What a process needs from the step that runs it. */
 export interface ProcessHost {
@@ -29,13 +27,6 @@ export interface ProcessHost {
   spawned(leader: ProcessIdentity): void
   output(stream: 'stdout' | 'stderr', text: string): void
   durable(): Promise<void>
-}
-
-function environmentFor(workspace: Workspace | undefined, { env }: ProcessOptions) {
-  const inherited = Object.fromEntries(Object.entries(process.env).filter(([name]) => !GIT_LOCATIONS.test(name)))
-  // Without this, git in a folder that has no repository would find the one that the sessions' folder lies in.
-  const ceiling = workspace?.placement === 'per-session' && { GIT_CEILING_DIRECTORIES: dirname(workspace.root) }
-  return { ...inherited, ...ceiling, ...env }
 }
 
 /** Keeps the start and the end of a text of any length. */
@@ -78,7 +69,10 @@ export async function runProcess(
   const masker = host.masker.and(secretsIn(options.env ?? {}))
   const child = spawn('/bin/sh', ['-c', GATE, 'belay', command, ...args], {
     cwd,
-    env: environmentFor(workspace, options),
+    env: {
+      ...environmentFor(workspace?.placement === 'per-session' ? dirname(workspace.root) : undefined),
+      ...options.env,
+    },
     detached: true,
     stdio: [options.stdin === undefined ? 'ignore' : 'pipe', 'pipe', 'pipe', 'pipe'],
   })

@@ -1,0 +1,103 @@
+import { SessionError } from '../errors.js'
+import { fold } from '../events/fold.js'
+import { blankState, isAtRest, type SessionState } from '../events/state.js'
+import type { Owner, Workspace } from '../events/types.js'
+import { AGENDA, agendaOf } from '../journal/agenda.js'
+import { appendBatch, sealBatch } from '../journal/batches.js'
+import { valuesOf } from '../journal/envelope.js'
+import { checkSessionId, sessionNotFound } from '../journal/ids.js'
+import { addresseeOf, MAIL, mailOf } from '../journal/mail.js'
+import { patiently } from '../journal/patience.js'
+import { isAlive, presenceOf } from '../journal/presence.js'
+import { dropRootClaims } from '../journal/roots.js'
+import { salvage } from '../journal/salvage.js'
+import { cacheOf, foldRecordOf } from '../journal/summary.js'
+import type { Store } from '../store-adapters/store.js'
+import { inLanes, removeTree } from '../workspace/index.js'
+import { isHere } from './session/folders.js'
+import { sessionIdOf } from './tending.js'
+import { killOrphans } from './turn/process-groups.js'
+
+export interface RemoveOptions {
+  /** Also removes a live session. Its owner stops when it next writes. */
+  force?: boolean | undefined
+}
+
+async function namesOf(items: AsyncIterable<{ name: string }>): Promise<string[]> {
+  const names: string[] = []
+  for await (const { name } of items) names.push(name)
+  return names
+}
+
+/** As much of a session as can be read, and the folders that Belay made for it in this store's name. */
+async function survey(store: Store, id: string) {
+  let state = blankState(id)
+  const folders: Workspace[] = []
+  await salvage(store, id, (event) => {
+    // Memory is of no use here, and folding it event by event would copy it each time.
+    state = fold(state, ['memory' in event ? { ...event, memory: { keep: 0, add: [] } } : event])
+    if (event.type !== 'session.created' && event.type !== 'session.claimed') return
+    const { workspace, owner } = event
+    if (workspace?.placement === 'per-session' && owner?.store === store.id && sessionIdOf(workspace.root) === id)
+      folders.push(workspace)
+  })
+  return { state, folders }
+}
+
+/** A session's letters and its entry in the agenda. Without the name of its loop, they must be looked for. */
+async function postOf(store: Store, state: SessionState): Promise<string[]> {
+  if (state.loop) return [...(await namesOf(store.records.list(mailOf(state)))), agendaOf(state)]
+  const all = [...(await namesOf(store.records.list(MAIL))), ...(await namesOf(store.records.list(AGENDA)))]
+  return all.filter((name) => addresseeOf(name) === state.id)
+}
+
+function runs(store: Store, owner: Owner, id: string) {
+  const presence = presenceOf(store)
+  return owner.id === presence.owner.id ? presence.running.has(id) : isAlive(store, owner)
+}
+
+/** Ends the journal in `failed`, so that no owner, old or new, can go on with a session that is partly gone. */
+async function fence(store: Store, id: string, force: boolean) {
+  for (;;) {
+    const last = await store.logs.last(id)
+    const found = await survey(store, id)
+    const { state } = found
+    if (last === 0 && (await postOf(store, state)).length === 0) throw sessionNotFound(id)
+    if (!force && state.owner && !isAtRest(state) && (await runs(store, state.owner, id))) {
+      const { pid, host } = state.owner.process
+      throw new SessionError(
+        'session_busy',
+        `Session ${id} is live in pid ${pid} on ${host}. Shut it down, or force its removal.`,
+      )
+    }
+    const error = { name: 'Error', message: `It is being removed. If that was cut off, run "belay rm ${id}" again.` }
+    const batch = sealBatch(id, [
+      { sessionId: id, seq: last + 1, at: Date.now(), type: 'session.entered', state: 'failed', error },
+    ])
+    if (await patiently(store, () => appendBatch(store, id, batch))) return found
+  }
+}
+
+/**
+ * Removes a session and its per-session folders on this machine, and resolves to those. `gc` then frees its snapshots.
+ * If it is cut off, calling it again finishes it.
+ */
+export async function removeSession(store: Store, id: string, { force = false }: RemoveOptions = {}) {
+  checkSessionId(id)
+  const { state, folders } = await fence(store, id, force)
+  // The processes of an imported session belong to the original.
+  if (state.owner?.store === store.id) await killOrphans(state)
+  const roots = [...new Set(folders.filter(isHere).map(({ root }) => root))]
+  for (const root of roots) await removeTree(root)
+  if (state.workspace?.placement !== 'per-session') await dropRootClaims(store, id)
+
+  // A cached fold vouches for the cached keys, so it goes before them.
+  await store.records.remove(foldRecordOf(id))
+  const records = [...(await postOf(store, state)), ...(await namesOf(store.records.list(cacheOf(id))))]
+  await inLanes(records, 64, (name) => store.records.remove(name))
+  // Listed while the id is still taken, so that none belongs to its next user.
+  const values = await namesOf(store.blobs.list(valuesOf(id)))
+  await store.logs.remove(id)
+  await inLanes(values, 8, (name) => store.blobs.remove(name))
+  return { folders: roots }
+}

@@ -1,0 +1,160 @@
+import { spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { mkdtemp, realpath } from 'node:fs/promises'
+import { tmpdir } from 'node:os'
+import { dirname, join } from 'node:path'
+import { HistoryError, messageOf, SnapshotError, UsageError } from '../errors.js'
+import { environmentFor } from '../processes.js'
+import type { Store } from '../store-adapters/store.js'
+import { type Change, checkout, diff, removeTree } from '../workspace/index.js'
+import { type Checkpoint, type Revision, readRevisions } from './checkpoints.js'
+
+const SKIP_CODE = 125
+
+export type Verdict = 'pass' | 'fail' | 'skip'
+
+/** A command and its arguments, or a function that is given a folder. `true` passes, and `false` fails. */
+export type BisectCheck =
+  readonly string[] | ((dir: string, checkpoint: Checkpoint) => boolean | Verdict | Promise<boolean | Verdict>)
+
+export type BisectRun = Checkpoint & { readonly verdict: Verdict }
+
+export interface BisectOptions {
+  /** The seqs to look between. By default, the first and the last. */
+  from?: number | undefined
+  to?: number | undefined
+  /** Where scratch folders go. By default, the system's temporary folder. */
+  dir?: string | undefined
+  /** Milliseconds after which a command is killed, and counts as failing. */
+  timeout?: number | undefined
+  /** Whether a command's output goes to this process's stderr. */
+  showOutput?: boolean | undefined
+  signal?: AbortSignal | undefined
+  onRun?: ((run: BisectRun) => void) | undefined
+}
+
+export type Bisection = { readonly runs: readonly BisectRun[] } & (
+  | {
+      readonly outcome: 'found'
+      readonly culprit: Checkpoint
+      readonly lastGood: Checkpoint
+      readonly changes: Change[]
+    }
+  | { readonly outcome: 'passes_at_end' | 'fails_at_start'; readonly culprit?: undefined }
+)
+
+/** The distinct states that led to a revision, oldest first. What a rewind or a rollback abandoned is not among them. */
+function lineageOf(latest: Revision, from: number): Checkpoint[] {
+  const lineage: Checkpoint[] = []
+  for (let at: Revision | undefined = latest; at; at = at.restored ?? at.previous) {
+    if (lineage.at(-1)?.ref === at.checkpoint.ref) lineage.pop()
+    lineage.push(at.checkpoint)
+    if (at.checkpoint.seq <= from) break
+  }
+  return lineage.reverse()
+}
+
+async function runCommand([command = '', ...args]: readonly string[], cwd: string, options: BisectOptions) {
+  const { timeout, signal, showOutput } = options
+  const output = showOutput ? 2 : 'ignore'
+  const env = { ...environmentFor(dirname(cwd)), PWD: cwd }
+  const child = spawn(command, args, {
+    cwd,
+    env,
+    detached: true,
+    stdio: ['ignore', output, output],
+    timeout,
+    killSignal: 'SIGKILL',
+    signal,
+  })
+  try {
+    const [code] = (await once(child, 'exit')) as [number | null]
+    return code === SKIP_CODE ? 'skip' : code === 0
+  } catch (cause) {
+    signal?.throwIfAborted()
+    const advice = 'Name a program on the PATH, or one that every checkpoint has. No shell is used.'
+    throw new UsageError('invalid_argument', `Could not run ${command}: ${messageOf(cause)}. ${advice}`, { cause })
+  } finally {
+    // A server that one run left behind would answer for the next.
+    try {
+      if (child.pid) process.kill(-child.pid, 'SIGKILL')
+    } catch {}
+  }
+}
+
+/** Each run has a new folder, so that nothing one of them builds or breaks can sway another. */
+async function judge(
+  store: Store,
+  checkpoint: Checkpoint,
+  check: BisectCheck,
+  options: BisectOptions,
+): Promise<Verdict> {
+  const { dir: parent = tmpdir(), signal } = options
+  const dir = await mkdtemp(join(parent, 'belay-bisect-')).then(
+    (made) => realpath(made),
+    (cause: unknown) => {
+      throw new SnapshotError(
+        'write_failed',
+        `Could not make a folder in ${parent}: ${messageOf(cause)}. Choose another.`,
+        { cause },
+      )
+    },
+  )
+  try {
+    await checkout(store, checkpoint.ref, dir, { signal })
+    const answer = await (typeof check === 'function' ? check(dir, checkpoint) : runCommand(check, dir, options))
+    if (typeof answer === 'boolean') return answer ? 'pass' : 'fail'
+    if (['pass', 'fail', 'skip'].includes(answer)) return answer
+    throw new UsageError('invalid_argument', `A check must return true, false or 'skip', not ${String(answer)}.`)
+  } finally {
+    await removeTree(dir)
+  }
+}
+
+function inconclusive(suspects: readonly Checkpoint[]) {
+  const named = suspects.slice(0, 10).map(({ seq, step }) => `${seq}${step ? ` (${step})` : ''}`)
+  const message = `Skipped runs hide where the check began to fail: at seq ${named.join(', ')}${suspects.length > 10 ? ' or later' : ''}, if at all. Make it pass or fail there.`
+  return Object.assign(new HistoryError('bisect_inconclusive', message), { suspects })
+}
+
+/** Finds the checkpoint, and so the step, after which a check fails. n checkpoints take at most 1 + ⌈log₂ n⌉ runs. */
+export async function bisect(
+  store: Store,
+  id: string,
+  check: BisectCheck,
+  options: BisectOptions = {},
+): Promise<Bisection> {
+  const { from = 1, to, signal, onRun } = options
+  if (
+    typeof check !== 'function' &&
+    !(Array.isArray(check) && check[0] && check.every((word) => typeof word === 'string'))
+  )
+    throw new UsageError('invalid_argument', "bisect needs a function, or a command such as ['npm', 'test'].")
+  const { latest, state } = await readRevisions(store, id, to)
+  if (!(from >= 0 && from <= state.seq))
+    throw new UsageError('invalid_argument', `from must be a seq up to ${state.seq}, not ${from}.`)
+  const lineage = lineageOf(latest, from)
+  const runs: BisectRun[] = []
+
+  // The check is known to pass at `good` and to fail at `bad`. Each begins just outside the lineage.
+  let [good, bad] = [-1, lineage.length]
+  for (let open = [...lineage.keys()]; open.length > 0; ) {
+    signal?.throwIfAborted()
+    // The end comes first. After skips, which come in streaks, the guesses fan out from the middle.
+    const skips = runs.length - 1 - runs.findLastIndex(({ verdict }) => verdict !== 'skip')
+    const share = bad === lineage.length ? 1 : (0.5 + skips * 0.382) % 1
+    const index = open[Math.min(Math.floor(open.length * share), open.length - 1)] as number
+    const checkpoint = lineage[index] as Checkpoint
+    const run = { ...checkpoint, verdict: await judge(store, checkpoint, check, options) }
+    runs.push(run)
+    onRun?.(run)
+    if (run.verdict === 'pass') good = index
+    if (run.verdict === 'fail') bad = index
+    open = open.filter((other) => other > good && other < bad && other !== index)
+  }
+
+  if (bad - good > 1) throw inconclusive(lineage.slice(good + 1, bad + 1))
+  const [lastGood, culprit] = [lineage[good], lineage[bad]]
+  if (!culprit || !lastGood) return { outcome: culprit ? 'fails_at_start' : 'passes_at_end', runs }
+  return { outcome: 'found', culprit, lastGood, changes: await diff(store, lastGood.ref, culprit.ref), runs }
+}

@@ -1,0 +1,93 @@
+import { existsSync } from 'node:fs'
+import { open, rename, rm, writeFile } from 'node:fs/promises'
+import { dirname } from 'node:path'
+import { BelayError, HistoryError, messageOf, SnapshotError, UsageError } from '../errors.js'
+import { encodeEvents } from '../events/codec.js'
+import { MAX_PARTS, tooManyParts } from '../journal/bundles.js'
+import { foldJournal, readRuns } from '../journal/read.js'
+import { randomSegment } from '../store-adapters/records.js'
+import type { Store } from '../store-adapters/store.js'
+import { exportContent, listPaths } from '../workspace/index.js'
+import { encodeArchive, MAX_BYTES, type Section } from './archive.js'
+import { Refs } from './census.js'
+import { findSecretFiles } from './secret-files.js'
+
+export interface ExportOptions {
+  /** Carries files that look like secrets: all of them, or those at these paths. */
+  allowSecrets?: boolean | readonly string[] | undefined
+  /** Replaces a file that is there already. */
+  overwrite?: boolean | undefined
+  signal?: AbortSignal | undefined
+}
+
+/** What an archive holds, and its size. */
+export interface Archived {
+  readonly id: string
+  readonly seq: number
+  readonly snapshots: number
+  readonly bytes: number
+}
+
+async function refuseSecrets(store: Store, id: string, refs: Refs, allowed: readonly string[]) {
+  const paths = (await findSecretFiles(store, refs.keys())).filter((path) => !allowed.includes(path))
+  if (paths.length === 0) return
+  const message =
+    `The history of session ${id} holds files that look like secrets: ${listPaths(paths)}. ` +
+    'If whoever gets the archive may have them, pass --allow-secrets (allowSecrets).'
+  throw Object.assign(new HistoryError('secrets_found', message), { paths })
+}
+
+async function* entriesOf(store: Store, id: string, to: number, refs: Refs): AsyncGenerator<[Section, Uint8Array]> {
+  let parts = 0
+  for await (const events of readRuns(store, id, { to })) {
+    const bytes = encodeEvents('', events)
+    // What could not be imported is refused now, while the session is still at hand.
+    if (++parts === MAX_PARTS) throw tooManyParts()
+    if (bytes.length > MAX_BYTES.journal)
+      throw new UsageError('limit_exceeded', `Session ${id} stored over 1 GiB at once. Export a fork of it.`)
+    yield ['journal', bytes]
+  }
+  for await (const { bytes } of exportContent(store, refs.keys())) yield ['content', bytes]
+}
+
+/** The file has its name only once it is whole and durable. Like a store, only its owner can read it. */
+async function writeWhole(file: string, bytes: AsyncIterable<Uint8Array>, signal?: AbortSignal): Promise<number> {
+  const draft = `${file}.${randomSegment(4)}.partial`
+  try {
+    const handle = await open(draft, 'wx', 0o600)
+    const { size } = await writeFile(handle, bytes, { signal })
+      .then(() => handle.sync())
+      .then(() => handle.stat())
+      .finally(() => handle.close())
+    await rename(draft, file)
+    const folder = await open(dirname(file))
+    await folder.sync().finally(() => folder.close())
+    return size
+  } catch (cause) {
+    await rm(draft, { force: true }).catch(() => {})
+    signal?.throwIfAborted()
+    if (cause instanceof BelayError) throw cause
+    throw new SnapshotError('write_failed', `Could not write ${file}: ${messageOf(cause)}. Choose another place.`, {
+      cause,
+    })
+  }
+}
+
+/** Writes a session's journal and all its snapshots into one file. A live session is taken as it is at the call. */
+export async function exportSession(
+  store: Store,
+  id: string,
+  file: string,
+  options: ExportOptions = {},
+): Promise<Archived> {
+  const { allowSecrets, overwrite, signal } = options
+  if (typeof file !== 'string' || !file)
+    throw new UsageError('invalid_argument', 'exportSession needs the path of a file.')
+  if (!overwrite && existsSync(file))
+    throw new UsageError('invalid_argument', `${file} exists. Choose another name, or pass --force (overwrite).`)
+  const refs = new Refs()
+  const { seq } = await foldJournal(store, id, undefined, refs.note)
+  if (allowSecrets !== true) await refuseSecrets(store, id, refs, allowSecrets || [])
+  const bytes = await writeWhole(file, encodeArchive({ id, seq }, entriesOf(store, id, seq, refs)), signal)
+  return { id, seq, snapshots: refs.size, bytes }
+}

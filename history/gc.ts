@@ -1,0 +1,89 @@
+import { StoreError } from '../errors.js'
+import { IMPORTS, type ImportNote, unbundle } from '../journal/bundles.js'
+import { blobOf, VALUES } from '../journal/envelope.js'
+import { requestedSeeds } from '../journal/mail.js'
+import { sweepOwners } from '../journal/presence.js'
+import { foldRecordOf } from '../journal/summary.js'
+import { listRecords } from '../store-adapters/records.js'
+import type { Store } from '../store-adapters/store.js'
+import { collectContent } from '../workspace/index.js'
+import { census } from './census.js'
+
+export interface GcOptions {
+  /** Only estimate what would be freed. */
+  dryRun?: boolean | undefined
+}
+
+export interface GcResult {
+  /** Of snapshots and large values. The space of removed journals is given back too, but not counted. */
+  readonly freedBytes: number
+}
+
+type Blob = { name: string; size: number }
+
+async function* findRoots(store: Store): AsyncGenerator<string> {
+  // Letters first: one goes only after the journal that it asked for has come.
+  yield* requestedSeeds(store)
+  for await (const { id, refs, damage } of census(store)) {
+    const error = damage[0]?.error
+    if (error) {
+      const why = `gc frees nothing while it cannot tell what session ${id} needs. ${error.message}`
+      throw new StoreError(error.kind as 'damaged', `${why} Or remove it with "belay rm ${id}".`, { cause: error })
+    }
+    yield* refs.keys()
+  }
+}
+
+/** The blobs of large values, by session. */
+export async function listValues(store: Store): Promise<Map<string, Blob[]>> {
+  const values = new Map<string, Blob[]>()
+  for await (const blob of store.blobs.list(VALUES)) {
+    const id = blob.name.split('/')[1] as string
+    if (!values.get(id)?.push(blob)) values.set(id, [blob])
+  }
+  return values
+}
+
+/** A blob is stored before what points at it, so one that nothing points at is garbage only if nothing ever can. */
+async function deadValues(store: Store, id: string, blobs: readonly Blob[], importing: readonly string[]) {
+  const used = new Set<string | undefined>()
+  let last = 0
+  for await (const batch of unbundle(store.logs.read(id, 0))) {
+    used.add(blobOf(batch.bytes))
+    last = batch.last
+  }
+  const cached = await store.records.get(foldRecordOf(id))
+  if (cached && last > 0) used.add(blobOf(cached.value))
+
+  return blobs.filter(({ name }) => {
+    const [purpose] = (name.split('/')[2] as string).split('-')
+    // A letter can be posted at any time, so its value goes only with its session.
+    if (used.has(name) || purpose === 'mail') return false
+    if (purpose === 'import') return !importing.some((prefix) => name.startsWith(prefix))
+    // A cached fold that loses its blob is rebuilt.
+    if (purpose === 'fold') return true
+    // The batch that was to begin at this seq: another has its place, or the journal that it was for is gone.
+    return Number(purpose) <= last || (last === 0 && Number(purpose) > 1)
+  })
+}
+
+/** Frees what no session, request or kept snapshot needs. It is safe beside running sessions, and safe to kill. */
+export async function gc(store: Store, { dryRun = false }: GcOptions = {}): Promise<GcResult> {
+  // Blobs, then notes, then journals: an import drops its note only once its journal points at its blobs.
+  const values = await listValues(store)
+  const notes = await listRecords<ImportNote>(store, IMPORTS)
+  const abandoned = notes.filter(({ value }) => store.processes.isProvablyDead(value.process))
+  const importing = notes.filter((note) => !abandoned.includes(note)).map(({ value }) => value.parts)
+  const dead: Blob[] = []
+  for (const [id, blobs] of values) for (const blob of await deadValues(store, id, blobs, importing)) dead.push(blob)
+
+  // This comes first because it refuses if any journal is unreadable, whose values would look unused.
+  const { freedBytes } = await collectContent(store, () => findRoots(store), { dryRun })
+  if (!dryRun) {
+    for (const { name } of dead) await store.blobs.remove(name)
+    for (const { name } of abandoned) await store.records.remove(name)
+    await sweepOwners(store)
+    if (dead.length > 0) await store.compact()
+  }
+  return { freedBytes: dead.reduce((sum, { size }) => sum + size, freedBytes) }
+}

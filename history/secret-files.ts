@@ -1,0 +1,47 @@
+import type { Store } from '../store-adapters/store.js'
+import { diff, EMPTY_REF, entryAt, readFile } from '../workspace/index.js'
+
+/** Keys and settings are small. A larger file with such a name is something else, such as a presentation. */
+const MAX_SECRET_BYTES = 1024 * 1024
+
+const ANYTHING = /\S/
+const PRIVATE_KEY = /PRIVATE KEY( BLOCK)?-----/
+/** Names that may be a secret's, each with what the file must hold to be one. */
+const SUSPECTS: readonly (readonly [name: RegExp, content: RegExp])[] = [
+  [/\/(\.env(\.[^/]*)?|[^/]+\.env|\.dev\.vars)$/i, ANYTHING],
+  [/\/(id_(rsa|dsa|ecdsa|ed25519)(_sk)?|[._]netrc|\.pgpass|\.git-credentials|\.aws\/credentials)$/, ANYTHING],
+  [/\.(p12|pfx|jks|keystore|ppk)$/i, ANYTHING],
+  [/\.key$/i, /^(?![^]*-----BEGIN)\s*\S/],
+  [/\.(pem|key|p8|asc|crt)$|\/\.ssh\/|\/(id_[^/.]+|[^/]+_(rsa|ed25519|key))$/i, PRIVATE_KEY],
+  [
+    /(credential|secret|service.?account|key|adminsdk)[^/]*\.json$/i,
+    /"(private_key|client_secret|refresh_token)"\s*:\s*"[^"]/,
+  ],
+  [/\/(\.npmrc|\.yarnrc\.yml|\.pypirc|\.envrc)$/, /(token|password|secret|_auth|_key)[ \t]*[=:][ \t]*["']?[^\s"'$]/i],
+  [
+    /\/\.git\/(.*\/)?config$/,
+    /https?:\/\/([^\s/@]+:|gh[a-z]_|github_pat_)[^\s/@]+@|extraheader\s*=\s*"?authorization/i,
+  ],
+  [/\/(\.docker\/config\.json|\.kube\/config|kubeconfig)$/, /("auth"|client-key-data|token)\s*:\s*"?\w/],
+]
+/** Made to be shared: a template of settings, or a file of an installed package, such as the keys of its tests. */
+const PUBLIC =
+  /[./](example|sample|template|dist|defaults|schema)(\.env)?$|\/(node_modules|site-packages)\/[^./][^/]*\//i
+
+/** The paths that look like secrets in any of these snapshots. The cost follows the changes from each to the next. */
+export async function findSecretFiles(store: Store, refs: Iterable<string>): Promise<string[]> {
+  const found = new Set<string>()
+  let before = EMPTY_REF
+  for (const ref of refs) {
+    for (const { path } of await diff(store, before, ref)) {
+      const suspects = SUSPECTS.filter(([name]) => name.test(`/${path}`))
+      if (suspects.length === 0 || found.has(path) || PUBLIC.test(`/${path}`)) continue
+      const entry = await entryAt(store, ref, path)
+      if (entry?.type !== 'file' || entry.size > MAX_SECRET_BYTES) continue
+      const text = (await readFile(store, ref, path)).toString('latin1')
+      if (suspects.some(([, content]) => content.test(text))) found.add(path)
+    }
+    before = ref
+  }
+  return [...found].sort()
+}

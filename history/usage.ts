@@ -1,0 +1,61 @@
+import type { Store } from '../store-adapters/store.js'
+import { contentUsage, type KeptSnapshot, listSnapshots } from '../workspace/index.js'
+import { census, mapAhead } from './census.js'
+import { listValues } from './gc.js'
+
+export interface SessionUsage {
+  readonly id: string
+  /** Its events, with their large values. */
+  readonly journalBytes: number
+  /** The content that nothing else needs. */
+  readonly ownBytes: number
+}
+
+/** Bytes as stored, without the store's own overhead. Content is compressed together, so shares of it are estimates. */
+export interface Usage {
+  readonly totalBytes: number
+  /** Largest first, like `snapshots`. */
+  readonly sessions: readonly SessionUsage[]
+  readonly snapshots: readonly (KeptSnapshot & { readonly ownBytes: number })[]
+  /** Content that several sessions or snapshots need. */
+  readonly sharedBytes: number
+  /** What nothing needs. */
+  readonly unusedBytes: number
+}
+
+const sumOf = (blobs: readonly { size: number }[] = []) => blobs.reduce((sum, { size }) => sum + size, 0)
+
+/** What takes up the space in a store, and so what removing each thing would let `gc` free. */
+export async function usage(store: Store): Promise<Usage> {
+  const kept = await listSnapshots(store)
+  const ids: string[] = []
+  async function* owners() {
+    // A session's id has no colon.
+    for (const { ref } of kept) yield { name: `:${ref}`, refs: [ref] }
+    for await (const { id, refs } of census(store)) {
+      ids.push(id)
+      yield { name: id, refs: refs.keys() }
+    }
+  }
+  const content = await contentUsage(store, owners())
+  const values = await listValues(store)
+  async function measure(id: string): Promise<SessionUsage> {
+    let journalBytes = sumOf(values.get(id))
+    values.delete(id)
+    for await (const { bytes } of store.logs.read(id, 0)) journalBytes += bytes.length
+    return { id, journalBytes, ownBytes: content.ownBytes.get(id) ?? 0 }
+  }
+  const sessions: SessionUsage[] = []
+  for await (const session of mapAhead(ids, measure)) sessions.push(session)
+
+  const strayBytes = sumOf([...values.values()].flat())
+  return {
+    totalBytes: sessions.reduce((sum, { journalBytes }) => sum + journalBytes, content.totalBytes + strayBytes),
+    sessions: sessions.sort((a, b) => b.journalBytes + b.ownBytes - a.journalBytes - a.ownBytes),
+    snapshots: kept
+      .map((snapshot) => ({ ...snapshot, ownBytes: content.ownBytes.get(`:${snapshot.ref}`) ?? 0 }))
+      .sort((a, b) => b.ownBytes - a.ownBytes),
+    sharedBytes: content.sharedBytes,
+    unusedBytes: content.unusedBytes + strayBytes,
+  }
+}

@@ -1,0 +1,71 @@
+import { hasKind } from '../errors.js'
+import { checkSessionId, sessionNotFound } from '../journal/ids.js'
+import { addresseeOf, MAIL, openLetter } from '../journal/mail.js'
+import type { Store } from '../store-adapters/store.js'
+import { type ContentProblem, listSnapshots, verifyContent } from '../workspace/index.js'
+import { census, type Refs } from './census.js'
+
+export interface VerifyOptions {
+  /** Only these sessions, and no kept snapshots. */
+  sessions?: readonly string[] | undefined
+}
+
+export interface Problem {
+  readonly kind: 'damaged' | 'newer_format' | 'snapshot_not_found'
+  readonly message: string
+  /** Absent for a kept snapshot. */
+  readonly sessionId?: string
+  /** The first event that cannot be read, or the first whose files cannot. */
+  readonly seq?: number
+  readonly ref?: string
+  /** The paths whose content is lost. A folder stands for all that is in it, and `''` for the whole. */
+  readonly paths?: readonly string[]
+}
+
+/** One lost file is usually in many checkpoints, so each is reported only if it has lost more than those before it. */
+function* problemsOf(sessionId: string, refs: Refs, faults: ReadonlyMap<string, ContentProblem>): Generator<Problem> {
+  const named = new Set<string>()
+  for (const [ref, seq] of refs) {
+    const fault = faults.get(ref)
+    if (!fault || fault.paths.every((path) => named.has(path))) continue
+    for (const path of fault.paths) named.add(path)
+    yield { ...fault, sessionId, seq, message: `Session ${sessionId} at seq ${seq}: ${fault.message}` }
+  }
+}
+
+async function* damagedLetters(store: Store, sessions: readonly string[] | undefined): AsyncGenerator<Problem> {
+  for await (const record of store.records.list(MAIL)) {
+    const sessionId = addresseeOf(record.name)
+    try {
+      if (!sessions || sessions.includes(sessionId)) await openLetter(store, record)
+    } catch (error) {
+      if (!hasKind(error, 'damaged', 'newer_format')) throw error
+      yield { kind: error.kind as Problem['kind'], message: error.message, sessionId }
+    }
+  }
+}
+
+/** Reads back every journal, letter and snapshot, and checks each against its checksum or hash. */
+export async function verify(store: Store, { sessions }: VerifyOptions = {}) {
+  for (const id of sessions ?? []) {
+    checkSessionId(id)
+    if ((await store.logs.last(id)) === 0) throw sessionNotFound(id)
+  }
+  const problems: Problem[] = []
+  const keptRefs = async () => (sessions ? [] : (await listSnapshots(store)).map(({ ref }) => ref))
+  const needed = new Set(await keptRefs())
+  for await (const { id, refs, damage } of census(store, sessions)) {
+    for (const { seq, error } of damage)
+      problems.push({ kind: error.kind as Problem['kind'], message: error.message, sessionId: id, seq })
+    for (const ref of refs.keys()) needed.add(ref)
+  }
+  for await (const problem of damagedLetters(store, sessions)) problems.push(problem)
+
+  const faults = new Map((await verifyContent(store, needed)).map((fault) => [fault.ref, fault]))
+  if (faults.size > 0) {
+    // Asking afresh who needs them leaves out what was removed and collected meanwhile.
+    for await (const { id, refs } of census(store, sessions)) problems.push(...problemsOf(id, refs, faults))
+    for (const ref of await keptRefs()) if (faults.has(ref)) problems.push(faults.get(ref) as Problem)
+  }
+  return { ok: problems.length === 0, problems }
+}

@@ -17,6 +17,8 @@ export const commands: Record<string, Record<string, Entry>> = {
     replay: ['Show the state and steps of a session at any event', () => import('./commands/replay.js')],
     diff: ['Show what changed between two moments', () => import('./commands/diff.js')],
     cat: ['Print one file at one moment', () => import('./commands/cat.js')],
+    blame: ['Show the step that last wrote each line of a file', () => import('./commands/blame.js')],
+    bisect: ['Find the step after which a command fails', () => import('./commands/bisect.js')],
     serve: ['Serve the inspector and the HTTP API', () => import('./commands/serve.js')],
   },
   'Go back, and bring work home': {
@@ -33,5 +35,12 @@ export const commands: Record<string, Record<string, Entry>> = {
     tell: ['Answer a question before it is asked', () => import('./commands/tell.js')],
     interrupt: ['End a turn', () => import('./commands/interrupt.js')],
   },
-  'Keep the store': {},
+  'Keep the store': {
+    export: ['Write a session into one archive', () => import('./commands/export.js')],
+    import: ['Add an exported session', () => import('./commands/import.js')],
+    rm: ['Remove sessions or snapshots', () => import('./commands/rm.js')],
+    gc: ['Free what nothing needs', () => import('./commands/gc.js')],
+    verify: ['Read everything back, and name what is damaged', () => import('./commands/verify.js')],
+    du: ['Show what takes up the space', () => import('./commands/du.js')],
+  },
 }

@@ -1,5 +1,5 @@
 import { inspect } from 'node:util'
-import type { ListedSession, SessionState, StoredError } from '../index.js'
+import type { Checkpoint, ListedSession, SessionState, StoredError } from '../index.js'
 import { clip, count, formatDuration, safe, shellWord } from './text.js'
 
 type Standing = Omit<SessionState, 'state'> & Partial<Pick<ListedSession, 'state' | 'crashed'>>
@@ -37,3 +37,14 @@ export function preview(value: unknown, width = 100): string {
   const limits = { depth: 4, maxStringLength: width, maxArrayLength: 20 }
   return clip(inspect(value, { ...limits, compact: true, breakLength: Number.POSITIVE_INFINITY }), width)
 }
+
+const OUTSIDE_STEPS: Partial<Record<Checkpoint['cause'], string>> = {
+  seed: '(seed)',
+  baseline: '(seed)',
+  turn: '(not listed by its step)',
+  restore: '(restored)',
+}
+
+/** What brought a state of the files about. */
+export const describeCause = ({ step, cause }: Checkpoint) =>
+  step === undefined ? (OUTSIDE_STEPS[cause] ?? '(outside any step)') : safe(step)

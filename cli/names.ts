@@ -55,12 +55,18 @@ export function refOf({ id, ref }: SessionState): string {
   throw new SessionError('no_workspace', `Session ${id} has no files. See what it did with "belay log ${id}".`)
 }
 
+/** The only session or kept snapshot whose id or ref is this text, or begins with it. */
+export async function findNamed(store: Store, text: string) {
+  const ids = await findSessions(store, text)
+  const kept = REF_PREFIX.test(text) && ids[0] !== text ? await listSnapshots(store) : []
+  const name = onlyOne(text, [...ids, ...kept.map(({ ref }) => ref).filter((ref) => ref.startsWith(text))])
+  return name === undefined ? undefined : { name, isRef: !ids.includes(name) }
+}
+
 export async function resolveMoment(store: Store, text: string): Promise<Moment> {
   if (isRef(text)) return { ref: text }
   if (!(text as string).includes('@')) {
-    const ids = await findSessions(store, text)
-    const kept = REF_PREFIX.test(text) && ids[0] !== text ? await listSnapshots(store) : []
-    const found = onlyOne(text, [...ids, ...kept.map(({ ref }) => ref).filter((ref) => ref.startsWith(text))])
+    const found = await findNamed(store, text)
     if (found === undefined) {
       const next = 'Give ID or ID@SEQ from "belay ls" and "belay log", or a ref from "belay snapshot --list".'
       throw new SnapshotError(
@@ -68,7 +74,7 @@ export async function resolveMoment(store: Store, text: string): Promise<Moment>
         `"${text as string}" names no session or snapshot in this store. ${next}`,
       )
     }
-    if (!ids.includes(found)) return { ref: found }
+    if (found.isRef) return { ref: found.name }
   }
   const state = await stateAt(store, await resolvePoint(store, text))
   return { ref: refOf(state), state }

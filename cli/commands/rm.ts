@@ -1,0 +1,39 @@
+import type { Command } from 'commander'
+import { isRef, removeSession, removeSnapshot, type Store } from '../../index.js'
+import { type CommonOptions, examples } from '../arguments.js'
+import { findNamed } from '../names.js'
+import { note, print, printJson } from '../output.js'
+import { suggestion, withStore } from '../store.js'
+
+const RANDOM = /^[0-9a-f]{20,}$/
+
+type Options = CommonOptions & { force?: boolean }
+
+export default (command: Command) =>
+  command
+    .description(
+      'Remove sessions, with the folders that Belay made for them, or kept snapshots. This cannot be undone.',
+    )
+    .argument('<name...>', 'the id of a session or the ref of a snapshot, or four or more characters of a random one')
+    .option('-f, --force', 'also remove a session that is live')
+    .addHelpText('after', examples('belay rm 3f9a 77c1 && belay gc'))
+    .action((names: string[], options: Options) => withStore(options, (store) => remove(store, names, options)))
+
+async function remove(store: Store, names: string[], options: Options) {
+  // All are looked up first: a start of an id that fits two would fit one once the other had gone.
+  const targets = new Map<string, boolean>()
+  for (const name of names) {
+    const found = await findNamed(store, name)
+    // Only random names can be cut short here. Removing job-1 twice must not remove job-10.
+    if (found && (found.name === name || (name.length >= 4 && RANDOM.test(found.name))))
+      targets.set(found.name, found.isRef)
+    else targets.set(name, isRef(name))
+  }
+  for (const [name, isSnapshot] of targets) {
+    const removed = isSnapshot
+      ? await removeSnapshot(store, name).then(() => ({ ref: name }))
+      : { sessionId: name, ...(await removeSession(store, name, { force: options.force })) }
+    await (options.json ? printJson(removed) : print(name))
+  }
+  if (!options.json) note(`Free the space with: ${suggestion(store, options, 'gc')}`)
+}

@@ -6,7 +6,7 @@ import { originOf, resolveMoment, seedOf } from '../names.js'
 import { changeLine, note, print, printJson } from '../output.js'
 import { stopSignal } from '../signals.js'
 import { suggestion, withStore } from '../store.js'
-import { count, safe, shortRef } from '../text.js'
+import { clip, count, safe, shortRef } from '../text.js'
 
 type Options = CommonOptions & { from?: string; dryRun?: boolean; all?: boolean }
 
@@ -48,11 +48,14 @@ async function apply(store: Store, name: string, dir: string, options: Options) 
   const { dryRun } = options
   // A first Ctrl-C lets it finish, so that the folder is not left half changed and the undo is printed.
   if (!dryRun) stopSignal()
-  const { changes, undo } = await applyChanges(store, base, ref, dir, { dryRun, includeIgnored: options.all })
+  const { changes, ignored, undo } = await applyChanges(store, base, ref, dir, { dryRun, includeIgnored: options.all })
   const hasWritten = undo[0] !== undo[1]
-  if (options.json) return printJson({ changes, undo: hasWritten ? { from: undo[0], ref: undo[1] } : undefined })
+  if (options.json)
+    return printJson({ changes, ignored, undo: hasWritten ? { from: undo[0], ref: undo[1] } : undefined })
 
   await print(changes.map((change) => changeLine(change)))
+  const passedOver = clip(ignored.join(', '), 300)
+  if (passedOver) note(`Passed over what git ignores, which --all writes too: ${passedOver}`)
   const files = count(changes.length, 'file')
   if (!hasWritten) return note(dryRun ? `Would change ${files}.` : 'Nothing to change.')
   const undoing = suggestion(store, options, 'apply', '--from', shortRef(undo[0]), shortRef(undo[1]), resolve(dir))

@@ -65,6 +65,14 @@ eachStore(
       assert.equal([readTree(clean), readTree(edited)], [SEED, { ...SEED, b: 'mine' }])
     })
 
+    test('apply names the ignored paths that it passes over, and writes them with --all', async () => {
+      const seed = { ...SEED, '.gitignore': 'b\n' }
+      await record(await open(), 'agent', seed, EDITS)
+      const dir = writeTree(seed)
+      assert.match((await belay('apply', 'agent', dir)).stderr, /git ignores.*: b\n/)
+      assert.is(await belay.ok('apply', 'agent', dir, '--all'), 'M\tb\n')
+    })
+
     test('a fork whose parent is gone applies its own work, and says so', async () => {
       const store = await open()
       await record(store, 'agent', SEED, EDITS)

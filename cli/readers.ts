@@ -2,4 +2,4 @@
  * Commands that only read, and so take no longer than loading their code. They run from one file, which bundle.js makes.
  * A command that loads a user's module cannot be among them: the two must share one copy of the library.
  */
-export const READERS = ['ls', 'log', 'replay', 'diff', 'cat']
+export const READERS = ['ls', 'log', 'replay', 'diff', 'cat', 'blame']

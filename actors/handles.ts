@@ -52,9 +52,11 @@ export type SessionView = Pick<ViewStore<SessionState, never, never>, 'get' | 'g
 export type SessionActor = Pick<Actor<typeof sessionMachine>, 'getSnapshot' | 'subscribe'>
 
 /** A live session that this process owns. */
-export interface Session<Input = unknown, Output = unknown> extends SessionHandle<Input, Output>, AsyncDisposable {
+export interface Session<Input = unknown, Output = unknown, Root = string | undefined>
+  extends SessionHandle<Input, Output>,
+    AsyncDisposable {
   /** The workspace's absolute path. Undefined in a session without files. */
-  readonly root: string | undefined
+  readonly root: Root
   /** The durable state. */
   readonly view: SessionView
   readonly actor: SessionActor

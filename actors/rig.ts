@@ -3,7 +3,7 @@ import { hasKind, UsageError } from '../errors.js'
 import { checkSessionId } from '../journal/ids.js'
 import type { Session } from './handles.js'
 import { checkLoop } from './loop.js'
-import type { Opener, ResumeOptions, RigOptions } from './parts.js'
+import type { Opener, ResumeOptions, RigOptions, WorkspaceOptions } from './parts.js'
 import { Controller } from './session/controller.js'
 import { FirstStart } from './session/first-start.js'
 import { Lifecycle } from './session/lifecycle.js'
@@ -11,10 +11,10 @@ import { readOptions, type SessionOption, signalsIn } from './session/options.js
 import { Resuming } from './session/resumption.js'
 
 /** A store, a loop and a place for files: all that sessions of one kind have in common. */
-export interface Rig<Input = unknown, Output = unknown> extends RigOptions<Input, Output> {
-  newSession(...options: SessionOption[]): Promise<Session<Input, Output>>
+export interface Rig<Input = unknown, Output = unknown, Root = string | undefined> extends RigOptions<Input, Output> {
+  newSession(...options: SessionOption[]): Promise<Session<Input, Output, Root>>
   /** Takes over a stored session, and carries on any open turn. */
-  resumeSession(id: string, options?: ResumeOptions): Promise<Session<Input, Output>>
+  resumeSession(id: string, options?: ResumeOptions): Promise<Session<Input, Output, Root>>
 }
 
 export const opener: Opener = {
@@ -53,6 +53,10 @@ function checkRig({ store, loop, workspace, secrets = [] }: RigOptions): void {
   if (typeof workspace.dir !== 'string' || workspace.dir === '') throw refuse("its workspace's dir")
 }
 
+export function createRig<Input, Output>(
+  options: RigOptions<Input, Output> & { workspace: WorkspaceOptions },
+): Rig<Input, Output, string>
+export function createRig<Input, Output>(options: RigOptions<Input, Output>): Rig<Input, Output>
 export function createRig<Input, Output>(options: RigOptions<Input, Output>): Rig<Input, Output> {
   checkRig(options ?? {})
   const { workspace, secrets = [] } = options

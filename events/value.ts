@@ -35,7 +35,8 @@ class Encoder {
   private readonly ancestors: object[] = []
   private bytes = 0
 
-  constructor(private readonly what: string) {}
+  /** Only a value that comes from a user has a `what`, which names it in errors, and is held to the limits. */
+  constructor(private readonly what?: string) {}
 
   encode(value: unknown): unknown {
     this.count(typeof value === 'string' ? value.length : 8)
@@ -52,7 +53,8 @@ class Encoder {
       case 'object': {
         if (value === null) return value
         if (this.ancestors.includes(value)) this.refuse('circular')
-        if (this.ancestors.push(value) > MAX_VALUE_DEPTH) this.tooMuch(`is nested more than ${MAX_VALUE_DEPTH} deep`)
+        if (this.ancestors.push(value) > MAX_VALUE_DEPTH && this.what)
+          this.tooMuch(`is nested more than ${MAX_VALUE_DEPTH} deep`)
         const encoded = this.encodeObject(value)
         this.ancestors.pop()
         return encoded
@@ -107,7 +109,7 @@ class Encoder {
 
   private count(bytes: number) {
     this.bytes += bytes
-    if (this.bytes > MAX_VALUE_BYTES) this.tooMuch(`is larger than ${MAX_VALUE_BYTES / 2 ** 20} MiB`)
+    if (this.bytes > MAX_VALUE_BYTES && this.what) this.tooMuch(`is larger than ${MAX_VALUE_BYTES / 2 ** 20} MiB`)
   }
 
   private tooMuch(how: string): never {
@@ -128,11 +130,10 @@ const isPlainAsIs = (value: unknown) =>
   (typeof value === 'number' && value !== 0) ||
   (typeof value === 'string' && value.length <= MAX_VALUE_BYTES && isPlainText(value))
 
-/** `what` names the value in errors. */
-export const encodeValue = (value: unknown, what = 'value'): unknown =>
+export const encodeValue = (value: unknown, what?: string): unknown =>
   isPlainAsIs(value) ? value : new Encoder(what).encode(value)
 
-/** The value as it would come back from the store, sharing nothing with the original. */
+/** The value as it would come back from the store, sharing nothing with the original. With `what`, limits apply. */
 export const copyValue = <T>(value: T, what?: string): T => decodeValue(encodeValue(value, what)) as T
 
 /** Undoes `encodeValue`, reusing the objects that it is given. */

@@ -114,28 +114,35 @@ export class Controller implements Session {
     }))
   }
 
-  async #take(given: unknown, { key }: SendOptions = {}): Promise<{ turnId: string; end: Promise<TurnEnd> | TurnEnd }> {
+  async #take(given: unknown, { key }: SendOptions = {}): Promise<{ turnId: string; end: Promise<TurnEnd> }> {
     const { inbox } = this.#life
     checkKey(key)
     const input = copyValue(given, 'input')
     const turnId = turnIdFor(key)
-    const take = (sent: TurnEnd | boolean) => {
-      if (typeof sent === 'object') return { turnId, end: sent }
-      const { journal } = this.#parts()
-      if (!sent) checkQueue(journal.state)
+    const take = () => {
+      checkQueue(this.#parts().journal.state)
       const end = this.#endOf(turnId)
-      if (!sent) inbox?.record({ type: 'input', turnId, key, input })
+      inbox?.record({ type: 'input', turnId, key, input })
       return { turnId, end }
     }
     this.#parts()
-    if (!inbox || (key === undefined && !inbox.isBusy)) return take(false)
-    return inbox.inOrder(async () => take(key !== undefined && (await inbox.find(turnId))))
+    if (!inbox || (key === undefined && !inbox.isBusy)) return take()
+    return inbox.inOrder(async () => {
+      this.#parts()
+      // Waiting begins before looking, because the turn may end in between.
+      const end = this.#endOf(turnId)
+      const sent = key !== undefined && (await inbox.find(turnId))
+      if (sent === true) return { turnId, end }
+      if (sent) this.#ends.get(turnId)?.resolve(sent)
+      this.#ends.delete(turnId)
+      return sent ? { turnId, end } : take()
+    })
   }
 
   async submit(input: unknown, options?: SendOptions): Promise<Submission<unknown>> {
     const { turnId, end } = await this.#take(input, options)
     await this.#life.tenure.journal.durable()
-    return { turnId, result: handled(Promise.resolve(end).then(outputOf)) }
+    return { turnId, result: handled(end.then(outputOf)) }
   }
 
   async send(input: unknown, options?: SendOptions): Promise<unknown> {

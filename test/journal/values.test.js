@@ -79,7 +79,7 @@ test('what would change silently is refused', () => {
     new (class List extends Array {})(),
   ]) {
     assert.throws(
-      () => copyValue({ value }),
+      () => copyValue({ value }, 'value'),
       ({ kind, message }) => kind === 'unstorable_value' && message.includes('value.value'),
     )
   }
@@ -88,11 +88,12 @@ test('what would change silently is refused', () => {
 test('values are limited in depth and size', () => {
   const nested = (depth) => (depth === 0 ? 1 : [nested(depth - 1)])
   const isTooMuch = ({ kind }) => kind === 'limit_exceeded'
-  deepStrictEqual(stored(nested(MAX_VALUE_DEPTH)), nested(MAX_VALUE_DEPTH))
-  assert.throws(() => copyValue(nested(MAX_VALUE_DEPTH + 1)), isTooMuch)
+  // What is allowed can still be stored once Belay has wrapped it, as it does an item of the memory.
+  deepStrictEqual(stored({ add: [copyValue(nested(MAX_VALUE_DEPTH), 'value')] }), { add: [nested(MAX_VALUE_DEPTH)] })
+  assert.throws(() => copyValue(nested(MAX_VALUE_DEPTH + 1), 'value'), isTooMuch)
   const mebibyte = 'x'.repeat(2 ** 20)
-  assert.is(copyValue(Array(MAX_VALUE_BYTES / 2 ** 20 - 1).fill(mebibyte)).length, 255)
-  assert.throws(() => copyValue(Array(MAX_VALUE_BYTES / 2 ** 20 + 1).fill(mebibyte)), isTooMuch)
+  assert.is(copyValue(Array(MAX_VALUE_BYTES / 2 ** 20 - 1).fill(mebibyte), 'value').length, 255)
+  assert.throws(() => copyValue(Array(MAX_VALUE_BYTES / 2 ** 20 + 1).fill(mebibyte), 'value'), isTooMuch)
 })
 
 test.run()

@@ -73,6 +73,18 @@ eachStore('turns', (test, { open }) => {
     assert.is(runs, 301)
   })
 
+  test('sending a key again at any moment of its turn gets the output', async () => {
+    const rig = rigOf(await open(), (turn) => turn.step('s', () => 'done'))
+    // Another session's commit shares a tick with this one's, so its caller runs while this turn is ending.
+    for (let hops = 0; hops < 30; hops++) {
+      const [other, session] = await Promise.all([rig.newSession(), rig.newSession()])
+      const [first] = [other.send(), session.send(null, { key: 'k' })]
+      await first
+      for (let hop = 0; hop < hops; hop++) await Promise.resolve()
+      assert.is(await session.send(null, { key: 'k' }), 'done')
+    }
+  })
+
   test('memory shows changes at once, journals only them, and keeps them when the turn fails', async () => {
     const store = await open()
     const session = await rigOf(store, (turn, input) => {

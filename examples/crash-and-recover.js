@@ -15,7 +15,8 @@ const supervise = (store, loop) =>
 
 /** The process that gets killed. Each of its sessions stops halfway through changing its files. */
 async function firstWorker(store, seed) {
-  const [ids, results] = [[], []]
+  const ids = []
+  const results = []
   let stuck = 0
   const halfway = () => new Promise(() => ++stuck === LICENSES.length && process.send(ids))
   const supervisor = await supervise(store, licenseHeaders(halfway))

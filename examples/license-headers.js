@@ -10,7 +10,7 @@ export const licenseHeaders = (halfway = async () => {}) =>
   defineLoop({
     name: 'license-headers',
     async turn(turn, license) {
-      const header = `// SPDX-License-Identifier: ${license} (added by Belay's example)\n`
+      const header = `// SPDX-License-Identifier: ${String(license)} (added by Belay's example)\n`
       const { stdout } = await turn.exec('sh', ['-c', SOURCES], { name: 'find sources', files: false })
       const paths = stdout.split('\0').filter(Boolean).sort()
       if (paths.length === 0) throw new Error('There are no .js or .ts files to change.')

@@ -107,6 +107,20 @@ export async function applyChanges(
   dir: string,
   options: ApplyOptions = {},
 ): Promise<Applied> {
+  return applyTo(store, [baseRef, ref], dir, options, true)
+}
+
+/** The same for a folder that its caller has just captured, and so needs no undo kept for it. */
+export const applyToSaved = (store: Store, baseRef: SnapshotRef, ref: SnapshotRef, dir: string) =>
+  applyTo(store, [baseRef, ref], dir, {}, false)
+
+async function applyTo(
+  store: Store,
+  [baseRef, ref]: Applied['undo'],
+  dir: string,
+  options: ApplyOptions,
+  keepsUndo: boolean,
+): Promise<Applied> {
   for (const each of [baseRef, ref]) checkRef(each)
   const root = realFolder(checkFolderArgument(dir))
   // An undo holds few of the rule files, and must take back all that was done, whatever they say.
@@ -133,7 +147,8 @@ export async function applyChanges(
     const { tree } = await scan(root, { ...scope, sink }).finally(sink.settled)
     await sink.finish(tree.id)
     await protectStored(hold, [tree.id])
-    await keepSnapshot(store, { source: root, ...(await findKept(store, tree.id)), ref: tree.id, undo: true })
+    if (keepsUndo)
+      await keepSnapshot(store, { source: root, ...(await findKept(store, tree.id)), ref: tree.id, undo: true })
     return tree
   }
   try {

@@ -1,4 +1,4 @@
-export { type Applied, type ApplyOptions, applyChanges } from './apply.js'
+export { type Applied, type ApplyOptions, applyChanges, applyToSaved } from './apply.js'
 export { excludeFolder, type Skipped } from './boundary.js'
 export { entryAt, hasSnapshot, listFolder, readFile, streamFile, walk } from './browse.js'
 export { type Change, type DiffOptions, diff } from './compare.js'

@@ -74,7 +74,7 @@ export class SessionFiles {
       journal.record(this.checkpointOf(found, 'salvage'), target, ...facts)
       const undo = journal.state.seq - facts.length - 1
       await journal.durable()
-      journal.record(this.checkpointOf(await plan.apply(), 'restore'))
+      journal.record(this.checkpointOf(await patiently(store, () => plan.apply()), 'restore'))
       await journal.durable()
       return undo
     }

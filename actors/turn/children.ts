@@ -3,7 +3,7 @@ import { copyValue } from '../../events/value.js'
 import { patiently } from '../../journal/patience.js'
 import { loadState } from '../../journal/summary.js'
 import { segmentOf } from '../../store-adapters/records.js'
-import { applyChanges } from '../../workspace/index.js'
+import { applyToSaved } from '../../workspace/index.js'
 import type { Session } from '../handles.js'
 import { type ChildSession, checkLoop, type Loop, type Turn } from '../loop.js'
 import type { RigOptions } from '../parts.js'
@@ -140,7 +140,7 @@ export async function spawnChild<Input, Output>(
       return callStep(run, {
         name: `apply ${loop.name}`,
         input: { id },
-        fn: async () => (await patiently(store, () => applyChanges(store, seed, ref, files.workspace.root))).changes,
+        fn: async () => (await patiently(store, () => applyToSaved(store, seed, ref, files.workspace.root))).changes,
       })
     },
   }

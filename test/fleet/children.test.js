@@ -1,5 +1,5 @@
 import { readdirSync } from 'node:fs'
-import { createSupervisor, defineLoop, listSessions, replay, withSessionId } from 'belay'
+import { createSupervisor, defineLoop, listSessions, listSnapshots, replay, withSessionId } from 'belay'
 import * as assert from 'uvu/assert'
 import { collect, gate, rejects } from '../support/async.js'
 import { readTree, scratch, writeTree } from '../support/files.js'
@@ -35,7 +35,7 @@ eachStore('child sessions', (test, { open }) => {
       [{ base: 'parent', try0: '' }, { base: 'parent', try1: '' }, 'no luck'],
       [{ path: 'try1', change: 'added' }],
     ])
-    assert.equal(readdirSync(rig.workspace.dir), [id])
+    assert.equal([readdirSync(rig.workspace.dir), await listSnapshots(store)], [[id], []])
     assert.equal(readTree((await replay(store, id)).workspace.root), { base: 'parent', own: '', try1: '' })
     assert.equal(
       (await collect(listSessions(store, { parent: id }))).map(({ state }) => state),

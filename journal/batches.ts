@@ -25,13 +25,13 @@ export async function appendBatch(store: Store, id: string, batch: Batch & Seale
   return false
 }
 
-/** The events of a stored batch, which must begin at or before `next`: a gap is damage like any other. */
+/** A stored batch's events and unpacked size. It must begin at or before `next`: a gap is damage like any other. */
 export function openBatch(store: Store, id: string, batch: Batch, next = batch.first) {
   return unseal(store, batch.bytes, `Session ${id} at seq ${Math.min(next, batch.first)}`, (body) => {
     if (batch.first > next) throw new Error(`events up to ${batch.first - 1} are missing`)
     const events = decodeEvents(id, body)
     if (events[0]?.seq !== batch.first || events.at(-1)?.seq !== batch.last) throw new Error('events are out of place')
-    return events
+    return { events, weight: body.length }
   })
 }
 
@@ -39,7 +39,7 @@ export const past = (events: SessionEvent[], after: number) =>
   (events[0]?.seq ?? 0) > after ? events : events.filter(({ seq }) => seq > after)
 
 const EVENTS_PER_RUN = 4096
-const BYTES_PER_RUN = 256 * 1024
+const BYTES_PER_RUN = 1024 * 1024
 
 /** The events past `after` of a session's stored batches, in runs that are cheap to fold and bounded in size. */
 export async function* openRuns(store: Store, id: string, batches: AsyncIterable<Batch>, after: number, to = Infinity) {
@@ -50,11 +50,11 @@ export async function* openRuns(store: Store, id: string, batches: AsyncIterable
     reading: for await (const stored of batches) {
       for (const batch of partsOf(stored, after)) {
         const opened = openBatch(store, id, batch, next)
-        const isLarge = opened instanceof Promise
-        for (const event of isLarge ? await opened : opened) if (event.seq > after && event.seq <= to) run.push(event)
+        const { events, weight } = opened instanceof Promise ? await opened : opened
+        for (const event of events) if (event.seq > after && event.seq <= to) run.push(event)
         if (batch.last >= to) break reading
         next = batch.last + 1
-        bytes += isLarge ? BYTES_PER_RUN : batch.bytes.length
+        bytes += weight
         if (run.length < EVENTS_PER_RUN && bytes < BYTES_PER_RUN) continue
         yield run
         run = []

@@ -57,7 +57,7 @@ export async function foldJournal(store: Store, id: string, to?: number, visit?:
 
 /** A follower outlasts an outage, also one that comes between a batch and its large value. */
 const openFollowed = (store: Store, id: string, batch: Batch, next?: number, signal?: AbortSignal) =>
-  patiently(store, async () => openBatch(store, id, batch, next), { signal })
+  patiently(store, async () => (await openBatch(store, id, batch, next)).events, { signal })
 
 export interface SubscribeOptions {
   /** Begin after this seq. */

@@ -16,7 +16,7 @@ export async function salvage(store: Store, id: string, visit: (event: SessionEv
     if (!hasKind(error, 'damaged', 'newer_format')) throw error
     damage.push({ seq: next, error })
   }
-  const open = async (batch: Batch, from: number) => openBatch(store, id, batch, from)
+  const open = async (batch: Batch, from: number) => (await openBatch(store, id, batch, from)).events
   try {
     for await (const batch of unbundle(store.logs.read(id, 0))) {
       let events = await open(batch, next).catch(note)

@@ -9,6 +9,7 @@ import {
   withSessionId,
 } from 'belay'
 import * as assert from 'uvu/assert'
+import { readRuns } from '../../dist/journal/read.js'
 import { collect, rejects } from '../support/async.js'
 import { eventsOf, rigOf } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'
@@ -131,6 +132,14 @@ eachStore('reading journals', (test, { open }) => {
         [good.id, 'live'],
       ],
     )
+  })
+
+  test('a journal is read a bounded piece at a time, however well it compressed', async () => {
+    const store = await open()
+    const session = await rigOf(store, (turn) => turn.step('repeat', () => 'y'.repeat(2e6)).then(() => {})).newSession()
+    for (let turns = 0; turns < 5; turns++) await session.send()
+    const values = (await collect(readRuns(store, session.id))).map((run) => run.filter(({ value }) => value).length)
+    assert.is(Math.max(...values), 1)
   })
 
   test('a cached fold that is damaged, or belongs to an earlier session of the same id, is not used', async () => {

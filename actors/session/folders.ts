@@ -40,9 +40,12 @@ export function removeIfEmpty(dir: string): void {
 }
 
 /** The paths that a session's own folder may have, in order of preference. An id has no dot, so none is another's. */
-export function* folderNames(dir: string, id: string): Generator<string, never> {
-  for (let count = 1; ; count++) yield join(dir, count === 1 ? id : `${id}.${count}`)
+export function* folderNames(dir: string, id: string, from = 1): Generator<string, never> {
+  for (let count = from; ; count++) yield join(dir, count === 1 ? id : `${id}.${count}`)
 }
+
+/** Which of its session's names a folder has. */
+export const folderNumber = (root: string) => Number(/\.(\d{1,9})$/.exec(root)?.[1] ?? 1)
 
 /** Resolves to false if the path is taken. */
 export function makeFolder(path: string): boolean {

@@ -10,7 +10,16 @@ import type { Resumption, WorkspaceOptions } from '../parts.js'
 import { failedSession } from '../results.js'
 import { killOrphans } from '../turn/process-groups.js'
 import type { Cancellation } from '../waiting.js'
-import { ensureFolder, folderNames, identityOf, isEmpty, isHere, makeFolder, removeIfEmpty } from './folders.js'
+import {
+  ensureFolder,
+  folderNames,
+  folderNumber,
+  identityOf,
+  isEmpty,
+  isHere,
+  makeFolder,
+  removeIfEmpty,
+} from './folders.js'
 import type { Opening } from './lifecycle.js'
 import type { Tenure } from './tenure.js'
 
@@ -130,7 +139,9 @@ export class Resuming implements Opening {
       this.isBare = !(isSame && last.placement === placement && dirname(last.root) === real && this.isOwnerQuiet)
       root = last.root
       if (this.isBare) {
-        for (root of folderNames(real, id)) if (makeFolder(root)) break
+        // The number never falls. An owner that wakes writes to its old path, even if that folder was cleared away.
+        const from = last.placement === placement ? folderNumber(last.root) + Number(!this.isOwnerQuiet) : 1
+        for (root of folderNames(real, id, from)) if (makeFolder(root)) break
         tenure.hold(() => tenure.files || removeIfEmpty(root))
       }
     }

@@ -1,4 +1,4 @@
-import { existsSync, readdirSync, readFileSync } from 'node:fs'
+import { existsSync, readdirSync, readFileSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { createRig, readFile, snapshot, withSeedSnapshot, withSessionId } from 'belay'
 import { shellLoop } from 'belay/shell'
@@ -83,6 +83,20 @@ eachStore('ownership', (test, { open, location }) => {
       [await store.logs.last('s'), readTree(session.root), readTree(root)],
       [last, { file: 'second\n' }, { file: 'first\n' }],
     )
+  })
+
+  test('the path of an owner who may wake is never used again, even once its folder has gone', async () => {
+    const store = await open({ lease: LEASE })
+    const workspace = { placement: 'per-session', dir: scratch() }
+    const frozen = await simulate(store, { lease: LEASE })
+    const { id, root } = await rigOf(frozen, () => {}, workspace).newSession()
+    frozen.freeze()
+    const rig = rigOf(await simulate(store, { lease: LEASE }), () => {}, workspace)
+    const second = await rig.resumeSession(id)
+    await second.shutdown({ discard: true })
+    rmSync(root, { recursive: true })
+    assert.is.not(second.root, root)
+    assert.is((await rig.resumeSession(id)).root, second.root)
   })
 
   test('an exclusive root is not taken from an owner who may wake, unless a person vouches for its death', async () => {

@@ -3,12 +3,11 @@ import { mkdir, mkdtemp, realpath, rm } from 'node:fs/promises'
 import { availableParallelism, tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { type Command, InvalidArgumentError, Option } from 'commander'
-import { listSnapshots, removeSnapshot, type Store, snapshot, UsageError } from '../../index.js'
+import { snapshot, UsageError } from '../../index.js'
 import { type CommonOptions, duration, examples, wholeNumber } from '../arguments.js'
 import { type Report, runCases } from '../crashtest/cases.js'
-import type { Plan } from '../crashtest/job.js'
 import { reportLines } from '../crashtest/report.js'
-import { loadModule } from '../module.js'
+import { type LoopModule, loadModule } from '../module.js'
 import { print, printJson } from '../output.js'
 import { exitCodeFor, stopSignal } from '../signals.js'
 import { withAnyStore } from '../store.js'
@@ -29,28 +28,16 @@ function jsonValues(text: string, earlier: unknown[] = []): unknown[] {
   }
 }
 
-/** Keeps a folder as a snapshot for as long as `work` takes. One that was kept already stays. */
-async function withSeed(store: Store, dir: string, work: (seed: string) => Promise<Report>): Promise<Report> {
-  const kept = await listSnapshots(store)
-  const seed = await snapshot(store, dir)
-  try {
-    return await work(seed)
-  } finally {
-    if (!kept.some(({ ref }) => ref === seed)) await removeSnapshot(store, seed)
-  }
-}
-
-async function crashtest(module: string, scratch: string, options: Options, signal: AbortSignal): Promise<Report> {
+async function crashtest(module: LoopModule, scratch: string, options: Options, signal: AbortSignal): Promise<Report> {
   const location = options.store ?? join(scratch, 'store')
   const empty = join(scratch, 'empty')
   await mkdir(empty)
-  return withAnyStore({ store: location }, (store) =>
-    withSeed(store, options.seed ?? empty, (seed) => {
-      const name = `crashtest-${randomBytes(4).toString('hex')}`
-      const plan: Plan = { module, inputs: options.input, location, seed, name, scratch }
-      return runCases(store, plan, { ...options, signal })
-    }),
-  )
+  return withAnyStore({ store: location }, async (store) => {
+    const seed = await snapshot(store, options.seed ?? empty, { keep: false, gitignore: module.workspace?.gitignore })
+    const name = `crashtest-${randomBytes(4).toString('hex')}`
+    const plan = { module: module.path, inputs: options.input, location, seed, name, scratch }
+    return runCases(store, plan, { ...options, signal })
+  })
 }
 
 export default (command: Command) =>
@@ -71,10 +58,10 @@ export default (command: Command) =>
         throw new UsageError('invalid_argument', '--append, --jobs and --timeout cannot be 0.')
       if (options.store === 'memory:')
         throw new UsageError('invalid_argument', 'A store in memory dies with its process. Leave out --store.')
-      const { path } = await loadModule(given)
+      const module = await loadModule(given)
       const signal = stopSignal()
       const scratch = await realpath(await mkdtemp(join(tmpdir(), 'belay-crashtest-')))
-      const report = await crashtest(path, scratch, options, signal).finally(() =>
+      const report = await crashtest(module, scratch, options, signal).finally(() =>
         rm(scratch, { recursive: true, force: true }),
       )
       if (signal.aborted) return void (process.exitCode = exitCodeFor(signal.reason as NodeJS.Signals))

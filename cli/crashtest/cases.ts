@@ -1,4 +1,4 @@
-import { type Store, UsageError } from '../../index.js'
+import { removeSession, type Store, UsageError } from '../../index.js'
 import { formatDuration } from '../text.js'
 import { type KillPoint, type Note, type Plan, type Reply, readNotes } from './job.js'
 import { launch } from './launch.js'
@@ -51,7 +51,8 @@ async function runOnce(store: Store, plan: Plan, settings: Settings, label: stri
     return { reply, notes, steps: await findSteps(store, notes, job.sessionId) }
   } finally {
     clearTimeout(timer)
-    for (const id of sessionsIn(readNotes(job))) await store.logs.remove(id)
+    for (const id of sessionsIn(readNotes(job)))
+      if ((await store.logs.last(id)) > 0) await removeSession(store, id, { force: true })
   }
 }
 

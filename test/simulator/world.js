@@ -1,5 +1,4 @@
-import { memoryAdapter, openStore } from 'belay'
-import { openBatch } from '../../dist/journal/batches.js'
+import { memoryAdapter, openStore, readEvents } from 'belay'
 import { Process } from './processes.js'
 import { randomOf } from './random.js'
 import { Scheduler } from './scheduler.js'
@@ -98,7 +97,8 @@ export class World {
     try {
       await this.checkRefs()
       const model = this.models.get(name)
-      const events = await openBatch(this.#observer, name, batch)
+      const events = []
+      for await (const event of readEvents(this.#observer, name, { after: batch.first - 1 })) events.push(event)
       for (const { seq, type, name = '', cause = '', state = '', error } of events) {
         if (type !== 'turn.emitted')
           this.note(`  ${model.id}@${seq} ${type} ${name}${cause}${state} ${error?.message ?? ''}`)

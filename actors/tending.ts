@@ -6,11 +6,12 @@ import { presenceOf } from '../journal/presence.js'
 import { foldJournal } from '../journal/read.js'
 import { findState, loadState } from '../journal/summary.js'
 import type { Store } from '../store-adapters/store.js'
-import { openFolder, snapshot } from '../workspace/index.js'
+import { type Change, openFolder, planBetween, snapshot } from '../workspace/index.js'
 import type { RestoreOptions, Session } from './handles.js'
 import { opener } from './rig.js'
 import { defaultSessionsDir, identityOf, isHere } from './session/folders.js'
-import { turnOpen } from './session/restore.js'
+import { readBoundary } from './session/moments.js'
+import { checkCanRestore } from './session/restore.js'
 import { never } from './waiting.js'
 
 const hasFolderHere = (store: Store, { owner, workspace }: SessionState) =>
@@ -44,8 +45,25 @@ async function tend<T>(store: Store, state: SessionState, discard: boolean, work
 /** `session.rewind` for a session that nobody has live. It needs none of the loop's code. */
 export async function rewindSession(store: Store, id: string, seq: number, options?: RestoreOptions) {
   const state = await loadState(store, id)
-  if (currentTurn(state)) throw turnOpen(id)
-  return tend(store, state, false, (session) => session.rewind(seq, options))
+  // Owning the session is written in its journal, so a refusal or a dry run must come before that.
+  checkCanRestore(state)
+  const then = await readBoundary(store, id, seq)
+  if (!options?.dryRun) return tend(store, state, false, (session) => session.rewind(seq))
+  return { changes: await changesBackTo(store, state, then.restoring ?? then.ref), undo: undefined, to: then.seq }
+}
+
+async function changesBackTo(store: Store, state: SessionState, ref: string | undefined): Promise<Change[]> {
+  const { workspace } = state
+  if (!workspace || ref === undefined) return []
+  const options = { personal: workspace.placement !== 'per-session', gitignore: workspace.gitignore }
+  if (!hasFolderHere(store, state)) return planBetween(store, state.restoring ?? state.ref ?? ref, ref, options)
+  const folder = openFolder(store, workspace.root, options)
+  try {
+    await folder.capture()
+    return (await folder.planRestore(ref)).changes
+  } finally {
+    await folder.close()
+  }
 }
 
 /** The id of the session that a folder is named for, if it is named as Belay names them. */

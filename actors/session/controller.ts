@@ -203,7 +203,8 @@ export class Controller implements Session {
 
   /** Runs a restore or a rewind between turns. */
   #betweenTurns<T>(work: () => Promise<T>): Promise<T> {
-    checkCanRestore(this.#parts())
+    const { journal, files } = this.#parts()
+    checkCanRestore(journal.state, files?.straggler !== undefined)
     return (this.#life.turns as Turns).between(work)
   }
 
@@ -216,7 +217,6 @@ export class Controller implements Session {
   }
 
   async rewind(seq: number, options: RestoreOptions = {}) {
-    if (seq === undefined) throw new UsageError('invalid_argument', 'rewind needs the seq to go back to.')
     return this.#betweenTurns(() => rewind(this.#parts(), seq, options))
   }
 

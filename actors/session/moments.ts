@@ -1,3 +1,4 @@
+import { UsageError } from '../../errors.js'
 import type { SessionState } from '../../events/state.js'
 import type { SessionEvent } from '../../events/types.js'
 import { foldJournal, readEvents } from '../../journal/read.js'
@@ -19,4 +20,11 @@ export async function readMoment(store: Store, id: string, at: number | undefine
     if (isHalfDone || type === 'memory.changed') return foldJournal(store, id, seq)
   }
   return state
+}
+
+/** Where a rewind to `seq` arrives: the state at the last turn boundary by then. */
+export async function readBoundary(store: Store, id: string, seq: number): Promise<SessionState> {
+  if (seq === undefined) throw new UsageError('invalid_argument', 'rewind needs the seq to go back to.')
+  const state = await readMoment(store, id, seq)
+  return state.turn ? foldJournal(store, id, state.turn.seq - 1) : state
 }

@@ -1,21 +1,18 @@
 import { isDeepStrictEqual } from 'node:util'
 import { SessionError } from '../../errors.js'
-import { currentTurn } from '../../events/state.js'
+import { currentTurn, type SessionState } from '../../events/state.js'
 import type { Fact } from '../../events/types.js'
-import { foldJournal } from '../../journal/read.js'
 import { suspended } from '../../journal/writer.js'
 import { holdSnapshot } from '../../workspace/index.js'
 import type { Restored, RestoreOptions } from '../handles.js'
 import type { SessionParts } from '../parts.js'
-import { readMoment } from './moments.js'
+import { readBoundary } from './moments.js'
 
-export const turnOpen = (id: string) =>
-  new SessionError('turn_open', `Session ${id} is in a turn. Wait for it to end, or interrupt it.`)
-
-export function checkCanRestore({ journal, files }: SessionParts): void {
-  const { id } = journal.state
-  if (currentTurn(journal.state) || files?.straggler) throw turnOpen(id)
-  if (files?.workspace.placement === 'shared') {
+export function checkCanRestore(state: SessionState, isStepRunning = false): void {
+  const { id, workspace } = state
+  if (currentTurn(state) || isStepRunning)
+    throw new SessionError('turn_open', `Session ${id} is in a turn. Wait for it to end, or interrupt it.`)
+  if (workspace?.placement === 'shared') {
     throw new SessionError(
       'restore_on_shared_root',
       `Session ${id} shares its root with others, so it cannot restore it.`,
@@ -58,8 +55,7 @@ export async function rewind(session: SessionParts, seq: number, options: Restor
   const { journal, rig } = session
   const { id, memory } = journal.state
   await journal.durable()
-  let then = await readMoment(rig.store, id, seq)
-  if (then.turn) then = await foldJournal(rig.store, id, then.turn.seq - 1)
+  const then = await readBoundary(rig.store, id, seq)
 
   const differs = memory.findIndex(
     (item, index) => index >= then.memory.length || !isDeepStrictEqual(item, then.memory[index]),

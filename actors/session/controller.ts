@@ -12,7 +12,7 @@ import { isTurnEnd, outputOf, type TurnEnd } from '../results.js'
 import { noWorkspace } from '../turn/api.js'
 import { currentAttempt } from '../turn/step.js'
 import type { Turns } from '../turn/turns.js'
-import { checkDuration, type Deferred, deferred, handled, ignore } from '../waiting.js'
+import { checkDuration, type Deferred, deferred, handled, ignore, Lock } from '../waiting.js'
 import type { Lifecycle } from './lifecycle.js'
 import { checkCanRestore, restore, rewind } from './restore.js'
 
@@ -25,6 +25,9 @@ export class Controller implements Session {
   readonly root: string | undefined
   readonly #life: Lifecycle
   readonly #ends = new Map<string, Deferred<TurnEnd>>()
+  /** The end of the turn that was paused when this owner came. */
+  readonly #pausedEnd: Promise<TurnEnd> | undefined
+  #advances: Lock | undefined
   #idle: Deferred | undefined
   #view: ReturnType<typeof createView> | undefined
   #mail: SessionHandle | undefined
@@ -35,6 +38,7 @@ export class Controller implements Session {
     this.id = journal.state.id
     this.root = files?.workspace.root
     this.#life = life
+    if (journal.state.turn?.paused) this.#pausedEnd = this.#endOf(journal.state.turn.turnId)
     life.onActivity = () => {
       const isIdle = life.turns?.isIdle !== false && journal.state.seq === journal.summary.state.seq
       hooks.onActivity?.(isIdle)
@@ -232,17 +236,20 @@ export class Controller implements Session {
   async advance(): Promise<SessionState> {
     const { turns, tenure } = this.#life
     this.#pausedTurn()
-    await this.idle()
-    turns?.run?.advance()
-    await this.idle()
-    return tenure.journal.summary.state
+    return (this.#advances ??= new Lock()).hold(async () => {
+      await this.idle()
+      turns?.run?.advance()
+      await this.idle()
+      return tenure.journal.summary.state
+    })
   }
 
   async proceed(): Promise<unknown> {
-    const { turnId } = this.#pausedTurn()
-    const end = this.#endOf(turnId)
-    this.#parts().journal.record({ type: 'turn.paused', turnId, paused: false })
-    return outputOf(await end)
+    const { journal } = this.#parts()
+    // A turn whose every step was recorded ends by itself, which may be before this call.
+    if (journal.state.turn?.paused || !this.#pausedEnd)
+      journal.record({ type: 'turn.paused', turnId: this.#pausedTurn().turnId, paused: false })
+    return outputOf(await (this.#pausedEnd as Promise<TurnEnd>))
   }
 
   async shutdown({ grace, discard }: ShutdownOptions = {}): Promise<void> {

@@ -76,7 +76,7 @@ eachStore('forks', (test, { open }) => {
     const { rig, ran } = fourSteps(store)
     const parent = await rig.newSession()
     await parent.send('x')
-    await rejects(parent.advance(), 'turn_not_paused')
+    await rejects(parent.proceed(), 'turn_not_paused')
     const [{ seq: at }] = await eventsOf(store, parent.id, 'step.completed')
     ran.length = 0
     const fork = await rig.newSession(withForkOf(parent.id, { at }))
@@ -91,7 +91,8 @@ eachStore('forks', (test, { open }) => {
     await resumed.advance()
     assert.equal(ran, ['edit', 'push'])
     assert.is((await resumed.advance()).turn, undefined)
-    await rejects(resumed.proceed(), 'turn_not_paused')
+    await rejects(resumed.advance(), 'turn_not_paused')
+    assert.is((await resumed.proceed()).length, 4)
     assert.equal(filesOf(again), ['edit', 'plan'])
     await again.interrupt()
     assert.is((await again.send('y')).length, 4)

@@ -32,11 +32,11 @@ export async function edited(store, files, ...turns) {
 
 const PREFIXES = ['packs/', 'values/', 'imports/', 'holds/', 'cache/', 'mail/', 'agenda/', 'roots/', 'starts/']
 
-/** The names of all that a store holds for sessions and snapshots. */
+/** The names of all that a store holds for sessions and snapshots, less the empty records that gc leaves to bar a name. */
 export async function inventoryOf(store) {
   const lists = PREFIXES.flatMap((prefix) => [store.records.list(prefix), store.blobs.list(prefix)])
   const found = await Promise.all([store.logs.list(), ...lists].map(collect))
-  return found.flatMap((items) => items.map(({ name, id }) => name ?? id)).sort()
+  return found.flatMap((items) => items.filter(({ value }) => value?.length !== 0).map(({ name, id }) => name ?? id)).sort()
 }
 
 /** Writes a log anew, with each batch as `change` returns it. Undefined leaves it as it is. */

@@ -6,6 +6,9 @@ import { randomSegment } from '../records.js'
 const PATIENCE_TICKS = 10
 const HASTY_TICKS = 2
 const TICK_MS = 500
+/** How long a server of a cluster may go on failing before the next is tried. */
+const MOVE_ON_MS = 4000
+const REPEAT_MS = 25
 
 interface Request {
   readonly subject: string
@@ -30,6 +33,8 @@ export class Link {
   #patience = PATIENCE_TICKS
   /** Why nothing can be sent just now. */
   #obstacle: StoreError | undefined
+  /** When the present run of failures began, and its latest. */
+  #trouble = { since: 0, latest: 0 }
   onReconnect = () => {}
 
   constructor(connection: NatsConnection, location: string, namespace: string) {
@@ -53,6 +58,41 @@ export class Link {
       this.#connection.publish(subject, data, { reply, headers })
       this.#pending.set(reply, { subject, take, resolve, reject, ticks: 0 })
     })
+  }
+
+  /** Repeats a read until one of its tries has `heard` something. The first to end gives the outcome. */
+  untilHeard<T>(read: (heard: () => void) => Promise<T>): Promise<T> {
+    return new Promise((resolve, reject) => {
+      let isHeard = false
+      let timer: NodeJS.Timeout | undefined
+      const heard = () => {
+        isHeard = true
+        clearTimeout(timer)
+      }
+      const send = (wait: number) => {
+        if (isHeard) return
+        read(heard).finally(heard).then(resolve, reject)
+        // An answer that is only queued behind others comes before that of a ping.
+        const again = () => send(wait * 2)
+        timer = setTimeout(() => void this.#connection.flush().then(again, () => {}), wait)
+      }
+      send(REPEAT_MS)
+    })
+  }
+
+  /** A server that is cut off from its peers keeps its clients and can do nothing for them, so they must leave it. */
+  noteFailure(sentAt: number): void {
+    const now = performance.now()
+    const { since, latest } = this.#trouble
+    this.#trouble = { since: sentAt - latest > MOVE_ON_MS ? sentAt : since, latest: now }
+    if (this.#obstacle || now - this.#trouble.since < MOVE_ON_MS) return
+    this.#trouble.since = now
+    this.#connection.reconnect().catch(() => {})
+  }
+
+  /** A write shows that this server has a majority. */
+  noteWrite(): void {
+    this.#trouble.since = performance.now()
   }
 
   /** Gives up on answers sooner while `action` runs, for a caller that is alone and will try again. */
@@ -127,6 +167,7 @@ export class Link {
         this.#block(this.unavailable('the connection was lost'))
       } else if (String(type) === 'reconnect') {
         this.#obstacle = undefined
+        this.#trouble.since = performance.now()
         this.onReconnect()
       }
     }

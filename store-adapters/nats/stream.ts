@@ -1,5 +1,5 @@
-import type { ApiError, Msg, StreamInfo } from 'nats'
-import { StoreError } from '../../errors.js'
+import type { ApiError, Msg, MsgHdrs, StreamInfo } from 'nats'
+import { hasKind, StoreError } from '../../errors.js'
 import type { Pages } from '../live.js'
 import { nats } from './connect.js'
 import type { Link } from './link.js'
@@ -36,6 +36,7 @@ export interface Publishing {
 }
 
 type Query = { seq?: number; next_by_subj?: string; last_by_subj?: string }
+type BatchQuery = Query & { batch?: number; max_bytes?: number }
 type Stored = { subject: string; seq: number; time: string; data?: string; hdrs?: string }
 
 /**
@@ -63,7 +64,7 @@ export class Stream {
 
   /** Calls JetStream's API. Undefined if it fails with one of the `expected` codes. */
   async api<T>(verb: string, body: object, expected: number[] = []): Promise<T | undefined> {
-    return this.#parse(await this.link.request(`$JS.API.STREAM.${verb}.${this.name}`, JSON.stringify(body)), expected)
+    return this.#request(`$JS.API.STREAM.${verb}.${this.name}`, JSON.stringify(body), expected)
   }
 
   /** Resolves to the new sequence, or to undefined if it was certainly not stored because `expected` did not hold. */
@@ -72,7 +73,9 @@ export class Stream {
     if (how.expected !== undefined) headers?.append('Nats-Expected-Last-Subject-Sequence', String(how.expected))
     if (how.within) headers?.append('Nats-Expected-Last-Subject-Sequence-Subject', how.within)
     if (how.tombstone) headers?.append(TOMBSTONE, 'true')
-    return this.#parse<{ seq: number }>(await this.link.request(subject, data, headers), CODES.conflict)?.seq
+    const stored = await this.#request<{ seq: number }>(subject, data, CODES.conflict, headers)
+    if (stored) this.link.noteWrite()
+    return stored?.seq
   }
 
   async lastSeq(): Promise<number> {
@@ -149,10 +152,19 @@ export class Stream {
     return { subject, seq, time, data: Buffer.from(data, 'base64'), tombstone }
   }
 
-  async #askAnyReplica(query: Query & { batch?: number; max_bytes?: number }) {
+  /** For up to a minute after a server falls silent, its peers still pass it a share of these. So they are repeated. */
+  #askAnyReplica(query: BatchQuery) {
+    return this.#throttle(() => {
+      const ask = (heard?: () => void) => this.#askReplica(query, heard)
+      return this.clustered ? this.link.untilHeard(ask) : ask()
+    })
+  }
+
+  async #askReplica(query: BatchQuery, heard?: () => void) {
     const items: Message[] = []
     let end: Msg['headers']
     const take = ({ headers, data }: Msg) => {
+      heard?.()
       if (!headers || headers.code) {
         end = headers
         return true
@@ -168,9 +180,19 @@ export class Stream {
       })
       return !query.batch
     }
-    await this.#throttle(() => this.link.requestMany(`$JS.API.DIRECT.GET.${this.name}`, JSON.stringify(query), take))
+    await this.link.requestMany(`$JS.API.DIRECT.GET.${this.name}`, JSON.stringify(query), take)
     if (end && end.code !== 204 && end.code !== 404) throw this.link.unavailable(end.status)
     return { items, done: end?.code === 404 || end?.get('Nats-Num-Pending') === '0' }
+  }
+
+  async #request<T>(subject: string, data: Uint8Array | string, expected: number[], headers?: MsgHdrs) {
+    const sentAt = performance.now()
+    try {
+      return this.#parse<T>(await this.link.request(subject, data, headers), expected)
+    } catch (error) {
+      if (this.clustered && hasKind(error, 'store_unavailable')) this.link.noteFailure(sentAt)
+      throw error
+    }
   }
 
   #parse<T>(answer: Msg, expected: number[]): T | undefined {

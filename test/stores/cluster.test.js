@@ -61,6 +61,8 @@ test('a replica that lags cannot hide a write, or show what was removed', async 
     await appendAll(writer, 'a', round * 50 - 48, round * 50 + 1)
     await writer.records.remove(`r${round}/removed`)
     await writer.records.put(`r${round}/added`, Buffer.from(''))
+    // Meanwhile a share of the other servers' reads goes to the frozen one too, which must not fail them.
+    await Promise.all(count(16).map(() => collect(writer.logs.read('a', 0))))
     // Any replica may be picked for a read, so there are enough for this one to get some.
     const reads = count(16).map(async () => {
       const [batches, records] = await Promise.all([
@@ -77,13 +79,15 @@ test('a replica that lags cannot hide a write, or show what was removed', async 
   await deleteStreams()
 })
 
-test('a leader without a majority does not say that a log is absent, or that an append is out of place', async () => {
+test('a leader without a majority does not call a log absent or an append misplaced, and its client moves on', async () => {
   const options = { namespace: 'alone' }
   const writer = await open(cluster.url, options)
   await writer.logs.append('a', batch(1))
   await writer.logs.remove('a')
   const leader = await cluster.leaderOf(await busyJournal(writer, 'alone'))
   const { logs } = await open(leader.url, options)
+  const clients = async () => (await leader.monitor('connz')).connections.map(({ cid }) => cid)
+  const client = Math.max(...(await clients()))
   const peers = cluster.servers.filter((server) => server !== leader)
   for (const peer of peers) peer.freeze()
   // For all that it knows, its peers have chosen another leader, and the log has grown.
@@ -94,6 +98,7 @@ test('a leader without a majority does not say that a log is absent, or that an 
     ['store_unavailable', 'store_unavailable'],
   )
   assert.is(await patiently(() => logs.last('a')), 0)
+  await until(async () => !(await clients()).includes(client))
   await cluster.ready()
 })
 

@@ -1,8 +1,8 @@
 import { existsSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { loadState, readFile } from 'belay'
+import { loadState, readFile, requestSession, withSessionId } from 'belay'
 import { scratch, writeTree } from '../support/files.js'
-import { eventsOf } from '../support/sessions.js'
+import { eventOf, eventsOf } from '../support/sessions.js'
 import { LEDGER, linesOf } from './ledger.js'
 
 process.env.BELAY_CACHE = scratch()
@@ -17,6 +17,12 @@ export function blankHistory(sessions) {
   process.env.SOAK_RUNS = join(writeTree({ runs: '' }), 'runs')
   const session = (_, index) => ({ id: `s${index}`, inputs: [], answers: [], subscribers: [] })
   return { sessions: Array.from({ length: sessions }, session), errors: [], restarts: [] }
+}
+
+/** Has the workers start the sessions. */
+export async function beginHistory({ sessions }, store) {
+  for (const { id } of sessions) await requestSession(store, 'ledger', withSessionId(id))
+  for (const { id } of sessions) await eventOf(store, id, 'session.created')
 }
 
 /** Adds what the store and the disks hold, once the workers have stopped. */

@@ -1,10 +1,9 @@
-import { openStore, requestSession, withSessionId } from 'belay'
+import { openStore } from 'belay'
 import { LOOPBACK, startCluster } from '../support/nats.js'
-import { eventOf } from '../support/sessions.js'
 import { check, takeoversIn } from './check.js'
 import { Clients, seeded } from './clients.js'
 import { faultsOf } from './faults.js'
-import { blankHistory, completeHistory } from './history.js'
+import { beginHistory, blankHistory, completeHistory } from './history.js'
 import { APART } from './network.js'
 import { Worker } from './workers.js'
 
@@ -27,10 +26,7 @@ export async function soak({ rounds, seed, lease, sessions, network, only = '', 
 
   try {
     await Promise.all(workers.map((worker) => worker.start()))
-    for (const { id } of history.sessions) {
-      await requestSession(stores[0], 'ledger', withSessionId(id))
-      await eventOf(stores[0], id, 'session.created')
-    }
+    await beginHistory(history, stores[0])
     clients = new Clients({ history, stores, workers, random: seeded(seed + 1) })
     for (let round = 0; round < rounds; round++) {
       for (const [name, inflict] of kinds.filter(([name]) => name.includes(only))) {

@@ -79,8 +79,8 @@ const children = new Set()
 process.on('exit', () => children.forEach((child) => child.kill('SIGKILL')))
 
 /** Runs a script in a real process, which is given `input` as JSON. `next()` is its next message. */
-export function launch(url, input) {
-  const child = fork(url, [JSON.stringify(input)])
+export function launch(url, input, execArgv = process.execArgv) {
+  const child = fork(url, [JSON.stringify(input)], { execArgv })
   const exited = once(child, 'exit')
   const messages = []
   const waiting = []

@@ -1,0 +1,67 @@
+import { spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { join } from 'node:path'
+import * as assert from 'uvu/assert'
+import { check, takeoversIn } from '../soak/check.js'
+import { Clients, seeded } from '../soak/clients.js'
+import { beginHistory, blankHistory, completeHistory } from '../soak/history.js'
+import { until } from '../support/async.js'
+import { scratch } from '../support/files.js'
+import { eachStore } from '../support/stores.js'
+
+const here = (path) => join(import.meta.dirname, path)
+
+/** Resolves, once the worker is ready, to its pid and a way to stop it that gives its exit code. */
+async function startWorker(location, dir, running) {
+  const args = [here('../../dist/cli/main.js'), 'worker', here('../soak/ledger.js'), '--store', location, '--dir', dir]
+  const child = spawn(process.execPath, args, { stdio: ['ignore', 'pipe', 'ignore'] })
+  const exited = once(child, 'exit')
+  running.push(child)
+  await Promise.race([once(child.stdout, 'data'), exited])
+  return { pid: child.pid, stop: () => (child.kill('SIGTERM'), exited.then(([code]) => code)) }
+}
+
+/** The pid that has an open turn of the session, going by what a subscriber has seen. */
+function busyPid({ subscribers: [seen] }) {
+  const isInStep = seen.at(-1)?.type === 'step.started'
+  return isInStep && seen.findLast(({ owner }) => owner).owner.process.pid
+}
+
+function isHandedOverMidTurn({ events }) {
+  const marks = events
+    .map(({ type }) => type)
+    .filter((type) => /^(turn.started|turn.completed|session.claimed)$/.test(type))
+  return marks.join().includes('turn.started,session.claimed')
+}
+
+eachStore('a rolling restart', (test, { open, location }) => {
+  const running = []
+  test.after.each(() => running.splice(0).forEach((child) => child.kill('SIGKILL')))
+
+  test('replacing every worker under load loses no turn, and runs no step twice', async () => {
+    const store = await open()
+    const history = blankHistory(12)
+    const dirs = [scratch(), scratch(), scratch()]
+    const workers = await Promise.all(dirs.map((dir) => startWorker(location(), dir, running)))
+    await beginHistory(history, store)
+    const clients = new Clients({ history, stores: [store], random: seeded(1) })
+    await clients.untilServed()
+
+    for (const [index, dir] of dirs.entries()) {
+      const { pid, stop } = workers[index]
+      // In the middle of a step, if the worker has any sessions.
+      await until(() => history.sessions.some((session) => busyPid(session) === pid), 3).catch(() => {})
+      assert.is(await stop(), 0)
+      workers[index] = await startWorker(location(), dir, running)
+    }
+    await clients.untilServed()
+    await clients.finish()
+    assert.equal(await Promise.all(workers.map(({ stop }) => stop())), [0, 0, 0])
+    await completeHistory(history, store)
+    await clients.catchUp()
+
+    assert.equal(check(history), [])
+    assert.equal([history.runs.filter(({ attempt }) => attempt > 1), takeoversIn(history)], [[], []])
+    assert.ok(history.sessions.some(isHandedOverMidTurn))
+  })
+})

@@ -12,6 +12,7 @@ import { FrameCache } from './cache.js'
 import { connect } from './connect.js'
 import { Link } from './link.js'
 import { natsLogs } from './logs.js'
+import { Majority } from './majority.js'
 import { Notices } from './notices.js'
 import { type NatsOptions, parseTarget } from './options.js'
 import { Partition } from './partition.js'
@@ -68,6 +69,8 @@ function assemble(link: Link, streams: Streams, cache: string): StoreAdapter {
   const allNotices = [recordNotices, ...partitions.map(({ notices }) => notices)]
   const frameCache = new FrameCache(join(cache, 'frames'))
   const { blobs, sweepOrphans } = natsBlobs(streams.blobs, frameCache)
+  const all = [...streams.journal, streams.blobs, streams.records]
+  if (streams.records.clustered) link.majority = new Majority(all.map((stream) => () => stream.confirmLeader()))
   link.onReconnect = () => {
     for (const { bell } of allNotices) bell.ringAll()
   }

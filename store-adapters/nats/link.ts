@@ -1,13 +1,12 @@
 import type { Msg, MsgHdrs, NatsConnection } from 'nats'
 import { BelayError, messageOf, StoreError } from '../../errors.js'
 import { randomSegment } from '../records.js'
+import type { Majority } from './majority.js'
 
 /** A request fails after this many ticks. Ticks, not time: a process that was frozen must first read its answers. */
 const PATIENCE_TICKS = 10
 const HASTY_TICKS = 2
 const TICK_MS = 500
-/** How long a server of a cluster may go on failing before the next is tried. */
-const MOVE_ON_MS = 4000
 const REPEAT_MS = 25
 
 interface Request {
@@ -33,8 +32,8 @@ export class Link {
   #patience = PATIENCE_TICKS
   /** Why nothing can be sent just now. */
   #obstacle: StoreError | undefined
-  /** When the present run of failures began, and its latest. */
-  #trouble = { since: 0, latest: 0 }
+  /** Set in a cluster. */
+  majority: Majority | undefined
   onReconnect = () => {}
 
   constructor(connection: NatsConnection, location: string, namespace: string) {
@@ -80,21 +79,6 @@ export class Link {
     })
   }
 
-  /** A server that is cut off from its peers keeps its clients and can do nothing for them, so they must leave it. */
-  noteFailure(sentAt: number): void {
-    const now = performance.now()
-    const { since, latest } = this.#trouble
-    this.#trouble = { since: sentAt - latest > MOVE_ON_MS ? sentAt : since, latest: now }
-    if (this.#obstacle || now - this.#trouble.since < MOVE_ON_MS) return
-    this.#trouble.since = now
-    this.#connection.reconnect().catch(() => {})
-  }
-
-  /** A write shows that this server has a majority. */
-  noteWrite(): void {
-    this.#trouble.since = performance.now()
-  }
-
   /** Gives up on answers sooner while `action` runs, for a caller that is alone and will try again. */
   hastily<T>(action: () => Promise<T>): Promise<T> {
     this.#patience = HASTY_TICKS
@@ -137,6 +121,9 @@ export class Link {
       (request) => ++request.ticks > this.#patience,
       () => this.unavailable('no answer in time'),
     )
+    const [oldest] = this.#pending.values()
+    if (oldest && oldest.ticks > 1) this.majority?.doubt()
+    if (!this.#obstacle && this.majority?.tick() === 'lost') this.#connection.reconnect().catch(() => {})
   }
 
   #fail(doomed: (request: Request) => boolean, error: () => StoreError) {
@@ -167,7 +154,7 @@ export class Link {
         this.#block(this.unavailable('the connection was lost'))
       } else if (String(type) === 'reconnect') {
         this.#obstacle = undefined
-        this.#trouble.since = performance.now()
+        this.majority?.confirm()
         this.onReconnect()
       }
     }

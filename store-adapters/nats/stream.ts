@@ -74,7 +74,7 @@ export class Stream {
     if (how.within) headers?.append('Nats-Expected-Last-Subject-Sequence-Subject', how.within)
     if (how.tombstone) headers?.append(TOMBSTONE, 'true')
     const stored = await this.#request<{ seq: number }>(subject, data, CODES.conflict, headers)
-    if (stored) this.link.noteWrite()
+    if (stored) this.link.majority?.confirm()
     return stored?.seq
   }
 
@@ -186,11 +186,10 @@ export class Stream {
   }
 
   async #request<T>(subject: string, data: Uint8Array | string, expected: number[], headers?: MsgHdrs) {
-    const sentAt = performance.now()
     try {
       return this.#parse<T>(await this.link.request(subject, data, headers), expected)
     } catch (error) {
-      if (this.clustered && hasKind(error, 'store_unavailable')) this.link.noteFailure(sentAt)
+      if (hasKind(error, 'store_unavailable')) this.link.majority?.doubt()
       throw error
     }
   }

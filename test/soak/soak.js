@@ -69,8 +69,14 @@ function figuresOf(history, faults) {
     stepsRunAgain: history.runs.filter(({ attempt }) => attempt > 1).length,
     claims: count('session.claimed'),
     restarts: history.restarts.length,
-    faults: faults.map(({ name }, index) => {
-      const victims = faults.slice(0, index + 1).map(({ victim }) => victim)
+    faults: faults.map(({ name, victim }, index) => {
+      const victims = [
+        victim,
+        ...faults
+          .slice(0, index)
+          .filter((fault) => fault.name === 'kill a worker')
+          .map((kill) => kill.victim),
+      ]
       const taken = takeovers.filter(during(index))
       const waits = all('inputs').flatMap((input) => (during(index)(input) ? (input.waited ?? []) : []))
       return {

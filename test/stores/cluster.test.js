@@ -2,6 +2,7 @@ import { conformance } from 'belay/conformance'
 import { connect } from 'nats'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
+import { Majority } from '../../dist/store-adapters/nats/majority.js'
 import { collect, until } from '../support/async.js'
 import { startCluster } from '../support/nats.js'
 import { appendAll, batch, count, patiently, take, tidy } from './support.js'
@@ -100,6 +101,20 @@ test('a leader without a majority does not call a log absent or an append mispla
   assert.is(await patiently(() => logs.last('a')), 0)
   await until(async () => !(await clients()).includes(client))
   await cluster.ready()
+})
+
+test('a client stays with a server that can still write to any stream', async () => {
+  const electing = () => Promise.reject(new Error('No leader.'))
+  async function isLeft(...probes) {
+    const majority = new Majority(probes)
+    majority.doubt()
+    for (const _ of count(20)) {
+      if (majority.tick()) return true
+      await new Promise(setImmediate)
+    }
+    return false
+  }
+  assert.equal([await isLeft(electing, async () => {}), await isLeft(electing, electing)], [false, true])
 })
 
 test('killing the leader of a journal loses nothing, and followers see each batch once', async () => {

@@ -31,6 +31,7 @@ const GUESSES = [
 /** One try, in a copy of its parent's files. */
 const attempt = defineLoop({
   name: 'attempt',
+  /** @param {string} guess */
   async turn(turn, guess) {
     await turn.step('edit', () => writeFile(join(turn.root, 'leap.mjs'), `export const isLeap = (year) => ${guess}\n`))
     const { exitCode } = await turn.exec(process.execPath, ['leap.test.mjs'], { name: 'test' })

@@ -28,7 +28,7 @@ async function inParallel(count, work) {
 }
 
 /** The median time of `work`. What it resolves to is given to `after`, which is not timed. */
-async function medianMs(work, after = () => {}) {
+async function medianMs(work, after = async () => {}) {
   const times = []
   for (let sample = 0; sample < SAMPLES; sample++) {
     const began = now()

@@ -16,8 +16,13 @@ export async function performSleep(host: StepHost, operation: Operation, ms: num
   const until = deadlineOf(operation, ms) ?? Number.MAX_SAFE_INTEGER
   if (!operation.earlier) session.journal.record({ type: 'sleep.started', turnId, stepId, until })
   await operation.untilTime(until)
-  const error = operation.reason && storeError(operation.reason)
-  if (!host.isAbandoned) session.journal.record({ type: 'sleep.ended', turnId, stepId, error })
+  const sleeps = session.journal.state.turn?.sleeps ?? []
+  if (host.isAbandoned || !sleeps.some((sleep) => sleep.stepId === stepId)) return
+  const { reason } = operation
+  if (reason) return session.journal.record({ type: 'sleep.ended', turnId, stepId, error: storeError(reason) })
+  // Timers that are overdue, as after a resume, fire in any order. Sleeps must end in the order of their deadlines.
+  const due = sleeps.filter((sleep) => sleep.until <= until).sort((a, b) => a.until - b.until)
+  session.journal.recordAll(due.map((sleep) => ({ type: 'sleep.ended', turnId, stepId: sleep.stepId })))
 }
 
 /** Opens a question. Whoever answers records the answer; this closes it if it is cancelled or too late. */

@@ -1,6 +1,6 @@
 import { connect, replay, StepOutcomeUnknownError, StoreError, snapshot, withSeedSnapshot, withSessionId } from 'belay'
 import * as assert from 'uvu/assert'
-import { gate, rejects } from '../support/async.js'
+import { gate, rejects, until } from '../support/async.js'
 import { readTree, scratch, writeTree } from '../support/files.js'
 import { eventOf, eventsOf, rigOf, simulate } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'
@@ -118,6 +118,18 @@ eachStore('recovery', (test, { open }) => {
       await eventsOf(store, 's', 'sleep.ended'),
     ]
     assert.ok(ended.at >= started.until)
+  })
+
+  test('sleeps that all fell due while nobody owned the session end in the order of their deadlines', async () => {
+    const store = await open()
+    const turn = async (turn) => {
+      const order = []
+      await Promise.all([400, 200, 300].map((ms) => turn.sleep(ms).then(() => order.push(ms))))
+      return order
+    }
+    const first = await crashAt(store, turn, 'sleep.started')
+    await until(() => Date.now() > first.until)
+    assert.equal(await (await resume(store, turn)).send('input', KEY), [200, 300, 400])
   })
 
   test('an answer given while nobody owns the session is there when it is resumed', async () => {

@@ -8,6 +8,7 @@ export type {
   Submission,
 } from './actors/handles.js'
 export type {
+  AskOptions,
   ChildSession,
   ExecOptions,
   ExecResult,

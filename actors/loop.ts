@@ -18,6 +18,13 @@ export interface WaitOptions {
   signal?: AbortSignal
 }
 
+export interface AskOptions extends WaitOptions {
+  /** Milliseconds until it fails with `ask_timeout`. */
+  timeout?: number
+  /** Drops what the turn was told under this name before it asked. */
+  fresh?: boolean
+}
+
 export interface StepOptions extends WaitOptions {
   /** False if it touches no files, or the only paths that it touches. By default it may touch any. */
   files?: false | readonly string[]
@@ -91,7 +98,7 @@ export interface Turn<Resources = unknown, Item = unknown> {
   exec(command: string, args?: readonly string[], options?: ExecOptions): Promise<ExecResult>
   sleep(ms: number, options?: WaitOptions): Promise<void>
   /** Waits for `answer`, or for something that the turn is told under this name. */
-  ask<Answer = unknown>(name: string, data?: unknown, options?: WaitOptions & { timeout?: number }): Promise<Answer>
+  ask<Answer = unknown>(name: string, data?: unknown, options?: AskOptions): Promise<Answer>
   /** Runs one turn of `loop` in a new session, seeded from this one's files. */
   spawn<Input, Output>(
     loop: Loop<Input, Output>,

@@ -113,7 +113,8 @@ function changesOf(state: SessionState, event: SessionEvent): Partial<SessionSta
       return inTurn(state, ({ sleeps }) => ({ sleeps: without(sleeps, event.stepId) }))
     case 'ask.opened': {
       const { askId, turnId, stepId, name, data, until } = event
-      return { asks: [...state.asks, { askId, turnId, stepId, name, data, until }] }
+      const told = event.fresh ? state.told.filter((said) => said.turnId !== turnId || said.name !== name) : state.told
+      return { asks: [...state.asks, { askId, turnId, stepId, name, data, until }], told }
     }
     case 'ask.answered': {
       const asked = state.asks.find(({ askId }) => askId === event.askId)

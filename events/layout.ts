@@ -74,7 +74,7 @@ export const LAYOUT: { [T in EventType]: Record<keyof EventFields[T], Check> } =
   'step.failed': { ...inStep, name: text, error, retryAt: maybe(number) },
   'sleep.started': { ...inStep, until: number },
   'sleep.ended': { ...inStep, error: maybe(error) },
-  'ask.opened': { ...inStep, askId: text, name: text, data: any, until: maybe(number) },
+  'ask.opened': { ...inStep, askId: text, name: text, data: any, until: maybe(number), fresh: maybe(flag) },
   'ask.answered': { ...inStep, askId: text, value: any, by: maybe(text) },
   'ask.closed': { ...inStep, askId: text, error },
 }

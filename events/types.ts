@@ -73,7 +73,8 @@ export interface EventFields {
   'step.failed': InStep & { name: string; error: StoredError; retryAt?: number }
   'sleep.started': InStep & { until: number }
   'sleep.ended': InStep & { error?: StoredError }
-  'ask.opened': InStep & { askId: string; name: string; data: unknown; until?: number }
+  /** With `fresh`, what the turn was told earlier by that name is dropped. */
+  'ask.opened': InStep & { askId: string; name: string; data: unknown; until?: number; fresh?: true }
   /** `by` identifies the call that gave the answer; without it, the answer was the oldest thing told by that name. */
   'ask.answered': InStep & { askId: string; value: unknown; by?: string }
   'ask.closed': InStep & { askId: string; error: StoredError }

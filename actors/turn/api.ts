@@ -96,12 +96,14 @@ export function createTurn(run: TurnRun, resources: unknown, spawn: Turn['spawn'
         return sequencer.call({ kind: 'sleep', name: 'sleep' }, signal, (operation) => performSleep(run, operation, ms))
       }),
 
-    ask: (name, data, { signal, timeout } = {}) =>
+    ask: (name, data, { signal, timeout, fresh } = {}) =>
       calling(run, 'ask', () => {
         checkName('A question', name)
         checkDuration('timeout', timeout)
         const shown = run.masker.value(copyValue(data, `data of question "${name}"`))
-        return sequencer.call({ kind: 'ask', name }, signal, (operation) => performAsk(run, operation, shown, timeout))
+        return sequencer.call({ kind: 'ask', name }, signal, (operation) =>
+          performAsk(run, operation, shown, { timeout, fresh }),
+        )
       }),
 
     spawn: (...args) => calling(run, 'spawn', () => spawn(...args)),

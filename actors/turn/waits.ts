@@ -1,6 +1,7 @@
 import { StepError } from '../../errors.js'
 import { storeError } from '../../events/stored-error.js'
 import type { Fact } from '../../events/types.js'
+import type { AskOptions } from '../loop.js'
 import { at, ignore } from '../waiting.js'
 import type { Operation } from './sequencer.js'
 import type { StepHost } from './step.js'
@@ -26,13 +27,20 @@ export async function performSleep(host: StepHost, operation: Operation, ms: num
 }
 
 /** Opens a question. Whoever answers records the answer; this closes it if it is cancelled or too late. */
-export async function performAsk(host: StepHost, operation: Operation, data: unknown, timeout?: number): Promise<void> {
+export async function performAsk(
+  host: StepHost,
+  operation: Operation,
+  data: unknown,
+  options: AskOptions,
+): Promise<void> {
   const { turnId, session } = host
   const { journal } = session
   const { stepId, call } = operation
   const askId = `${turnId}-${stepId}`
-  const until = deadlineOf(operation, timeout)
-  if (!operation.earlier) journal.record({ type: 'ask.opened', turnId, stepId, askId, name: call.name, data, until })
+  const until = deadlineOf(operation, options.timeout)
+  const fresh = options.fresh ? true : undefined
+  if (!operation.earlier)
+    journal.record({ type: 'ask.opened', turnId, stepId, askId, name: call.name, data, until, fresh })
 
   const timedOut = () => operation.cancel(new StepError('ask_timeout', `Nobody answered "${call.name}" in time.`))
   const callOff = until === undefined ? undefined : at(until, timedOut)

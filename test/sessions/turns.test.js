@@ -259,6 +259,18 @@ eachStore('turns', (test, { open }) => {
     assert.equal(await result, [1, 2, 'ask_timeout'])
   })
 
+  test('a fresh question is not answered by what the turn was told before it', async () => {
+    const session = await rigOf(await open(), async (turn) => {
+      await turn.ask('go')
+      return [await turn.ask('approve', null, { fresh: true }), await turn.ask('other')]
+    }).newSession()
+    const { result } = await session.submit()
+    for (const name of ['approve', 'other', 'go']) await session.tell(name, 'early')
+    await session.idle()
+    await session.tell('approve', 'in time')
+    assert.equal(await result, ['in time', 'early'])
+  })
+
   test('an interrupt closes the turn and its questions, keeps its memory, and spares the next turn', async () => {
     const store = await open()
     const session = await rigOf(store, async (turn, input) => {

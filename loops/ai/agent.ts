@@ -1,0 +1,133 @@
+import {
+  type FinishReason,
+  type LanguageModelUsage,
+  type ModelMessage,
+  Output,
+  type StepResult,
+  stepCountIs,
+  type ToolSet,
+  type TypedToolCall,
+  type TypedToolResult,
+} from 'ai'
+import { runStep } from '../steps.js'
+import { approveForProvider, isToolCall, resultOf, runCalls } from './calls.js'
+import { type AgentInput, messagesFor, openCalls } from './conversation.js'
+import { type Answer, callModel, MODEL_STEP, type Progress } from './model.js'
+import { toStepResult, totalOf } from './results.js'
+import { retryOf } from './retry.js'
+import type { AgentSettings, AgentTurn } from './settings.js'
+
+const DEFAULT_STEPS = 20
+
+/** As in the SDK's results, all but `totalUsage` describe the turn's last model call. */
+export interface AgentReply<Tools extends ToolSet = ToolSet, Result = string> {
+  readonly text: string
+  /** What the `output` setting parsed, or else the text. Undefined if the turn ended on a tool call. */
+  readonly output: Result | undefined
+  readonly toolCalls: TypedToolCall<Tools>[]
+  readonly toolResults: TypedToolResult<Tools>[]
+  readonly finishReason: FinishReason
+  readonly totalUsage: LanguageModelUsage
+}
+
+type Step = StepResult<ToolSet>
+
+/** One turn: model calls and their tool calls, until the model has no more to do or `stopWhen` ends it. */
+export class AgentRun {
+  private readonly steps: Step[] = []
+  private readonly tools: ToolSet
+  /** What the model and the tools have added in this turn. */
+  private readonly added: ModelMessage[] = []
+  /** The input, until the model has answered it. */
+  private unanswered: ModelMessage[]
+  private context: unknown
+
+  constructor(
+    private readonly turn: AgentTurn,
+    private readonly settings: AgentSettings,
+    input: AgentInput,
+  ) {
+    this.tools = settings.tools ?? {}
+    this.context = settings.experimental_context
+    this.unanswered = messagesFor(input, turn.memory)
+  }
+
+  async run(): Promise<AgentReply<ToolSet, unknown>> {
+    try {
+      for (let goesOn = true; goesOn; ) {
+        const answer = await this.ask()
+        goesOn = answer !== undefined && (await this.act(answer))
+      }
+      return await this.finish()
+    } finally {
+      // An input that the provider refused is not kept: it would be sent again, and refused, in every later turn.
+      if (this.turn.signal.aborted) this.turn.remember(...this.unanswered)
+    }
+  }
+
+  private get progress(): Progress {
+    return { messages: [...this.turn.memory, ...this.unanswered], steps: [...this.steps], context: this.context }
+  }
+
+  /** `stopWhen` may look at a clock or a budget, so it is asked inside the step, which then records no answer. */
+  private ask(): Promise<Answer | undefined> {
+    const { turn, settings } = this
+    const conditions = [settings.stopWhen ?? stepCountIs(DEFAULT_STEPS)].flat()
+    const call = async ({ signal }: { signal: AbortSignal }) => {
+      const { progress } = this
+      const { steps } = progress
+      for (const isMet of steps.length > 0 ? conditions : []) if (await isMet({ steps })) return undefined
+      return callModel(turn, settings, progress, signal)
+    }
+    return runStep(turn, MODEL_STEP, call, { files: false, retry: retryOf(settings) })
+  }
+
+  /** Runs an answer's tool calls, and remembers it together with their results. Resolves to whether the model has more to do. */
+  private async act(answer: Answer): Promise<boolean> {
+    const { turn, tools, steps, added } = this
+    if ('context' in answer) this.context = answer.context
+    const [outcomes, approvals] = await Promise.all([
+      runCalls(turn, tools, answer, () => this.progress),
+      approveForProvider(turn, answer),
+    ])
+    const results = [...outcomes.map(resultOf), ...approvals]
+    const messages: ModelMessage[] = []
+    if (answer.content.length > 0) messages.push({ role: 'assistant', content: answer.content })
+    if (results.length > 0) messages.push({ role: 'tool', content: results })
+    turn.remember(...this.unanswered.splice(0), ...messages)
+    added.push(...messages)
+    turn.signal.throwIfAborted()
+
+    const step = toStepResult(answer, outcomes, {
+      tools,
+      stepNumber: steps.length,
+      context: this.context,
+      messages: [...added],
+    })
+    steps.push(step)
+    await this.notify('onStepFinish', this.settings.onStepFinish, step)
+
+    const ownCalls = answer.content.filter((part) => isToolCall(part) && !part.providerExecuted)
+    const wasCutShort = answer.finishReason !== 'stop' && answer.finishReason !== 'tool-calls'
+    if (outcomes.length < ownCalls.length || (wasCutShort && outcomes.length > 0)) return false
+    const isDeferred = (name: string) => tools[name]?.type === 'provider' && tools[name].supportsDeferredResults
+    return results.length > 0 || openCalls(added).some(({ toolName }) => isDeferred(toolName))
+  }
+
+  /** A callback is a step, so that a replay does not call it again. */
+  private async notify<Event>(name: string, callback: ((event: Event) => unknown) | undefined, event: Event) {
+    if (callback) await runStep(this.turn, name, async () => void (await callback(event)), { files: false })
+  }
+
+  private async finish(): Promise<AgentReply<ToolSet, unknown>> {
+    const { steps, settings } = this
+    const last = steps.at(-1) as Step
+    const { text, toolCalls, toolResults, finishReason, response, usage } = last
+    const totalUsage = totalOf(steps.map((step) => step.usage))
+    await this.notify('onFinish', settings.onFinish, { ...last, steps, totalUsage })
+    const hasOutput = finishReason === 'stop' || (finishReason !== 'tool-calls' && text !== '')
+    const format = settings.output ?? Output.text()
+    const output = hasOutput ? await format.parseCompleteOutput({ text }, { response, usage, finishReason }) : undefined
+    return { text, output, toolCalls, toolResults, finishReason, totalUsage }
+  }
+}

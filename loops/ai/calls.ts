@@ -1,0 +1,149 @@
+import type { Tool, ToolApprovalResponse, ToolCallPart, ToolResultPart, ToolSet } from 'ai'
+import { BelayError } from '../../index.js'
+import { runStep, type StepSettings, settingsOf } from '../steps.js'
+import { messageOf, toJson } from './json.js'
+import type { Answer, AnswerPart, Progress, Verdict } from './model.js'
+import type { AgentTurn } from './settings.js'
+
+type ModelOutput = ToolResultPart['output']
+
+/** The data of a question named 'approval'. */
+export interface ApprovalRequest {
+  readonly toolCallId: string
+  readonly toolName: string
+  readonly input: unknown
+}
+/** Any answer but `true` or `{ approved: true }` is a refusal. */
+export type Approval = boolean | { readonly approved: boolean; readonly reason?: string }
+
+export interface Outcome {
+  readonly call: ToolCallPart
+  /** What the model is shown. */
+  readonly shown: ModelOutput
+  /** What the tool returned, if it did. */
+  readonly returned?: { output: unknown }
+}
+
+const CUT_OFF =
+  'The tool was cut off while it ran, so its outcome is unknown: it may or may not have had its effect. ' +
+  'Find out before you repeat it.'
+const NOT_RUN = 'The tool was not run, because the turn was interrupted.'
+
+export const isToolCall = (part: AnswerPart): part is ToolCallPart => part.type === 'tool-call'
+
+export const failed = (call: ToolCallPart, value: string): Outcome => ({ call, shown: { type: 'error-text', value } })
+
+export const resultOf = ({ call: { toolCallId, toolName, providerOptions }, shown }: Outcome): ToolResultPart => ({
+  type: 'tool-result',
+  toolCallId,
+  toolName,
+  output: shown,
+  ...(providerOptions && { providerOptions }),
+})
+
+/** Never rejects: a question that is closed without an answer is a refusal. */
+async function askApproval(turn: AgentTurn, { toolCallId, toolName, input }: ToolCallPart) {
+  const request: ApprovalRequest = { toolCallId, toolName, input }
+  const answer = await turn.ask('approval', request).catch((error: unknown) => ({ reason: messageOf(error) }))
+  const { approved, reason } = Object(answer) as { approved?: unknown; reason?: unknown }
+  return { approved: answer === true || approved === true, ...(typeof reason === 'string' && { reason }) }
+}
+
+async function execute(
+  turn: AgentTurn,
+  tool: Tool,
+  call: ToolCallPart,
+  progress: () => Progress,
+  abortSignal: AbortSignal,
+) {
+  const { toolCallId, input } = call
+  const { messages, context } = progress()
+  let output: unknown = await tool.execute?.(input, {
+    toolCallId,
+    messages,
+    abortSignal,
+    experimental_context: context,
+  })
+  if (Symbol.asyncIterator in Object(output)) {
+    const stream = output as AsyncIterable<unknown>
+    output = undefined
+    for await (output of stream) turn.emit('preliminary', { toolCallId, output: toJson(output) })
+  }
+  const shown = tool.toModelOutput && (toJson(await tool.toModelOutput({ toolCallId, input, output })) as ModelOutput)
+  return { output: toJson(output), ...(shown && { shown }) }
+}
+
+/** Never rejects: whatever goes wrong is the call's result, so the conversation is always one that a provider takes. */
+async function runTool(
+  turn: AgentTurn,
+  tool: Tool,
+  call: ToolCallPart,
+  progress: () => Progress,
+  settings: StepSettings,
+): Promise<Outcome> {
+  if (turn.signal.aborted) return failed(call, NOT_RUN)
+  try {
+    const work = ({ signal }: { signal: AbortSignal }) => execute(turn, tool, call, progress, signal)
+    const { output, shown } = await runStep(turn, `tool ${call.toolName}`, work, settings)
+    const plain: ModelOutput =
+      typeof output === 'string' ? { type: 'text', value: output } : { type: 'json', value: output }
+    return { call, shown: shown ?? plain, returned: { output } }
+  } catch (error) {
+    const kind = error instanceof BelayError && (error.kind as string)
+    if (kind === 'step_outcome_unknown' || kind === 'interrupted') return failed(call, CUT_OFF)
+    return failed(call, kind === 'step_timeout' ? `${messageOf(error)} ${CUT_OFF}` : messageOf(error))
+  }
+}
+
+/**
+ * Gives an outcome to each call that is the agent's to run. Questions open together. Calls that touch no files run
+ * side by side, and any other runs alone, so that each sees the files as the calls before it left them.
+ */
+export async function runCalls(
+  turn: AgentTurn,
+  tools: ToolSet,
+  { content, verdicts }: Answer,
+  progress: () => Progress,
+): Promise<Outcome[]> {
+  const planned = content.filter(isToolCall).flatMap((call, index) => {
+    const verdict: Verdict | undefined = verdicts[index]
+    return verdict ? { call, verdict, approval: verdict === 'ask' ? askApproval(turn, call) : undefined } : []
+  })
+  const outcomes: Promise<Outcome>[] = []
+  const settle = (outcome: Outcome) => outcomes.push(Promise.resolve(outcome))
+  for (const { call, verdict, approval } of planned) {
+    const { approved, reason } = (await approval) ?? { approved: true }
+    const tool = tools[call.toolName] as Tool | undefined
+    if (typeof verdict === 'object') settle(failed(call, verdict.error))
+    else if (!approved) settle({ call, shown: { type: 'execution-denied', ...(reason && { reason }) } })
+    else {
+      try {
+        const settings = { once: true, input: call.input, ...settingsOf(tool ?? {}, call.input) }
+        const isAlone = turn.hasFiles && settings.files !== false
+        if (isAlone) await Promise.all(outcomes)
+        outcomes.push(runTool(turn, tool ?? missing, call, progress, settings))
+        if (isAlone) await outcomes.at(-1)
+      } catch (error) {
+        settle(failed(call, messageOf(error)))
+      }
+    }
+  }
+  return Promise.all(outcomes)
+}
+
+/** Stands for a tool that was removed from the code while a call to it was open. */
+const missing = { execute: () => Promise.reject(new Error('This tool no longer exists.')) } as unknown as Tool
+
+/** Asks about the calls that the provider runs itself once they are approved, such as those to an MCP server. */
+export function approveForProvider(turn: AgentTurn, { content }: Answer): Promise<ToolApprovalResponse[]> {
+  const calls = content.filter(isToolCall)
+  const requests = content.filter((part) => part.type === 'tool-approval-request')
+  return Promise.all(
+    requests.map(async ({ approvalId, toolCallId }) => ({
+      type: 'tool-approval-response' as const,
+      approvalId,
+      providerExecuted: true,
+      ...(await askApproval(turn, calls.find((call) => call.toolCallId === toolCallId) as ToolCallPart)),
+    })),
+  )
+}

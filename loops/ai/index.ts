@@ -1,0 +1,57 @@
+import type { InferToolInput, ModelMessage, Tool, ToolSet } from 'ai'
+import { defineLoop, type Loop, UsageError } from '../../index.js'
+import { type StepSettingsFor, withSettings } from '../steps.js'
+import { type AgentReply, AgentRun } from './agent.js'
+import type { AgentInput } from './conversation.js'
+import type { AgentSettings } from './settings.js'
+
+export type { CurrentStep, StepSettings } from '../steps.js'
+export { currentStep } from '../steps.js'
+export type { AgentReply } from './agent.js'
+export type { Approval, ApprovalRequest } from './calls.js'
+export type { AgentInput } from './conversation.js'
+export type { Draft } from './reading.js'
+export { draftsIn, usageIn } from './reading.js'
+export type { AgentSettings } from './settings.js'
+export type { WorkspaceToolOptions } from './tools/index.js'
+export { workspaceTools } from './tools/index.js'
+
+/** Settings of the SDK that have no meaning here, each with what to do instead. */
+const UNSUPPORTED = {
+  prompt: 'Send it to a session',
+  messages: 'Send them to a session',
+  abortSignal: 'Use session.interrupt',
+  prepareCall: 'Use prepareStep',
+  callOptionsSchema: 'Use prepareStep',
+  experimental_toolApprovalSecret: 'Leave it out: approvals come from the journal, never from messages',
+}
+
+function checkSettings(settings: AgentSettings | undefined) {
+  const refuse = (why: string) => new UsageError('invalid_argument', `agentLoop ${why}.`)
+  if (!settings?.model) throw refuse('needs settings with a model, from any AI SDK provider')
+  for (const [name, instead] of Object.entries(UNSUPPORTED)) {
+    if ((settings as Record<string, unknown>)[name] !== undefined) throw refuse(`does not take ${name}. ${instead}`)
+  }
+  for (const name of ['maxRetries', 'retryDelay'] as const) {
+    const value = settings[name] ?? 0
+    if (typeof value !== 'number' || !(value >= 0)) throw refuse(`needs a number, 0 or more, as its ${name}`)
+  }
+}
+
+/** A loop whose turns are an agent's answers. The session's memory is the conversation. */
+export function agentLoop<Tools extends ToolSet = Record<never, never>, Result = string>(
+  given: AgentSettings<Tools, Result>,
+): Loop<AgentInput, AgentReply<Tools, Result>, undefined, ModelMessage> {
+  const settings = given as unknown as AgentSettings
+  checkSettings(settings)
+  return defineLoop({
+    name: settings.name ?? settings.id ?? 'agent',
+    version: settings.version,
+    turn: (turn, input) => new AgentRun(turn, settings, input).run() as Promise<never>,
+  })
+}
+
+/** The same tool, with settings for its step. `once: false` marks it as safe to run again after it was cut off. */
+export function asStep<T extends Tool>(tool: T, settings: StepSettingsFor<InferToolInput<T>>): T {
+  return withSettings(tool, settings)
+}

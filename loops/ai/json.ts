@@ -1,0 +1,16 @@
+import type { JSONValue } from 'ai'
+
+function replace(this: Record<string, unknown>, key: string, value: unknown) {
+  const original = this[key]
+  if (original instanceof Uint8Array) return Buffer.from(original).toString('base64')
+  return typeof value === 'bigint' ? value.toString() : value
+}
+
+/** A value as a provider would send it. The SDK refuses a stored conversation with anything else in a tool's result. */
+export const toJson = (value: unknown): JSONValue => JSON.parse(JSON.stringify(value, replace) ?? 'null') as JSONValue
+
+/** Providers report some errors as plain objects. */
+export function messageOf(error: unknown): string {
+  const { message } = Object(error) as { message?: unknown }
+  return typeof error === 'string' ? error : typeof message === 'string' ? message : JSON.stringify(error)
+}

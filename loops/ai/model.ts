@@ -1,0 +1,136 @@
+import {
+  type AssistantModelMessage,
+  type ModelMessage,
+  type StepResult,
+  streamText,
+  type Tool,
+  type ToolSet,
+  type TypedToolCall,
+} from 'ai'
+import { messageOf } from './json.js'
+import { BrokenAnswer } from './retry.js'
+import type { AgentSettings, AgentTurn } from './settings.js'
+
+export const MODEL_STEP = 'model'
+
+type Step = StepResult<ToolSet>
+export type AnswerPart = Exclude<AssistantModelMessage['content'], string>[number]
+
+/** What is to become of a call to one of the agent's own tools. */
+export type Verdict = 'run' | 'ask' | { error: string }
+
+/** What is recorded of one model call. The prompt is not: replay builds it again from the memory. */
+export interface Answer
+  extends Pick<
+    Step,
+    'model' | 'finishReason' | 'rawFinishReason' | 'usage' | 'providerMetadata' | 'sources' | 'warnings'
+  > {
+  /** The assistant's message, with the provider's metadata where its next call expects it. */
+  readonly content: AnswerPart[]
+  readonly response: Pick<Step['response'], 'id' | 'modelId' | 'timestamp'>
+  /** For each tool call in `content`, in order. None for a call that the provider or the sender must answer. */
+  readonly verdicts: (Verdict | undefined)[]
+  /** Present if `prepareStep` replaced `experimental_context`. */
+  readonly context?: unknown
+}
+
+export interface Progress {
+  readonly messages: ModelMessage[]
+  readonly steps: Step[]
+  readonly context: unknown
+}
+
+/** The model is shown the tools, and the SDK checks its calls, but running them is left to steps of their own. */
+export const declared = (tools: ToolSet): ToolSet =>
+  Object.fromEntries(
+    Object.entries(tools).map(([name, tool]) => [
+      name,
+      { ...tool, execute: undefined, needsApproval: undefined } as Tool,
+    ]),
+  )
+
+async function judge(
+  call: TypedToolCall<ToolSet>,
+  step: Step,
+  tools: ToolSet,
+  messages: ModelMessage[],
+): Promise<Verdict | undefined> {
+  if (call.providerExecuted) return undefined
+  if (call.invalid) return { error: messageOf(call.error) }
+  if (step.finishReason !== 'stop' && step.finishReason !== 'tool-calls') {
+    return { error: `The tool was not run, because the answer ended early (${step.finishReason}).` }
+  }
+  const { execute, needsApproval } = tools[call.toolName] ?? {}
+  if (!execute) return undefined
+  try {
+    const given = { toolCallId: call.toolCallId, messages, experimental_context: step.experimental_context }
+    return (typeof needsApproval === 'function' ? await needsApproval(call.input as never, given) : needsApproval)
+      ? 'ask'
+      : 'run'
+  } catch (error) {
+    return { error: `The tool was not run, because checking whether it needs approval failed: ${messageOf(error)}` }
+  }
+}
+
+/** Passes tokens on as they come, and throws unless the answer is whole. */
+async function relay(turn: AgentTurn, stream: ReturnType<typeof streamText>['fullStream']) {
+  let hasBegun = false
+  try {
+    for await (const part of stream) {
+      if (part.type === 'start-step') hasBegun = true
+      if (part.type === 'text-delta' && part.text) turn.emit('text', part.text)
+      if (part.type === 'reasoning-delta' && part.text) turn.emit('reasoning', part.text)
+      if (part.type === 'error') throw part.error
+      if (part.type === 'abort') throw new BrokenAnswer(`The model call was cut short: ${part.reason}`)
+      if (part.type !== 'finish-step') continue
+      const isSilent = part.finishReason === 'other' && !part.rawFinishReason && part.usage.outputTokens === undefined
+      if (isSilent || part.finishReason === 'error')
+        throw new BrokenAnswer("The model's answer stopped before its end.")
+    }
+  } catch (cause) {
+    const { name, statusCode } = Object(cause) as { name?: string; statusCode?: number }
+    const isBroken = hasBegun || statusCode === 200 || name === 'TimeoutError' || name === 'AI_NoOutputGeneratedError'
+    if (!isBroken || cause instanceof BrokenAnswer || (statusCode ?? 0) >= 400) throw cause
+    throw new BrokenAnswer(`The model's answer broke off: ${messageOf(cause)}`, { cause })
+  }
+}
+
+/** One attempt at one model call. The user's functions that may do I/O are called here too, inside its step. */
+export async function callModel(
+  turn: AgentTurn,
+  settings: AgentSettings,
+  progress: Progress,
+  signal: AbortSignal,
+): Promise<Answer> {
+  const { id, name, version, instructions, retryDelay, stopWhen, onStepFinish, onFinish, ...passed } = settings
+  const { tools = {}, prepareStep } = settings
+  const { steps, context } = progress
+  // The memory is frozen, and `prepareStep` is often written to set a message's providerOptions in place.
+  const messages = progress.messages.map((message) => ({ ...message }))
+  const hangUp = new AbortController()
+  const result = streamText({
+    ...passed,
+    system: instructions ?? settings.system,
+    messages,
+    tools: declared(tools),
+    prepareStep: prepareStep && ((given) => prepareStep({ ...given, steps, stepNumber: steps.length })),
+    experimental_context: context,
+    maxRetries: 0,
+    abortSignal: AbortSignal.any([signal, hangUp.signal]),
+    onError() {},
+  })
+  await relay(turn, result.fullStream).catch((error: unknown) => {
+    hangUp.abort()
+    throw error
+  })
+
+  const [step] = (await result.steps) as [Step]
+  const { model, finishReason, rawFinishReason, usage, providerMetadata, sources, warnings, response } = step
+  return {
+    content: (response.messages.find(({ role }) => role === 'assistant')?.content ?? []) as AnswerPart[],
+    verdicts: await Promise.all(step.toolCalls.map((call) => judge(call, step, tools, messages))),
+    response: { id: response.id, modelId: response.modelId, timestamp: response.timestamp },
+    ...{ model, finishReason, rawFinishReason, usage, providerMetadata, sources, warnings },
+    ...(step.experimental_context !== context && { context: step.experimental_context }),
+  }
+}

@@ -1,0 +1,101 @@
+import { DefaultGeneratedFile, type LanguageModelUsage, type ModelMessage, type StepResult, type ToolSet } from 'ai'
+import type { Outcome } from './calls.js'
+import type { Answer, AnswerPart } from './model.js'
+
+type Step = StepResult<ToolSet>
+type Part = Step['content'][number]
+
+function partOf(recorded: AnswerPart, answer: Answer, tools: ToolSet): object {
+  const { providerOptions: providerMetadata, ...part } = recorded as AnswerPart & { providerOptions?: unknown }
+  const callOf = (id: string) => answer.content.find((other) => other.type === 'tool-call' && other.toolCallId === id)
+  switch (part.type) {
+    case 'file':
+      return {
+        type: 'file',
+        file: new DefaultGeneratedFile({ data: part.data as string, mediaType: part.mediaType }),
+        providerMetadata,
+      }
+    case 'tool-call':
+      return {
+        ...part,
+        providerMetadata,
+        dynamic: (tools[part.toolName]?.type ?? (tools[part.toolName] ? '' : 'dynamic')) === 'dynamic',
+      }
+    case 'tool-approval-request':
+      return { ...part, toolCall: callOf(part.toolCallId) }
+    case 'tool-result': {
+      const { value } = part.output as { value?: unknown }
+      const outcome =
+        part.output.type === 'error-json' ? { type: 'tool-error', error: value } : { type: part.type, output: value }
+      return { ...callOf(part.toolCallId), ...part, ...outcome, providerExecuted: true, providerMetadata }
+    }
+    default:
+      return { ...part, providerMetadata }
+  }
+}
+
+function outcomePart({ call: { toolCallId, toolName, input }, shown, returned }: Outcome, tools: ToolSet): object[] {
+  const call = { toolCallId, toolName, input, dynamic: tools[toolName]?.type === 'dynamic' }
+  if (returned) return [{ type: 'tool-result', ...call, ...returned }]
+  return shown.type === 'error-text' ? [{ type: 'tool-error', ...call, error: new Error(shown.value) }] : []
+}
+
+/** What the SDK would give `stopWhen`, `prepareStep` and the callbacks for this step, built from what was recorded. */
+export function toStepResult(
+  answer: Answer,
+  outcomes: Outcome[],
+  around: { tools: ToolSet; stepNumber: number; context: unknown; messages: ModelMessage[] },
+): Step {
+  const { content: recorded, verdicts, context, ...same } = answer
+  const { tools, stepNumber } = around
+  const content = [
+    ...recorded.map((part) => partOf(part, answer, tools)),
+    ...answer.sources,
+    ...outcomes.flatMap((outcome) => outcomePart(outcome, tools)),
+  ] as Part[]
+  const all = <Type extends Part['type']>(type: Type) =>
+    content.filter((part): part is Extract<Part, { type: Type }> => part.type === type)
+  const textOf = (parts: { text: string }[]) => parts.map(({ text }) => text).join('')
+  const [reasoning, toolCalls, toolResults] = [all('reasoning'), all('tool-call'), all('tool-result')]
+  return {
+    ...same,
+    stepNumber,
+    content,
+    text: textOf(all('text')),
+    reasoning,
+    reasoningText: reasoning.length > 0 ? textOf(reasoning) : undefined,
+    files: all('file').map(({ file }) => file),
+    toolCalls,
+    staticToolCalls: toolCalls.filter((call) => call.dynamic !== true),
+    dynamicToolCalls: toolCalls.filter((call) => call.dynamic === true),
+    toolResults,
+    staticToolResults: toolResults.filter((result) => result.dynamic !== true),
+    dynamicToolResults: toolResults.filter((result) => result.dynamic === true),
+    experimental_context: around.context,
+    functionId: undefined,
+    metadata: undefined,
+    request: {},
+    response: { ...answer.response, messages: around.messages as Step['response']['messages'] },
+  }
+}
+
+const add = (a: number | undefined, b: number | undefined) => (a === undefined ? b : a + (b ?? 0))
+
+/** A count stays undefined if no provider reported it. */
+export function totalOf(usages: readonly LanguageModelUsage[]): LanguageModelUsage {
+  const sum = (count: (usage: LanguageModelUsage) => number | undefined) => usages.map(count).reduce(add, undefined)
+  return {
+    inputTokens: sum((usage) => usage.inputTokens),
+    inputTokenDetails: {
+      noCacheTokens: sum((usage) => usage.inputTokenDetails.noCacheTokens),
+      cacheReadTokens: sum((usage) => usage.inputTokenDetails.cacheReadTokens),
+      cacheWriteTokens: sum((usage) => usage.inputTokenDetails.cacheWriteTokens),
+    },
+    outputTokens: sum((usage) => usage.outputTokens),
+    outputTokenDetails: {
+      textTokens: sum((usage) => usage.outputTokenDetails.textTokens),
+      reasoningTokens: sum((usage) => usage.outputTokenDetails.reasoningTokens),
+    },
+    totalTokens: sum((usage) => usage.totalTokens),
+  }
+}

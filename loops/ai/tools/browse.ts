@@ -1,0 +1,113 @@
+import { lstat, readdir, readFile } from 'node:fs/promises'
+import { join, relative } from 'node:path'
+import { createContext, Script } from 'node:vm'
+import ignore, { type Ignore } from 'ignore'
+import type { CurrentStep } from '../../steps.js'
+import { locate, mistake } from './paths.js'
+import { clip, formOf, linesOf, Page } from './text.js'
+
+const NEVER_ENTERED = ['.git', 'node_modules']
+const MAX_SHOWN_MATCH = 300
+/** For one batch of lines. Some patterns take years, and would stop every session in the process meanwhile. */
+const MATCH_TIME = 2000
+
+export type ListInput = { path?: string; glob?: string }
+export type SearchInput = ListInput & { pattern: string; ignoreCase?: boolean }
+
+type Rules = { folder: string; matcher: Ignore }[]
+type Entry = { path: string; kind: 'file' | 'folder' | 'other' }
+
+const matcherOf = (patterns: string) => ignore({ ignorecase: false, allowRelativePaths: true }).add(patterns)
+
+async function rulesIn(root: string, folder: string): Promise<Rules> {
+  const file = join(root, folder, '.gitignore')
+  const isFile = (await lstat(file).catch(() => undefined))?.isFile()
+  return isFile ? [{ folder, matcher: matcherOf(await readFile(file, 'utf8')) }] : []
+}
+
+/** As in git, the deepest rule that speaks of a path decides. */
+const isIgnored = (rules: Rules, { path, kind }: Entry) =>
+  rules
+    .map(({ folder, matcher }) => matcher.test(relative(folder, path) + (kind === 'folder' ? '/' : '')))
+    .findLast(({ ignored, unignored }) => ignored || unignored)?.ignored === true
+
+/** The rules of the folders above one, less any that hide it: it was asked for by name. */
+async function rulesAbove(root: string, path: string): Promise<Rules> {
+  const names = path === '.' ? [] : path.split('/')
+  const found = await Promise.all(names.map((_, depth) => rulesIn(root, join('.', ...names.slice(0, depth)))))
+  return found.flat().filter((rule) => !isIgnored([rule], { path, kind: 'folder' }))
+}
+
+/** Nearest first, so that output which is cut off still shows the top of the tree. Links are never followed. */
+async function* walk({ root, signal }: CurrentStep, { path: given = '.', glob }: ListInput): AsyncGenerator<Entry> {
+  const start = await locate(root, given)
+  if (!(await lstat(join(root, start))).isDirectory()) return yield { path: start, kind: 'file' }
+  const wanted = glob ? matcherOf(glob) : undefined
+  const queue = [{ folder: start, inherited: await rulesAbove(root, start) }]
+  for (const { folder, inherited } of queue) {
+    signal.throwIfAborted()
+    const rules = [...inherited, ...(await rulesIn(root, folder))]
+    const found = await readdir(join(root, folder), { withFileTypes: true }).catch(skipUnreadable)
+    for (const item of found?.sort((a, b) => (a.name < b.name ? -1 : 1)) ?? []) {
+      const entry: Entry = {
+        path: join(folder, item.name),
+        kind: item.isDirectory() ? 'folder' : item.isFile() ? 'file' : 'other',
+      }
+      if (NEVER_ENTERED.includes(item.name) || isIgnored(rules, entry)) continue
+      if (entry.kind === 'folder') queue.push({ folder: entry.path, inherited: rules })
+      if (!wanted || [entry.path, relative(start, entry.path)].some((path) => wanted.ignores(path))) yield entry
+    }
+  }
+}
+
+/** One entry that is gone, forbidden or not named in UTF-8 must not hide all the others. */
+function skipUnreadable(error: NodeJS.ErrnoException): undefined {
+  if (error.code !== 'ENOENT' && error.code !== 'EACCES') throw error
+}
+
+export async function list(input: ListInput, step: CurrentStep, maxOutput: number): Promise<string> {
+  const page = new Page(maxOutput)
+  let note: string | undefined
+  for await (const { path, kind } of walk(step, input)) {
+    if (page.add(kind === 'folder' ? `${path}/` : path)) continue
+    note = 'There is more, deeper down. Give a folder or a glob.'
+    break
+  }
+  page.lines.sort()
+  return page.end(page.lines.length > 0 ? note : 'Nothing found.')
+}
+
+/** Where in each line the pattern first matches, or -1. It runs in a context of its own, which can be stopped. */
+function finderOf(pattern: RegExp): (lines: string[]) => number[] {
+  const context = createContext({ pattern })
+  const script = new Script('((pattern) => lines.map((line) => line.search(pattern)))(pattern)')
+  return (lines) => {
+    try {
+      return script.runInContext(Object.assign(context, { lines }), { timeout: MATCH_TIME }) as number[]
+    } catch {
+      throw mistake('That pattern takes too long to match. Simplify it.')
+    }
+  }
+}
+
+export async function search(input: SearchInput, step: CurrentStep, maxOutput: number): Promise<string> {
+  const find = finderOf(new RegExp(input.pattern, input.ignoreCase ? 'i' : ''))
+  const page = new Page(maxOutput)
+  for await (const { path, kind } of walk(step, input)) {
+    const file = join(step.root, path)
+    const encoding = kind === 'file' && (await formOf(file).catch(skipUnreadable))?.encoding
+    if (!encoding) continue
+    let number = 0
+    for await (const lines of linesOf(file, encoding, step.signal)) {
+      for (const [index, at] of find(lines).entries()) {
+        number++
+        if (at < 0) continue
+        const from = at > MAX_SHOWN_MATCH / 2 ? at - MAX_SHOWN_MATCH / 2 : 0
+        const shown = (lines[index] as string).slice(from).replace(/^\p{Surrogate}/u, '')
+        if (page.add(`${path}:${number}:${from > 0 ? '…' : ''}${clip(shown, MAX_SHOWN_MATCH)}`)) continue
+        return page.end('There are more matches. Narrow the pattern, the path or the glob.')
+      }
+    }
+  }
+  return page.end(page.lines.length > 0 ? undefined : 'No matches.')
+}

@@ -1,0 +1,90 @@
+import { randomUUID } from 'node:crypto'
+import { createReadStream } from 'node:fs'
+import { chmod, mkdir, open, rename, rm, stat, writeFile } from 'node:fs/promises'
+import { dirname, join } from 'node:path'
+
+const HEAD_BYTES = 8192
+/** The rest of a longer line is dropped, so that a file without line breaks takes no more memory than any other. */
+const MAX_LINE = 1024 * 1024
+const UTF_16 = new Map([
+  ['fffe', 'utf-16le'],
+  ['feff', 'utf-16be'],
+])
+
+/** How a file is saved, judged by its start. */
+export interface Form {
+  readonly size: number
+  readonly mode: number
+  /** Undefined for a binary file, which is one with a NUL, as git judges it. */
+  readonly encoding: string | undefined
+  readonly bom: string
+  readonly eol: '\n' | '\r\n'
+}
+
+/** Undefined unless it is a regular file: opening a FIFO would wait for ever. */
+export async function formOf(file: string): Promise<Form | undefined> {
+  const stats = await stat(file)
+  if (!stats.isFile()) return undefined
+  const handle = await open(file)
+  const { buffer, bytesRead } = await handle.read(Buffer.alloc(HEAD_BYTES)).finally(() => handle.close())
+  const head = buffer.subarray(0, bytesRead)
+  const text = head.toString()
+  const count = (ending: string) => text.split(ending).length - 1
+  return {
+    size: stats.size,
+    mode: stats.mode & 0o7777,
+    encoding: UTF_16.get(head.toString('hex', 0, 2)) ?? (head.includes(0) ? undefined : 'utf-8'),
+    bom: text.startsWith('\uFEFF') ? '\uFEFF' : '',
+    eol: count('\r\n') * 2 > count('\n') ? '\r\n' : '\n',
+  }
+}
+
+/** A file's lines, some at a time, without its BOM or their endings. */
+export async function* linesOf(file: string, encoding: string, signal: AbortSignal): AsyncGenerator<string[]> {
+  const decoder = new TextDecoder(encoding)
+  let rest = ''
+  for await (const bytes of createReadStream(file, { signal })) {
+    const text = decoder.decode(bytes as Buffer, { stream: true })
+    if (rest.length >= MAX_LINE && !text.includes('\n')) continue
+    const lines = (rest + text).split(/\r?\n/)
+    rest = lines.pop() as string
+    yield lines
+  }
+  rest += decoder.decode()
+  if (rest) yield [rest]
+}
+
+export const withEol = (text: string, eol: string) => text.replace(/\r?\n/g, eol)
+
+export const clip = (line: string, most: number) =>
+  line.length > most ? `${line.slice(0, most).replace(/\p{Surrogate}$/u, '')} [the line goes on]` : line
+
+/** Replaces the file rather than writing into it, since it may be a hard link to one outside, as pnpm makes them. */
+export async function replaceFile(file: string, text: string, mode: number | undefined): Promise<void> {
+  const draft = join(dirname(file), `.belay-${randomUUID()}`)
+  await mkdir(dirname(file), { recursive: true })
+  try {
+    await writeFile(draft, text, { flag: 'wx', mode })
+    if (mode !== undefined) await chmod(draft, mode)
+    await rename(draft, file)
+  } finally {
+    await rm(draft, { force: true })
+  }
+}
+
+/** Collects lines of output up to a number of characters. */
+export class Page {
+  readonly lines: string[] = []
+
+  constructor(private room: number) {}
+
+  /** False if the line did not fit. The first always does. */
+  add(line: string): boolean {
+    this.room -= line.length + 1
+    return (this.room >= 0 || this.lines.length === 0) && this.lines.push(line) > 0
+  }
+
+  end(note?: string): string {
+    return [...this.lines, ...(note ? [`[${note}]`] : [])].join('\n')
+  }
+}

@@ -1,0 +1,48 @@
+import { AsyncLocalStorage } from 'node:async_hooks'
+import { type StepContext, type StepOptions, type Turn, UsageError } from '../index.js'
+
+// The adapters run other libraries' functions as steps. Those have no parameter for a step, so it is found here.
+
+export type CurrentStep = StepContext & Pick<Turn, 'sessionId' | 'root' | 'hasFiles' | 'emit'>
+
+export type StepSettings = Omit<StepOptions, 'signal'>
+/** A function must give the same settings whenever it is given the same input, because replay calls it again. */
+export type StepSettingsFor<Input> = StepSettings | ((input: Input) => StepSettings)
+
+const running = new AsyncLocalStorage<{ turn: Turn; step: StepContext }>()
+// A property, so that the settings survive a spread such as `{ ...tool, needsApproval: false }`.
+const SETTINGS = Symbol('belay.step')
+
+/** The step that the calling code runs in: a machine's promise, or an agent's tool. */
+export function currentStep(): CurrentStep {
+  const found = running.getStore()
+  if (!found) {
+    throw new UsageError(
+      'invalid_argument',
+      'There is no current step. Call this in a promise actor or a tool that Belay runs.',
+    )
+  }
+  const { turn, step } = found
+  return {
+    ...step,
+    sessionId: turn.sessionId,
+    hasFiles: turn.hasFiles,
+    emit: (name, data) => turn.emit(name, data),
+    get root() {
+      return turn.root
+    },
+  }
+}
+
+export const runStep = <T>(turn: Turn, name: string, fn: (step: StepContext) => T | Promise<T>, options: StepOptions) =>
+  turn.step(name, (step) => running.run({ turn, step }, fn, step), options)
+
+export const withSettings = <T extends object>(subject: T, settings: StepSettingsFor<never>): T => ({
+  ...subject,
+  [SETTINGS]: settings,
+})
+
+export function settingsOf(subject: object, input: unknown): StepSettings | undefined {
+  const settings = (subject as { [SETTINGS]?: StepSettingsFor<unknown> })[SETTINGS]
+  return typeof settings === 'function' ? settings(input) : settings
+}

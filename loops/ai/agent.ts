@@ -12,7 +12,7 @@ import {
 import { runStep } from '../steps.js'
 import { approveForProvider, isToolCall, resultOf, runCalls } from './calls.js'
 import { type AgentInput, messagesFor, openCalls } from './conversation.js'
-import { type Answer, callModel, MODEL_STEP, type Progress } from './model.js'
+import { type Answer, callModel, endedEarly, MODEL_STEP, type Progress } from './model.js'
 import { toStepResult, totalOf } from './results.js'
 import { retryOf } from './retry.js'
 import type { AgentSettings, AgentTurn } from './settings.js'
@@ -108,15 +108,17 @@ export class AgentRun {
     await this.notify('onStepFinish', this.settings.onStepFinish, step)
 
     const ownCalls = answer.content.filter((part) => isToolCall(part) && !part.providerExecuted)
-    const wasCutShort = answer.finishReason !== 'stop' && answer.finishReason !== 'tool-calls'
-    if (outcomes.length < ownCalls.length || (wasCutShort && outcomes.length > 0)) return false
+    if (outcomes.length < ownCalls.length || (endedEarly(step) && outcomes.length > 0)) return false
     const isDeferred = (name: string) => tools[name]?.type === 'provider' && tools[name].supportsDeferredResults
     return results.length > 0 || openCalls(added).some(({ toolName }) => isDeferred(toolName))
   }
 
   /** A callback is a step, so that a replay does not call it again. */
   private async notify<Event>(name: string, callback: ((event: Event) => unknown) | undefined, event: Event) {
-    if (callback) await runStep(this.turn, name, async () => void (await callback(event)), { files: false })
+    const call = async () => {
+      await callback?.(event)
+    }
+    if (callback) await runStep(this.turn, name, call, { files: false })
   }
 
   private async finish(): Promise<AgentReply<ToolSet, unknown>> {

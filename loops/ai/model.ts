@@ -17,14 +17,14 @@ type Step = StepResult<ToolSet>
 export type AnswerPart = Exclude<AssistantModelMessage['content'], string>[number]
 
 /** What is to become of a call to one of the agent's own tools. */
-export type Verdict = 'run' | 'ask' | { error: string }
+export type Verdict = 'run' | 'ask' | { error: string; isInvalid?: true }
 
 /** What is recorded of one model call. The prompt is not: replay builds it again from the memory. */
-export interface Answer
-  extends Pick<
+export interface Answer {
+  readonly details: Pick<
     Step,
     'model' | 'finishReason' | 'rawFinishReason' | 'usage' | 'providerMetadata' | 'sources' | 'warnings'
-  > {
+  >
   /** The assistant's message, with the provider's metadata where its next call expects it. */
   readonly content: AnswerPart[]
   readonly response: Pick<Step['response'], 'id' | 'modelId' | 'timestamp'>
@@ -40,8 +40,11 @@ export interface Progress {
   readonly context: unknown
 }
 
+export const endedEarly = ({ finishReason }: Pick<Step, 'finishReason'>) =>
+  finishReason !== 'stop' && finishReason !== 'tool-calls'
+
 /** The model is shown the tools, and the SDK checks its calls, but running them is left to steps of their own. */
-export const declared = (tools: ToolSet): ToolSet =>
+const declared = (tools: ToolSet): ToolSet =>
   Object.fromEntries(
     Object.entries(tools).map(([name, tool]) => [
       name,
@@ -56,8 +59,8 @@ async function judge(
   messages: ModelMessage[],
 ): Promise<Verdict | undefined> {
   if (call.providerExecuted) return undefined
-  if (call.invalid) return { error: messageOf(call.error) }
-  if (step.finishReason !== 'stop' && step.finishReason !== 'tool-calls') {
+  if (call.invalid) return { error: messageOf(call.error), isInvalid: true }
+  if (endedEarly(step)) {
     return { error: `The tool was not run, because the answer ended early (${step.finishReason}).` }
   }
   const { execute, needsApproval } = tools[call.toolName] ?? {}
@@ -102,15 +105,17 @@ export async function callModel(
   progress: Progress,
   signal: AbortSignal,
 ): Promise<Answer> {
-  const { id, name, version, instructions, retryDelay, stopWhen, onStepFinish, onFinish, ...passed } = settings
   const { tools = {}, prepareStep } = settings
   const { steps, context } = progress
   // The memory is frozen, and `prepareStep` is often written to set a message's providerOptions in place.
   const messages = progress.messages.map((message) => ({ ...message }))
   const hangUp = new AbortController()
   const result = streamText({
-    ...passed,
-    system: instructions ?? settings.system,
+    ...settings,
+    stopWhen: undefined,
+    onStepFinish: undefined,
+    onFinish: undefined,
+    system: settings.instructions ?? settings.system,
     messages,
     tools: declared(tools),
     prepareStep: prepareStep && ((given) => prepareStep({ ...given, steps, stepNumber: steps.length })),
@@ -130,7 +135,7 @@ export async function callModel(
     content: (response.messages.find(({ role }) => role === 'assistant')?.content ?? []) as AnswerPart[],
     verdicts: await Promise.all(step.toolCalls.map((call) => judge(call, step, tools, messages))),
     response: { id: response.id, modelId: response.modelId, timestamp: response.timestamp },
-    ...{ model, finishReason, rawFinishReason, usage, providerMetadata, sources, warnings },
+    details: { model, finishReason, rawFinishReason, usage, providerMetadata, sources, warnings },
     ...(step.experimental_context !== context && { context: step.experimental_context }),
   }
 }

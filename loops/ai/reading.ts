@@ -53,7 +53,7 @@ export async function usageIn(events: AsyncIterable<SessionEvent>): Promise<Lang
   let total = totalOf([])
   for await (const event of events) {
     if (event.type !== 'step.completed' || event.name !== MODEL_STEP || !event.value) continue
-    total = totalOf([total, (event.value as Answer).usage])
+    total = totalOf([total, (event.value as Answer).details.usage])
   }
   return total
 }

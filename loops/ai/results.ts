@@ -1,13 +1,23 @@
-import { DefaultGeneratedFile, type LanguageModelUsage, type ModelMessage, type StepResult, type ToolSet } from 'ai'
-import type { Outcome } from './calls.js'
+import {
+  DefaultGeneratedFile,
+  type LanguageModelUsage,
+  type ModelMessage,
+  type StepResult,
+  type ToolCallPart,
+  type ToolSet,
+} from 'ai'
+import { isToolCall, type Outcome } from './calls.js'
 import type { Answer, AnswerPart } from './model.js'
 
 type Step = StepResult<ToolSet>
 type Part = Step['content'][number]
 
+const isDynamic = (tools: ToolSet, name: string) => !tools[name] || tools[name].type === 'dynamic'
+
 function partOf(recorded: AnswerPart, answer: Answer, tools: ToolSet): object {
   const { providerOptions: providerMetadata, ...part } = recorded as AnswerPart & { providerOptions?: unknown }
-  const callOf = (id: string) => answer.content.find((other) => other.type === 'tool-call' && other.toolCallId === id)
+  const calls = answer.content.filter(isToolCall)
+  const callOf = (id: string) => calls.find(({ toolCallId }) => toolCallId === id)
   switch (part.type) {
     case 'file':
       return {
@@ -15,12 +25,11 @@ function partOf(recorded: AnswerPart, answer: Answer, tools: ToolSet): object {
         file: new DefaultGeneratedFile({ data: part.data as string, mediaType: part.mediaType }),
         providerMetadata,
       }
-    case 'tool-call':
-      return {
-        ...part,
-        providerMetadata,
-        dynamic: (tools[part.toolName]?.type ?? (tools[part.toolName] ? '' : 'dynamic')) === 'dynamic',
-      }
+    case 'tool-call': {
+      const verdict = answer.verdicts[calls.indexOf(recorded as ToolCallPart)]
+      const invalid = typeof verdict === 'object' && verdict.isInvalid && { invalid: true, dynamic: true }
+      return { ...part, providerMetadata, dynamic: isDynamic(tools, part.toolName), ...invalid }
+    }
     case 'tool-approval-request':
       return { ...part, toolCall: callOf(part.toolCallId) }
     case 'tool-result': {
@@ -35,7 +44,7 @@ function partOf(recorded: AnswerPart, answer: Answer, tools: ToolSet): object {
 }
 
 function outcomePart({ call: { toolCallId, toolName, input }, shown, returned }: Outcome, tools: ToolSet): object[] {
-  const call = { toolCallId, toolName, input, dynamic: tools[toolName]?.type === 'dynamic' }
+  const call = { toolCallId, toolName, input, dynamic: isDynamic(tools, toolName) }
   if (returned) return [{ type: 'tool-result', ...call, ...returned }]
   return shown.type === 'error-text' ? [{ type: 'tool-error', ...call, error: new Error(shown.value) }] : []
 }
@@ -46,11 +55,10 @@ export function toStepResult(
   outcomes: Outcome[],
   around: { tools: ToolSet; stepNumber: number; context: unknown; messages: ModelMessage[] },
 ): Step {
-  const { content: recorded, verdicts, context, ...same } = answer
   const { tools, stepNumber } = around
   const content = [
-    ...recorded.map((part) => partOf(part, answer, tools)),
-    ...answer.sources,
+    ...answer.content.map((part) => partOf(part, answer, tools)),
+    ...answer.details.sources,
     ...outcomes.flatMap((outcome) => outcomePart(outcome, tools)),
   ] as Part[]
   const all = <Type extends Part['type']>(type: Type) =>
@@ -58,7 +66,7 @@ export function toStepResult(
   const textOf = (parts: { text: string }[]) => parts.map(({ text }) => text).join('')
   const [reasoning, toolCalls, toolResults] = [all('reasoning'), all('tool-call'), all('tool-result')]
   return {
-    ...same,
+    ...answer.details,
     stepNumber,
     content,
     text: textOf(all('text')),

@@ -1,4 +1,5 @@
 import { readFileSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
 import { connect, readEvents, readFile, replay } from 'belay'
 import { asStep, currentStep, machineLoop, transitionsIn } from 'belay/xstate'
 import * as assert from 'uvu/assert'
@@ -159,7 +160,7 @@ eachStore(
       const save = fromPromise(async ({ input, emit }) => {
         const { root, attempt } = currentStep()
         if (attempt < 3) throw new Error('not yet')
-        writeFileSync(`${root}/${input}`, 'saved')
+        writeFileSync(join(root, input), 'saved')
         emit({ type: 'saved', unstorable() {} })
       })
       const src = asStep(save, (path) => ({ files: [path], retry: { attempts: 3, delay: 0 }, input: path }))

@@ -1,0 +1,367 @@
+import { hasToolCall, Output, stepCountIs, tool } from 'ai'
+import { createRig, readEvents, replay, snapshot, withForkOf } from 'belay'
+import { agentLoop, asStep, currentStep, draftsIn, usageIn, workspaceTools } from 'belay/ai'
+import * as assert from 'uvu/assert'
+import { z } from 'zod'
+import { collect, gate, rejects, until } from '../support/async.js'
+import { readTree, scratch, writeTree } from '../support/files.js'
+import { eventOf, eventsOf } from '../support/sessions.js'
+import { eachStore } from '../support/stores.js'
+import { call, finish, KEY, modelOf, never, own, say, shownTo } from './support.js'
+
+const toolOf = (execute, more) => tool({ inputSchema: z.object({ n: z.number().optional() }), execute, ...more })
+const memoryOf = (session) => session.view.get().context.memory
+const rolesOf = (session) => memoryOf(session).map(({ role }) => role)
+const plain = (value) => JSON.parse(JSON.stringify(value))
+
+eachStore(
+  'agents',
+  (test, { open }) => {
+    const start = async (settings, options) => (await own(await open(), agentLoop(settings), options)).session
+
+    test('after a crash no recorded call is made again, and only a tool marked as safe is repeated', async () => {
+      const store = await open()
+      const [ran, finished] = [[], []]
+      const hangs = (name) => toolOf(() => (ran.push(name), currentStep().attempt > 1 ? 'again' : never()))
+      const tools = {
+        quick: toolOf(() => ran.push('quick')),
+        pay: hangs('pay'),
+        look: asStep(hangs('look'), { once: false }),
+      }
+      const model = modelOf(call('quick'), [call('pay'), call('look')], 'all done')
+      const loop = agentLoop({
+        model,
+        tools,
+        onStepFinish: ({ stepNumber }) => finished.push(stepNumber),
+        onFinish: ({ steps }) => finished.push(`${steps.length} steps`),
+      })
+      const first = await own(store, loop)
+      await first.session.submit('go', KEY)
+      await until(() => ran.length === 3)
+      first.crash()
+      const reply = await (await own(store, loop)).session.send('go', KEY)
+      assert.equal([reply.text, reply.totalUsage.totalTokens, model.doStreamCalls.length], ['all done', 39, 3])
+      assert.equal(
+        [ran, finished],
+        [
+          ['quick', 'pay', 'look', 'look'],
+          [0, 1, 2, '3 steps'],
+        ],
+      )
+      const [quick, pay, look] = shownTo(model)
+      assert.equal([quick.value, pay.type, look.value], [1, 'error-text', 'again'])
+      assert.match(pay.value, 'outcome is unknown')
+      assert.is((await usageIn(readEvents(store, 's'))).inputTokens, 30)
+    })
+
+    test('an answer that a crash cut off is withdrawn before the next attempt shows', async () => {
+      const store = await open()
+      const half = async function* () {
+        yield* say('Half an').slice(0, -1)
+        await never()
+      }
+      const loop = agentLoop({ model: modelOf(half, 'A whole answer') })
+      const first = await own(store, loop)
+      await first.session.submit('go', KEY)
+      await eventOf(store, 's', 'turn.emitted', ({ data }) => data === ' an')
+      first.crash()
+      await (await own(store, loop)).session.send('go', KEY)
+      const drafts = await collect(draftsIn(readEvents(store, 's')))
+      assert.equal(
+        drafts.map(({ text }) => text),
+        ['Half', 'Half an', '', 'A', 'A whole', 'A whole answer', 'A whole answer'],
+      )
+      assert.equal(
+        [drafts[2].status, drafts.at(-1).status, new Set(drafts.map(({ id }) => id)).size],
+        ['withdrawn', 'done', 1],
+      )
+    })
+
+    test('approvals are questions that outlive their process, and only a clear yes runs the tool', async () => {
+      const store = await open()
+      const [ran, asked] = [[], []]
+      const needsApproval = async ({ n }) => (asked.push(n), n === 5 ? Promise.reject(new Error('no policy')) : n > 0)
+      const model = modelOf([0, 1, 2, 3, 4, 5].map((n) => call('pay', { n })))
+      const loop = agentLoop({ model, tools: { pay: toolOf(({ n }) => void ran.push(n), { needsApproval }) } })
+      const first = await own(store, loop)
+      await first.session.submit('go', KEY)
+      await eventOf(store, 's', 'step.completed', ({ name }) => name === 'tool pay')
+      first.crash()
+      const { session } = await own(store, loop)
+      const answers = { 1: true, 2: { approved: false, reason: 'too much' }, 3: 'no', 4: { approved: true } }
+      for (const { askId, data } of session.view.get().context.asks.toReversed())
+        await session.answer(askId, answers[data.input.n])
+      await session.send('go', KEY)
+      assert.equal(
+        [ran, asked],
+        [
+          [0, 1, 4],
+          [0, 1, 2, 3, 4, 5],
+        ],
+      )
+      assert.equal(
+        shownTo(model).map(({ type, reason }) => reason ?? type),
+        ['json', 'json', 'too much', 'execution-denied', 'json', 'error-text'],
+      )
+    })
+
+    test('an interrupt leaves every call with a result, and the next turn goes on from there', async () => {
+      const started = gate()
+      const tools = {
+        quick: toolOf(() => 'ok'),
+        slow: toolOf(() => (started.open(), never())),
+        gated: toolOf(assert.unreachable, { needsApproval: true }),
+      }
+      const thinking = gate()
+      const model = modelOf(
+        [call('quick'), call('slow'), call('quick'), call('gated')],
+        () => (thinking.open(), never()),
+      )
+      const session = await start({ model, tools }, { files: true })
+      for (const [input, reached] of [
+        ['one', started],
+        ['two', thinking],
+      ]) {
+        const { result } = await session.submit(input)
+        await reached
+        await session.interrupt()
+        await rejects(result, 'interrupted')
+      }
+      assert.is((await session.send('three')).text, 'done')
+      assert.equal(rolesOf(session), ['user', 'assistant', 'tool', 'user', 'user', 'assistant'])
+      assert.match(
+        shownTo(model)
+          .map(({ value, type }) => value ?? type)
+          .join('|'),
+        /^ok\|.*unknown.*\|.*not run.*\|execution-denied$/,
+      )
+    })
+
+    test('the conversation rewinds and forks with the files', async () => {
+      const store = await open()
+      const write = (content) => call('write', { path: 'a', content })
+      const model = modelOf(write('one'), 'first', write('two'), 'second')
+      const loop = agentLoop({ model, tools: workspaceTools() })
+      const { session } = await own(store, loop, { seed: await snapshot(store, writeTree({ a: 'seed' })) })
+      await session.send('1')
+      const { seq } = await replay(store, 's')
+      await session.send('2')
+      const fork = await createRig({ store, loop, workspace: { placement: 'per-session', dir: scratch() } }).newSession(
+        withForkOf('s', { at: seq }),
+      )
+      await session.rewind(seq)
+      for (const each of [session, fork]) {
+        await each.send('3')
+        const said = model.doStreamCalls.at(-1).prompt.filter(({ role }) => role === 'user')
+        assert.equal([said.map(({ content }) => content[0].text), readTree(each.root)], [['1', '3'], { a: 'one' }])
+      }
+    })
+
+    test("reasoning, provider metadata and the provider's own tools go back to it as they came", async () => {
+      const signed = { acme: { signature: 'abc' } }
+      const model = modelOf([
+        { type: 'reasoning-start', id: 'r' },
+        { type: 'reasoning-delta', id: 'r', delta: 'Hmm' },
+        { type: 'reasoning-end', id: 'r', providerMetadata: signed },
+        call('web', {}, { toolCallId: 'w', providerExecuted: true }),
+        { type: 'tool-result', toolCallId: 'w', toolName: 'web', result: { hits: 2 } },
+        call('mine', {}, { toolCallId: 'm', providerMetadata: signed }),
+      ])
+      const web = { type: 'provider', id: 'acme.web', args: {}, inputSchema: z.object({}) }
+      const steps = []
+      const session = await start({
+        model,
+        tools: { web, mine: toolOf(() => 1) },
+        onStepFinish: (step) => steps.push(step),
+      })
+      await session.send('go')
+      assert.equal(plain(model.doStreamCalls[1].prompt.slice(1).flatMap(({ content }) => content)), [
+        { type: 'reasoning', text: 'Hmm', providerOptions: signed },
+        { type: 'tool-call', toolCallId: 'w', toolName: 'web', input: {}, providerExecuted: true },
+        { type: 'tool-result', toolCallId: 'w', toolName: 'web', output: { type: 'json', value: { hits: 2 } } },
+        { type: 'tool-call', toolCallId: 'm', toolName: 'mine', input: {}, providerOptions: signed },
+        {
+          type: 'tool-result',
+          toolCallId: 'm',
+          toolName: 'mine',
+          output: { type: 'json', value: 1 },
+          providerOptions: signed,
+        },
+      ])
+      assert.equal(
+        [steps[0].reasoningText, steps[0].toolResults.map(({ output }) => output)],
+        ['Hmm', [{ hits: 2 }, 1]],
+      )
+    })
+
+    test("the provider's own tools can ask for approval, and give their result a call later", async () => {
+      const model = modelOf(
+        [
+          call('mcp', {}, { toolCallId: 'c', providerExecuted: true }),
+          { type: 'tool-approval-request', approvalId: 'a', toolCallId: 'c' },
+        ],
+        'working',
+        [{ type: 'tool-result', toolCallId: 'c', toolName: 'mcp', result: 'late' }, ...say('over')],
+      )
+      const mcp = {
+        type: 'provider',
+        id: 'acme.mcp',
+        args: {},
+        inputSchema: z.object({}),
+        supportsDeferredResults: true,
+      }
+      const session = await start({ model, tools: { mcp } })
+      const { result } = await session.submit('go')
+      await session.tell('approval', true)
+      assert.is((await result).text, 'over')
+      assert.equal(plain(shownTo(model)), [{ type: 'tool-approval-response', approvalId: 'a', approved: true }])
+    })
+
+    test("the SDK's settings reach the model, and its conditions see the steps so far", async () => {
+      const model = modelOf(call('count'), call('count'), call('count'))
+      const count = toolOf((_, { experimental_context, messages }) => `${experimental_context} ${messages.length}`)
+      const prepareStep = ({ stepNumber, steps, messages }) => {
+        messages.at(-1).providerOptions = { acme: { cache: true } }
+        return stepNumber === 1 ? { temperature: steps[0].toolResults.length, experimental_context: 'new' } : undefined
+      }
+      const providerOptions = { acme: { effort: 'high' } }
+      const session = await start({
+        model,
+        tools: { count },
+        system: 'Be brief.',
+        temperature: 0,
+        providerOptions,
+        prepareStep,
+        stopWhen: [hasToolCall('other'), stepCountIs(3)],
+        experimental_context: 'old',
+      })
+      const reply = await session.send('go')
+      assert.equal(
+        model.doStreamCalls.map(({ temperature }) => temperature),
+        [0, 1, 0],
+      )
+      assert.equal(
+        [model.doStreamCalls[0].prompt[0].content, model.doStreamCalls[0].providerOptions],
+        ['Be brief.', providerOptions],
+      )
+      assert.equal(
+        [...shownTo(model).map(({ value }) => value), reply.toolResults[0].output, reply.finishReason],
+        ['old 1', 'new 3', 'new 5', 'tool-calls'],
+      )
+    })
+
+    test('an agent that never stops calling tools is stopped after 20 model calls', async () => {
+      const model = modelOf(...Array.from({ length: 30 }, () => call('t')))
+      await (await start({ model, tools: { t: toolOf(() => 1) } })).send('go')
+      assert.is(model.doStreamCalls.length, 20)
+    })
+
+    test('whatever a tool returns or throws, and whatever the model calls, becomes a result', async () => {
+      const tools = {
+        odd: toolOf(() => ({
+          at: new Date(0),
+          big: 1n,
+          bytes: Buffer.from('hi'),
+          row: new (class Row {
+            id = 1
+          })(),
+        })),
+        shaped: toolOf(() => ({ long: true }), {
+          toModelOutput: ({ output }) => ({ type: 'text', value: `${output.long}` }),
+        }),
+        stream: toolOf(async function* () {
+          yield* [1, 2]
+        }),
+        fails: toolOf(() => Promise.reject(new Error('broken'))),
+      }
+      const model = modelOf([
+        ...Object.keys(tools).map((name) => call(name)),
+        call('unknown'),
+        call('odd', { n: 'x' }),
+        call('odd', {}, { input: '{' }),
+      ])
+      await (await start({ model, tools })).send('go')
+      const [odd, shaped, stream, fails, ...invalid] = shownTo(model)
+      assert.equal(odd.value, { at: '1970-01-01T00:00:00.000Z', big: '1', bytes: 'aGk=', row: { id: 1 } })
+      assert.equal([shaped.value, stream.value, fails], ['true', 2, { type: 'error-text', value: 'broken' }])
+      assert.equal(
+        invalid.map(({ type }) => type),
+        Array(3).fill('error-text'),
+      )
+    })
+
+    test('a call in an answer that ran out of tokens is not run', async () => {
+      const session = await start({
+        model: modelOf([call('t'), finish('length')]),
+        tools: { t: toolOf(assert.unreachable) },
+      })
+      assert.is((await session.send('go')).finishReason, 'length')
+      assert.match(memoryOf(session).at(-1).content[0].output.value, 'not run')
+    })
+
+    test('a tool without execute ends the turn, and the next input may give its result', async () => {
+      const model = modelOf(call('pick', { n: 1 }), call('pick', { n: 2 }))
+      const session = await start({ model, tools: { pick: toolOf(undefined) } })
+      const [{ toolCallId, toolName }] = (await session.send('go')).toolCalls
+      await session.send([
+        {
+          role: 'tool',
+          content: [{ type: 'tool-result', toolCallId, toolName, output: { type: 'text', value: 'red' } }],
+        },
+      ])
+      await session.send('never mind')
+      assert.equal(
+        shownTo(model).map(({ value }) => value),
+        ['red', 'Nobody gave this call a result.'],
+      )
+    })
+
+    test('structured output is parsed', async () => {
+      const output = Output.object({ schema: z.object({ n: z.number() }) })
+      const model = modelOf('{"n": 4}')
+      assert.equal((await (await start({ model, output })).send('go')).output, { n: 4 })
+      assert.is(model.doStreamCalls[0].responseFormat.type, 'json')
+    })
+
+    test('bad settings and inputs are refused, and an input that the provider refuses does not stay', async () => {
+      for (const settings of [
+        undefined,
+        {},
+        { model: modelOf(), prompt: 'hi' },
+        { model: modelOf(), maxRetries: -1 },
+      ]) {
+        assert.throws(
+          () => agentLoop(settings),
+          ({ kind }) => kind === 'invalid_argument',
+        )
+      }
+      const model = modelOf(() => Promise.reject(new Error('too long')))
+      const session = await start({ model })
+      for (const input of [undefined, '', [], 5, [{ role: 'user' }]])
+        assert.is((await rejects(session.send(input), 'turn_failed')).cause.kind, 'invalid_argument')
+      assert.is((await rejects(session.send('huge'), 'turn_failed')).cause.message, 'too long')
+      await session.send([
+        { role: 'user', content: [{ type: 'image', image: Buffer.from('png'), mediaType: 'image/png' }] },
+      ])
+      await session.send('and now?')
+      assert.equal([rolesOf(session), model.doStreamCalls.length], [['user', 'assistant', 'user', 'assistant'], 3])
+    })
+
+    test('a late turn of a long conversation journals no more than an early one', async () => {
+      const store = await open()
+      const sizes = []
+      const intercept = (name, proceed, [, given]) => {
+        if (name === 'logs.append') sizes[sizes.length - 1] += given.bytes.length
+        return proceed()
+      }
+      const { session } = await own(store, agentLoop({ model: modelOf() }), { intercept })
+      for (let turn = 0; turn < 100; turn++) {
+        sizes.push(0)
+        await session.send(crypto.randomUUID())
+      }
+      assert.ok(sizes[1] > 0 && sizes.at(-1) < sizes[1] * 1.5, `${sizes[1]} bytes, then ${sizes.at(-1)}`)
+      assert.is((await eventsOf(store, 's', 'step.completed')).length, 100)
+    })
+  },
+  ['sqlite'],
+)

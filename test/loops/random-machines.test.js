@@ -1,4 +1,4 @@
-import { openStore } from 'belay'
+import { openStore, StoreError } from 'belay'
 import { machineLoop } from 'belay/xstate'
 import fc from 'fast-check'
 import { test } from 'uvu'
@@ -122,12 +122,16 @@ async function runDurably(store, machine, crashes) {
   for (const [owners, at] of [...crashes, Infinity].entries()) {
     const died = gate()
     let left = Infinity
-    const pass = () => (left-- > 0 ? undefined : (died.open(), never()))
+    const pass = () => {
+      if (left-- > 0) return
+      died.open()
+      throw new StoreError('store_closed', 'This owner is dead.')
+    }
     const intercept = async (call, proceed) => {
       if (call !== 'logs.append') return proceed()
-      await pass()
+      pass()
       const result = await proceed()
-      await pass()
+      pass()
       return result
     }
     const { session, crash } = await own(store, machineLoop(machine), { intercept })
@@ -140,9 +144,8 @@ async function runDurably(store, machine, crashes) {
     session.view.subscribe(respond)
     respond()
     const output = await Promise.race([session.send('in', KEY), died])
-    left = Infinity
-    if (output) return { output, owners }
     crash()
+    if (output) return { output, owners }
   }
 }
 

@@ -217,6 +217,15 @@ eachStore(
       assert.ok(fits.startsWith('Made') && over.includes('up to 16 MiB'))
     })
 
+    test('edit makes 100,000 changes, and no more', async () => {
+      const dir = writeTree({ fits: 'a'.repeat(1e5), over: 'a'.repeat(1e5 + 1) })
+      const [fits, over] = await use(
+        dir,
+        ['fits', 'over'].map((path) => ['edit', { path, oldText: 'a', newText: 'b', all: true }]),
+      )
+      assert.ok(fits.startsWith('Made 100000') && over.includes('more than 100000'))
+    })
+
     test('list and search follow .gitignore, unless an ignored folder is asked for', async () => {
       const names = [
         'a.js',

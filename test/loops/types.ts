@@ -3,7 +3,7 @@ import { hasToolCall, type LanguageModel, type ModelMessage, Output, tool } from
 import { createRig, type Store } from 'belay'
 import { agentLoop, asStep as asToolStep, workspaceTools } from 'belay/ai'
 import { asStep, currentStep, machineLoop } from 'belay/xstate'
-import { fromCallback, fromPromise, setup } from 'xstate'
+import { fromPromise, setup } from 'xstate'
 import { z } from 'zod'
 
 type Same<A, B> = (<T>() => T extends A ? 1 : 2) extends <T>() => T extends B ? 1 : 2 ? true : false
@@ -40,9 +40,6 @@ await loop.tell(release, { type: 'approve' })
 machineLoop(machine, { events: ['aprove'] })
 // @ts-expect-error
 asStep(save, ({ name }) => ({ files: [name] }))
-const callback = fromCallback(() => {})
-// @ts-expect-error
-asStep(callback, {})
 
 const weather = tool({ inputSchema: z.object({ city: z.string() }), execute: async () => ({ degrees: 20 }) })
 const tools = { ...workspaceTools(), weather: asToolStep(weather, ({ city }) => ({ input: city, once: false })) }

@@ -7,6 +7,7 @@ import { clip, type Form, formOf, linesOf, Page, replaceFile, withEol } from './
 
 const MAX_LINES = 2000
 const MAX_SHOWN_LINE = 2000
+const MAX_CHANGES = 100_000
 const MAX_EDIT_BYTES = 16 * 1024 * 1024
 
 export type ReadInput = { path: string; offset?: number; limit?: number }
@@ -61,6 +62,7 @@ function spansOf(original: string, wanted: string): [start: number, end: number]
   }
   const spans: [number, number][] = []
   for (let at = text.indexOf(needle); at >= 0; at = text.indexOf(needle, at + needle.length)) {
+    if (spans.length === MAX_CHANGES) throw mistake(`oldText occurs more than ${MAX_CHANGES} times. Use the shell.`)
     spans.push([placeOf(at), placeOf(at + needle.length)])
   }
   return spans

@@ -1,6 +1,6 @@
 import { readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { connect, readEvents, readFile, replay } from 'belay'
+import { connect, createRig, createSupervisor, readEvents, readFile, replay } from 'belay'
 import { asStep, currentStep, machineLoop, transitionsIn } from 'belay/xstate'
 import * as assert from 'uvu/assert'
 import {
@@ -255,6 +255,29 @@ eachStore(
         (await eventsOf(store, 's', 'turn.emitted')).filter(({ name }) => name === 'refused').map(({ data }) => data),
         bad,
       )
+    })
+
+    test('a supervisor puts a waiting machine to sleep, and an event wakes it in the state that history kept', async () => {
+      const store = await open()
+      const states = { one: { on: { next: 'two' } }, two: { on: { finish: '#m.end' } }, last: { type: 'history' } }
+      const loop = machineLoop(
+        machineOf({
+          work: { initial: 'one', states, on: { pause: 'paused' } },
+          paused: { on: { resume: 'work.last' } },
+        }),
+      )
+      const supervisor = await createSupervisor(createRig({ store, loop }), { idleAfter: 1 })
+      const handle = await supervisor.spawn()
+      const { result } = await handle.submit()
+      for (const type of ['next', 'pause', 'resume', 'finish']) {
+        await until(async () => {
+          const { state, asks } = await replay(store, handle.id)
+          return state === 'stopped' && asks[0]?.data.accepts.includes(type)
+        })
+        await loop.tell(handle, { type })
+      }
+      assert.equal(await result, [])
+      await supervisor.stop()
     })
 
     test('only the listed events may come from outside', async () => {

@@ -1,0 +1,131 @@
+import * as fs from 'node:fs'
+import { join } from 'node:path'
+import { isDeepStrictEqual } from 'node:util'
+import { crc32 } from 'node:zlib'
+import * as belay from 'belay'
+import Database from 'libsql'
+import { connect } from 'nats'
+import { test } from 'uvu'
+import * as assert from 'uvu/assert'
+import { inventoryOf, rewriteLog } from '../history/support.js'
+import { collect, rejects } from '../support/async.js'
+import { scratch, writeTree } from '../support/files.js'
+import { startNats } from '../support/nats.js'
+import { rigOn, SEED, VALUE } from './scenario.js'
+
+process.env.BELAY_CACHE = scratch()
+const sets = fs.readdirSync(import.meta.dirname).filter((name) => !name.endsWith('.js')).map((name) => join(import.meta.dirname, name))
+
+function embeddedCopy(set) {
+  const dir = scratch()
+  fs.cpSync(join(set, 'embedded'), dir, { recursive: true })
+  return dir
+}
+
+/** Runs `work` on a server that holds the streams of a fixture, with these entries in their metadata. */
+async function onJetStream(set, metadata, work) {
+  const server = await startNats()
+  const connection = await connect({ servers: server.url })
+  try {
+    const { streams } = await connection.jetstreamManager()
+    for (const line of fs.readFileSync(join(set, 'jetstream.jsonl'), 'utf8').trim().split('\n')) {
+      const { config, subject, data } = JSON.parse(line)
+      if (config) await streams.add({ ...config, metadata: { ...config.metadata, ...metadata } })
+      else await connection.jetstream().publish(subject, Buffer.from(data, 'base64'))
+    }
+    await work(server.url, async () => (await collect(streams.list())).map(({ config, state }) => [config, state.last_seq]))
+  } finally {
+    await connection.close()
+    await server.kill()
+  }
+}
+
+async function using(location, work) {
+  const store = await belay.openStore(location)
+  return work(store).finally(() => store.close())
+}
+
+async function checkSession(store, id) {
+  const { turns, memory, labels, asks } = await belay.replay(store, id, { turns: true })
+  assert.equal([turns.map(({ status }) => status), memory, labels], [['completed', 'completed', 'open'], ['kept'], { team: 'é' }])
+  assert.is((await belay.blame(store, id, 'kept'))[0].step, 'write')
+
+  const session = await rigOn(store, scratch()).resumeSession(id)
+  const at = (path) => join(session.root, path)
+  for (const [path, content] of Object.entries(SEED)) assert.ok(fs.readFileSync(at(path)).equals(Buffer.from(content)), path)
+  assert.equal([fs.readlinkSync(at('link')), fs.statSync(at('packed.bin')).mode & 0o777, fs.existsSync(at('rewound'))], ['notes/é.txt', 0o755, false])
+  await session.answer(asks[0].askId, 'yes')
+  assert.ok(isDeepStrictEqual(await session.send('', { key: 'open' }), { value: VALUE, error: 'RangeError', answer: 'yes' }))
+  await session.send('not run again', { key: 'key' })
+  await session.idle()
+  assert.equal(session.view.get().context.memory, id === 'native' ? ['kept', 'asking', 'mailed'] : ['kept', 'asking'])
+}
+
+async function checkStore(store) {
+  assert.equal(await belay.verify(store), { ok: true, problems: [] })
+  assert.equal((await collect(belay.listSessions(store))).map(({ id }) => id).sort(), ['imported', 'native'])
+  await belay.gc(store)
+  for (const id of ['native', 'imported']) await checkSession(store, id)
+}
+
+for (const set of sets) {
+  const name = set.split('/').at(-1)
+  test(`an embedded store of ${name} opens whole, and resumes`, () => using(embeddedCopy(set), checkStore))
+  test(`the JetStream records of ${name} open whole, and resume`, () => onJetStream(set, {}, (url) => using(url, checkStore)))
+  test(`an archive of ${name} imports, and resumes`, () =>
+    using('memory:', async (store) => {
+      await belay.importSession(store, join(set, 'session.belay'))
+      await checkSession(store, 'imported')
+    }))
+}
+
+test('a newer database, or newer streams, are refused by name and left unchanged', async () => {
+  const file = join(embeddedCopy(sets[0]), 'belay.db')
+  const database = new Database(file)
+  database.exec('PRAGMA user_version = 99; PRAGMA wal_checkpoint(TRUNCATE)')
+  database.close()
+  const bytes = fs.readFileSync(file)
+  assert.match((await rejects(belay.openStore(join(file, '..')), 'newer_format')).message, 'format 99')
+  assert.ok(fs.readFileSync(file).equals(bytes))
+
+  await onJetStream(sets[0], { 'belay.format': '99' }, async (url, describe) => {
+    const before = await describe()
+    await rejects(belay.openStore(url), 'newer_format')
+    assert.equal(await describe(), before)
+  })
+})
+
+test('a newer archive is refused by name, and leaves nothing', () =>
+  using('memory:', async (store) => {
+    const bytes = fs.readFileSync(join(sets[0], 'session.belay'))
+    bytes.write('"format":9', bytes.indexOf('"format":1'))
+    await rejects(belay.importSession(store, join(writeTree({ bytes }), 'bytes')), 'newer_format')
+    assert.equal(await inventoryOf(store), [])
+  }))
+
+test('a newer journal is refused by name, and neither a resume nor gc changes anything', () =>
+  using(embeddedCopy(sets[0]), async (store) => {
+    await rewriteLog(store, 'native', ({ bytes }) => {
+      const newer = Buffer.from(bytes).fill(9, 4, 5)
+      newer.writeUInt32LE(crc32(newer.subarray(4)))
+      return newer
+    })
+    const describe = async () => [await inventoryOf(store), await store.logs.last('native')]
+    const before = await describe()
+    await rejects(belay.replay(store, 'native'), 'newer_format')
+    await rejects(rigOn(store, scratch()).resumeSession('native'), 'newer_format')
+    await rejects(belay.gc(store), 'newer_format')
+    assert.is((await belay.verify(store)).problems[0].kind, 'newer_format')
+    assert.equal(await describe(), before)
+  }))
+
+test('a newer pack is refused by name, and gc does not take it for garbage', () =>
+  using(embeddedCopy(sets[0]), async (store) => {
+    const [{ name, value }] = await collect(store.records.list('packs/'))
+    await store.records.put(name, Buffer.from(value).fill(9, 4, 5))
+    const before = await inventoryOf(store)
+    await rejects(belay.gc(store), 'newer_format')
+    assert.equal(await inventoryOf(store), before)
+  }))
+
+test.run()

@@ -169,8 +169,8 @@ function untag(tag: string, value: never): unknown {
     case 'Error':
       return reviveError(value)
   }
-  // Given a number instead, this would allocate that many bytes.
-  const { buffer } = new Uint8Array(Buffer.from(value as Buffer))
+  // Concatenating refuses all but bytes. Given a length instead, the constructor would allocate that much.
+  const { buffer } = new Uint8Array(Buffer.concat([value]))
   if (tag === 'ArrayBuffer') return buffer
   const Type = BINARY_TYPES.find(({ name }) => name === tag) as Uint8ArrayConstructor
   return new Type(buffer)

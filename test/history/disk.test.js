@@ -4,25 +4,25 @@ import { gc, openStore, removeSession, snapshot, withSeedSnapshot } from 'belay'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
 import { inLanes, removeTree } from '../../dist/workspace/index.js'
-import { until } from '../support/async.js'
 import { scratch, writeTree } from '../support/files.js'
 import { startNats } from '../support/nats.js'
 import { rigOf } from '../support/sessions.js'
 import { asOrdinaryUser, noise } from '../workspace/support.js'
+
+process.env.BELAY_CACHE = scratch()
 
 const diskUse = (dir) =>
   fs
     .readdirSync(dir, { recursive: true })
     .reduce((sum, path) => sum + (fs.lstatSync(join(dir, path), { throwIfNoEntry: false })?.size ?? 0), 0)
 
-async function checkDiskComesBack(location, dir) {
-  const cache = scratch()
+async function checkDiskComesBack(location, measure) {
   const using = async (work) => {
-    const store = await openStore(location, { cache })
+    const store = await openStore(location)
     return work(store).finally(() => store.close())
   }
   const seed = await using((store) => snapshot(store, writeTree({ a: noise(2_000_000), b: 'b' })))
-  const alone = diskUse(dir)
+  const alone = await measure()
   const ids = []
   await using(async (store) => {
     const turn = (turn, n) => turn.step('write', () => void writeTree({ own: noise(20_000, n) }, turn.root))
@@ -34,24 +34,24 @@ async function checkDiskComesBack(location, dir) {
       await session.shutdown({ discard: true })
     })
   })
-  assert.ok(diskUse(dir) > 2 * alone)
+  assert.ok((await measure()) > 2 * alone)
   await using(async (store) => {
     await inLanes(ids, 8, (id) => removeSession(store, id))
     await gc(store)
   })
-  await until(() => diskUse(dir) < 1.1 * alone, 10).catch(() =>
-    assert.unreachable(`${diskUse(dir)} bytes, from ${alone}`),
-  )
+  const left = await measure()
+  assert.ok(left < 1.1 * alone, `${left} bytes, from ${alone}`)
 }
 
 test('after 200 sessions are removed and gc has run, an embedded store is within 10% of its seed alone', async () => {
   const dir = join(scratch(), 'store')
-  await checkDiskComesBack(dir, dir)
+  await checkDiskComesBack(dir, () => diskUse(dir))
 })
 
-test('and so is the folder of a JetStream server', async () => {
+// The server rewrites its own files later, in its own time.
+test('and so is what a JetStream server holds', async () => {
   const server = await startNats()
-  await checkDiskComesBack(server.url, server.dir).finally(() => server.kill())
+  await checkDiskComesBack(server.url, async () => (await server.monitor('jsz')).bytes).finally(() => server.kill())
 })
 
 test('an ordinary user can remove a tree with read-only folders in it', () =>

@@ -36,7 +36,9 @@ const PREFIXES = ['packs/', 'values/', 'imports/', 'holds/', 'cache/', 'mail/', 
 export async function inventoryOf(store) {
   const lists = PREFIXES.flatMap((prefix) => [store.records.list(prefix), store.blobs.list(prefix)])
   const found = await Promise.all([store.logs.list(), ...lists].map(collect))
-  return found.flatMap((items) => items.filter(({ value }) => value?.length !== 0).map(({ name, id }) => name ?? id)).sort()
+  return found
+    .flatMap((items) => items.filter(({ value }) => value?.length !== 0).map(({ name, id }) => name ?? id))
+    .sort()
 }
 
 /** Writes a log anew, with each batch as `change` returns it. Undefined leaves it as it is. */
@@ -48,6 +50,9 @@ export async function rewriteLog(store, id, change) {
 }
 
 export const flipped = (bytes, at = bytes.length >> 1) => Buffer.from(bytes).fill(bytes[at] ^ 1, at, at + 1)
+
+/** One for all, which keeps what the dead have open from being collected. */
+const forever = gate()
 
 /**
  * Runs `scenario(dying)` once for each moment at which a process could die: before and after each write to the store.
@@ -62,7 +67,7 @@ export async function atEachWrite(scenario, calls = /append|put|remove/) {
         if (left-- > 0) return undefined
         mortal.crash()
         died.open(true)
-        return gate()
+        return forever
       }
       const mortal = await simulate(store, {
         async intercept(call, proceed) {

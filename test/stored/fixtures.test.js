@@ -57,7 +57,7 @@ async function checkSession(store, id) {
   await session.answer(asks[0].askId, 'yes')
   assert.ok(isDeepStrictEqual(await session.send('', { key: 'open' }), { value: VALUE, error: 'RangeError', answer: 'yes' }))
   await session.send('not run again', { key: 'key' })
-  await session.idle()
+  if (id === 'native') await session.send('not this input', { key: 'mail' })
   assert.equal(session.view.get().context.memory, id === 'native' ? ['kept', 'asking', 'mailed'] : ['kept', 'asking'])
 }
 

@@ -8,7 +8,7 @@ export const VALUE = { big: 2n ** 70n, when: new Date(0), map: new Map([['set', 
 
 const loop = defineLoop({
   name: 'stored',
-  async turn(turn, input) {
+  async turn(turn, /** @type {string} */ input) {
     const value = await turn.step('value', () => VALUE, { files: false })
     await turn.step('write', () => void writeTree({ [input]: `${input}\n` }, turn.root))
     const error = await turn.step('fail', () => Promise.reject(new RangeError('no'))).catch((error) => error.name)

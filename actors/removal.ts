@@ -15,11 +15,12 @@ import { cacheOf, foldRecordOf } from '../journal/summary.js'
 import type { Store } from '../store-adapters/store.js'
 import { inLanes, removeTree } from '../workspace/index.js'
 import { isHere } from './session/folders.js'
+import { sweepStarts } from './session/starts.js'
 import { sessionIdOf } from './tending.js'
 import { killOrphans } from './turn/process-groups.js'
 
 export interface RemoveOptions {
-  /** Also removes a live session. Its owner stops when it next writes. */
+  /** Also removes a live session, whose owner stops when it next writes, and one in a newer format. */
   force?: boolean | undefined
 }
 
@@ -33,7 +34,7 @@ async function namesOf(items: AsyncIterable<{ name: string }>): Promise<string[]
 async function survey(store: Store, id: string) {
   let state = blankState(id)
   const folders: Workspace[] = []
-  await salvage(store, id, (event) => {
+  const damage = await salvage(store, id, (event) => {
     // Memory is of no use here, and folding it event by event would copy it each time.
     state = fold(state, ['memory' in event ? { ...event, memory: { keep: 0, add: [] } } : event])
     if (event.type !== 'session.created' && event.type !== 'session.claimed') return
@@ -41,7 +42,7 @@ async function survey(store: Store, id: string) {
     if (workspace?.placement === 'per-session' && owner?.store === store.id && sessionIdOf(workspace.root) === id)
       folders.push(workspace)
   })
-  return { state, folders }
+  return { state, folders, newer: damage.find(({ error }) => error.kind === 'newer_format')?.error }
 }
 
 /** A session's letters and its entry in the agenda. Without the name of its loop, they must be looked for. */
@@ -61,7 +62,8 @@ async function fence(store: Store, id: string, force: boolean) {
   for (;;) {
     const last = await store.logs.last(id)
     const found = await survey(store, id)
-    const { state } = found
+    const { state, newer } = found
+    if (newer && !force) throw newer
     if (last === 0 && (await postOf(store, state)).length === 0) throw sessionNotFound(id)
     if (!force && state.owner && !isAtRest(state) && (await runs(store, state.owner, id))) {
       const { pid, host } = state.owner.process
@@ -84,6 +86,8 @@ async function fence(store: Store, id: string, force: boolean) {
  */
 export async function removeSession(store: Store, id: string, { force = false }: RemoveOptions = {}) {
   checkSessionId(id)
+  // Without its journal, the note of a start that crashed would have its seed taken out of a person's folder.
+  await sweepStarts(store)
   const { state, folders } = await fence(store, id, force)
   // The processes of an imported session belong to the original.
   if (state.owner?.store === store.id) await killOrphans(state)

@@ -1,4 +1,4 @@
-import { spawn } from 'node:child_process'
+import { type ChildProcess, spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { mkdtemp, realpath } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
@@ -58,16 +58,17 @@ async function runCommand([command = '', ...args]: readonly string[], cwd: strin
   const { timeout, signal, showOutput } = options
   const output = showOutput ? 2 : 'ignore'
   const env = { ...environmentFor(dirname(cwd)), PWD: cwd }
-  const child = spawn(command, args, {
-    cwd,
-    env,
-    detached: true,
-    stdio: ['ignore', output, output],
-    timeout,
-    killSignal: 'SIGKILL',
-    signal,
-  })
+  let child: ChildProcess | undefined
   try {
+    child = spawn(command, args, {
+      cwd,
+      env,
+      detached: true,
+      stdio: ['ignore', output, output],
+      timeout,
+      killSignal: 'SIGKILL',
+      signal,
+    })
     const [code] = (await once(child, 'exit')) as [number | null]
     return code === SKIP_CODE ? 'skip' : code === 0
   } catch (cause) {
@@ -77,7 +78,7 @@ async function runCommand([command = '', ...args]: readonly string[], cwd: strin
   } finally {
     // A server that one run left behind would answer for the next.
     try {
-      if (child.pid) process.kill(-child.pid, 'SIGKILL')
+      if (child?.pid) process.kill(-child.pid, 'SIGKILL')
     } catch {}
   }
 }

@@ -1,8 +1,8 @@
 import type { Store } from '../store-adapters/store.js'
 import { diff, EMPTY_REF, entryAt, readFile } from '../workspace/index.js'
 
-/** Keys and settings are small. A larger file with such a name is something else, such as a presentation. */
-const MAX_SECRET_BYTES = 1024 * 1024
+/** Keys and settings are small. A larger file is judged by its name alone, and a large `.key` is a presentation. */
+const MAX_READ = 1024 * 1024
 
 const ANYTHING = /\S/
 const PRIVATE_KEY = /PRIVATE KEY( BLOCK)?-----/
@@ -20,7 +20,7 @@ const SUSPECTS: readonly (readonly [name: RegExp, content: RegExp])[] = [
   [/\/(\.npmrc|\.yarnrc\.yml|\.pypirc|\.envrc)$/, /(token|password|secret|_auth|_key)[ \t]*[=:][ \t]*["']?[^\s"'$]/i],
   [
     /\/\.git\/(.*\/)?config$/,
-    /https?:\/\/([^\s/@]+:|gh[a-z]_|github_pat_)[^\s/@]+@|extraheader\s*=\s*"?authorization/i,
+    /https?:\/\/([^\s/@:]+:|gh[a-z]_|github_pat_)[^\s/@]+@|extraheader\s*=\s*"?authorization/i,
   ],
   [/\/(\.docker\/config\.json|\.kube\/config|kubeconfig)$/, /("auth"|client-key-data|token)\s*:\s*"?\w/],
 ]
@@ -37,9 +37,10 @@ export async function findSecretFiles(store: Store, refs: Iterable<string>): Pro
       const suspects = SUSPECTS.filter(([name]) => name.test(`/${path}`))
       if (suspects.length === 0 || found.has(path) || PUBLIC.test(`/${path}`)) continue
       const entry = await entryAt(store, ref, path)
-      if (entry?.type !== 'file' || entry.size > MAX_SECRET_BYTES) continue
-      const text = (await readFile(store, ref, path)).toString('latin1')
-      if (suspects.some(([, content]) => content.test(text))) found.add(path)
+      if (entry?.type !== 'file') continue
+      const text = entry.size > MAX_READ ? undefined : (await readFile(store, ref, path)).toString('latin1')
+      if (suspects.some(([, content]) => (text === undefined ? content === ANYTHING : content.test(text))))
+        found.add(path)
     }
     before = ref
   }

@@ -8,7 +8,7 @@ import { readTree, scratch, writeTree } from '../support/files.js'
 import { eventOf, recordsOf, rigOf, simulate } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'
 import { damagePacks, noise } from '../workspace/support.js'
-import { atEachWrite, edited, editorOf, flipped, inventoryOf, rewriteLog } from './support.js'
+import { atEachWrite, edited, editorOf, flipped, inventoryOf, rewriteLog, seedOf } from './support.js'
 
 const { gc, readFile, removeSession, removeSnapshot, snapshot, usage, verify, withSeedSnapshot } = belay
 
@@ -58,6 +58,18 @@ eachStore('removing sessions', (test, { open }) => {
     writeTree({ other: '1' }, session.root)
     await removeSession(store, session.id)
     assert.equal(readTree(session.root), { other: '1' })
+  })
+
+  test("a seed stays in a person's folder although its start crashed and its session is removed", async () => {
+    const store = await open()
+    const [dir, seed, died] = [scratch(), await seedOf(store, { a: '1' }), gate()]
+    const intercept = (call, proceed) => proceed().finally(() => call === 'logs.append' && died.open(owner.crash()))
+    const owner = await simulate(store, { intercept })
+    void editorOf(owner, { placement: 'exclusive', dir }).newSession(seed, belay.withSessionId('crashed'))
+    await died
+    await removeSession(store, 'crashed')
+    await editorOf(store).newSession()
+    assert.equal(readTree(dir), { a: '1' })
   })
 
   test("a dead owner's processes are killed, and an owner that is forced out records nothing more", async () => {

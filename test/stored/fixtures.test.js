@@ -103,7 +103,7 @@ test('a newer archive is refused by name, and leaves nothing', () =>
     assert.equal(await inventoryOf(store), [])
   }))
 
-test('a newer journal is refused by name, and neither a resume nor gc changes anything', () =>
+test('a newer journal is refused by name, and nothing changes it', () =>
   using(embeddedCopy(sets[0]), async (store) => {
     await rewriteLog(store, 'native', ({ bytes }) => {
       const newer = Buffer.from(bytes).fill(9, 4, 5)
@@ -115,6 +115,7 @@ test('a newer journal is refused by name, and neither a resume nor gc changes an
     await rejects(belay.replay(store, 'native'), 'newer_format')
     await rejects(rigOn(store, scratch()).resumeSession('native'), 'newer_format')
     await rejects(belay.gc(store), 'newer_format')
+    await rejects(belay.removeSession(store, 'native'), 'newer_format')
     assert.is((await belay.verify(store)).problems[0].kind, 'newer_format')
     assert.equal(await describe(), before)
   }))

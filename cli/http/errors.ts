@@ -1,4 +1,4 @@
-import { BelayError } from '../../index.js'
+import { BelayError, LifecycleError, SessionError } from '../../index.js'
 import { toJson } from '../json.js'
 
 /** A request that the server itself turns down. */
@@ -20,6 +20,8 @@ const STATUSES: [status: number, kinds: RegExp][] = [
 ]
 
 export function describeError(error: unknown): { kind: string; message: string } {
+  // An id or a root that is taken is the client's to mend, and reads the same with or without a supervisor.
+  if (error instanceof LifecycleError && error.cause instanceof SessionError) return describeError(error.cause)
   if (error instanceof BelayError) return { kind: error.kind, message: error.message }
   console.error(error)
   return { kind: 'internal', message: "The server met an unexpected error. It is in the server's log." }

@@ -1,6 +1,7 @@
 import { type Context, Hono } from 'hono'
 import {
   describeSession,
+  isSessionId,
   loadState,
   readEvents,
   replay,
@@ -17,6 +18,7 @@ import { flagIn, invalid, limitIn, numberIn, wholeNumber } from './request.js'
 import type { Settings } from './settings.js'
 import { eventStream } from './streams.js'
 
+const STATES = ['startingLoop', 'live', 'unwinding', 'stopped', 'failed', 'damaged']
 const USUAL_PAGE = 100
 const MAX_PAGE_BYTES = 4 * 1024 * 1024
 
@@ -28,6 +30,7 @@ function labelOf(text: string): [string, string] {
 
 function filterIn(c: Context) {
   const { state, loop, parent, after } = c.req.query()
+  if (state !== undefined && !STATES.includes(state)) throw invalid(`state must be one of ${STATES.join(', ')}.`)
   const labels = Object.fromEntries((c.req.queries('label') ?? []).map(labelOf))
   return { state: state as SessionFilter['state'], loop, parent, after, labels, limit: limitIn(c, USUAL_PAGE) }
 }
@@ -39,8 +42,11 @@ export function readingRoutes(settings: Settings) {
   const brief = new Feeds(store, toBriefJson)
 
   async function checkPlace(id: string, after: number, mayBeAbsent: boolean) {
-    const last = (await store.logs.last(id)) || (mayBeAbsent ? 0 : (await loadState(store, id)).seq)
-    if (after > last) throw new SessionError('seq_not_found', `Session ${id} ends at ${last}. Read it from the start.`)
+    const last = isSessionId(id) ? await store.logs.last(id) : undefined
+    // The library says best whether an id is malformed or unknown.
+    if (last === undefined || (last === 0 && !mayBeAbsent)) await loadState(store, id)
+    else if (after > last)
+      throw new SessionError('seq_not_found', `Session ${id} ends at ${last}. Read it from the start.`)
   }
 
   return new Hono()

@@ -32,6 +32,8 @@ export class Outline {
   readonly events: SessionEvent[] = []
   readonly rows: Row[] = []
   readonly marks: Mark[] = []
+  /** What last happened that is worth a look: work or trouble, and not the shutdown that came after it. */
+  latest: Row | undefined
   /** By seq, less one. */
   private readonly rowOfEvent: (Row | undefined)[] = []
   private readonly timeline = new Timeline()
@@ -49,6 +51,7 @@ export class Outline {
     const row = this.noteOf(event) ?? this.rowInTurn(event)
     this.rowOfEvent.push(row)
     if (row) row.lastSeq = event.seq
+    if (row && (row.kind !== 'note' || row.tone === 'bad' || event.type === 'workspace.restoring')) this.latest = row
     if (event.type === 'turn.emitted') row?.emits.push(event)
     if (event.type === 'workspace.checkpointed') this.ref = event.ref
     if (row?.kind === 'turn') row.after = this.ref

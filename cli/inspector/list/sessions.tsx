@@ -67,7 +67,7 @@ function SessionRow({ session, index }: { session: SessionSummary; index: number
       </div>
       <div role="cell">{numeral(session.turnsEnded)}</div>
       <div role="cell" class="dim" title={fullTime(at)}>
-        {at > 0 && (Date.now() - at < 1000 ? 'now' : ago(at))}
+        {at > 0 && (Date.now() - at < 10_000 ? 'just now' : ago(at))}
       </div>
     </div>
   )
@@ -142,7 +142,7 @@ export function SessionList() {
         <h1>Sessions</h1>
       </Bar>
       <main class="list">
-        <div class="tools">
+        <div class="tools" hidden={!sessions?.length}>
           <input
             ref={search}
             type="search"

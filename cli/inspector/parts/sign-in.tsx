@@ -3,7 +3,7 @@ import { offerToken, wasRefused } from '../token.js'
 import { Bar } from './bar.js'
 import { Complaint, Empty } from './notices.js'
 
-const REFUSAL = new Error('The server did not accept that token. It makes a new one each time it starts.')
+const REFUSAL = new Error('The server did not accept that token. If it has restarted, use its new link.')
 
 function submit(event: SubmitEvent) {
   event.preventDefault()
@@ -21,7 +21,7 @@ export function SignIn() {
             Paste the link that <code>belay serve</code> printed, or the value of <code>BELAY_TOKEN</code>.
           </p>
           <form class="field" onSubmit={submit}>
-            <input name="token" type="password" aria-label="Token or link" autocomplete="off" required autofocus />
+            <input name="token" type="password" aria-label="Token or link" placeholder="Token or link" autocomplete="off" required autofocus />
             <button type="submit" class="primary">
               Continue
             </button>

@@ -12,6 +12,8 @@ import { Complaint } from './notices.js'
 const CHARACTERS_AT_ONCE = 50_000
 const ENTRIES_AT_ONCE = 50
 const OPEN_DEPTH = 3
+const WIDEST_KEY = 14
+const SHORT_LIST = 60
 
 function Text({ text }: { text: string }) {
   const [shown, setShown] = useState(CHARACTERS_AT_ONCE)
@@ -28,8 +30,9 @@ function Text({ text }: { text: string }) {
 function Entries({ value, depth }: { value: object; depth: number }) {
   const [shown, setShown] = useState(ENTRIES_AT_ONCE)
   const entries = Object.entries(value)
+  const widest = Math.max(...entries.slice(0, ENTRIES_AT_ONCE).map(([name]) => name.length))
   return (
-    <>
+    <div style={{ '--key': `${Math.min(widest, WIDEST_KEY)}ch` }}>
       {entries.slice(0, shown).map(([name, item]) => (
         <Entry
           key={name}
@@ -42,12 +45,15 @@ function Entries({ value, depth }: { value: object; depth: number }) {
       {entries.length > shown && (
         <More onClick={() => setShown(shown * 4)}>{numeral(entries.length - shown)} more</More>
       )}
-    </>
+    </div>
   )
 }
 
+const fitsALine = (list: unknown[]) =>
+  list.length < SHORT_LIST && list.every((item) => typeof item !== 'object') && list.join().length < SHORT_LIST
+
 const hasEntries = (value: unknown): value is object =>
-  typeof value === 'object' && value !== null && Object.keys(value).length > 0
+  Array.isArray(value) ? !fitsALine(value) : typeof value === 'object' && Object.keys(value ?? {}).length > 0
 
 const Leaf = ({ value }: { value: unknown }) =>
   typeof value === 'string' && value ? (
@@ -55,7 +61,7 @@ const Leaf = ({ value }: { value: unknown }) =>
       <Text text={value} />
     </span>
   ) : (
-    <span class="literal">{JSON.stringify(value) ?? 'nothing'}</span>
+    <span class="literal">{safe(JSON.stringify(value) ?? 'nothing')}</span>
   )
 
 function Entry({

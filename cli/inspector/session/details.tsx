@@ -138,7 +138,7 @@ export function Details(moment: Moment) {
       {row?.kind === 'step' && <StepDetails {...{ row, end, isRunning }} />}
       {row?.kind === 'turn' && <TurnDetails {...{ row, end, isRunning }} />}
       {!row || row.kind === 'note' ? (
-        <EventDetails event={event} note={row} />
+        <EventDetails event={row ? outline.eventAt(row.seq) : event} note={row} />
       ) : (
         <details class="raw">
           <summary>Event {numeral(event.seq)}, as recorded</summary>

@@ -101,15 +101,16 @@ export function SessionPage({ id }: { id: string }) {
     const progress = head.seq > 0 ? `Loading event ${numeral(head.seq)} of ${numeral(expected)}…` : undefined
     return (
       <>
-        <Bar connection={connection}>{name}</Bar>
+        <Bar connection={error ? undefined : connection}>{name}</Bar>
         <main class="centre">{error ? <Unreadable error={error} /> : <Waiting>{progress}</Waiting>}</main>
       </>
     )
   }
 
+  const isFollowing = at === undefined
   const crashed = crashedAt === head.seq
   const isRunning = !isAtRest(head) && !crashed && connection.status === 'open'
-  const moment = { outline, state, head, row: outline.rowAt(seq), isFollowing: at === undefined, isRunning }
+  const moment = { outline, state, head, row: isFollowing ? outline.latest : outline.rowAt(seq), isFollowing, isRunning }
   const turnId = (head.turn ?? head.queue[0])?.turnId
   return (
     <>

@@ -24,6 +24,7 @@ export function exitCodeOf({ value }: StepRecord): number | undefined {
 }
 
 export function Outcome({ of: work, isRunning }: { of: Work; isRunning: boolean }) {
+  if ('kind' in work && exitCodeOf(work)) return <Icon name="alert" tone="plain" label="Exited with an error" />
   if (work.status === 'completed') return <Icon name="done" tone="good" label="Completed" />
   if (work.status === 'failed') return <Icon name="failed" tone="bad" label="Failed" />
   if ('kind' in work && work.kind === 'ask') return <Icon name="ask" tone="waiting" label="Waiting for an answer" />

@@ -1,0 +1,219 @@
+import { openStore, withSessionId } from 'belay'
+import { blankState, fold } from 'belay/events'
+import { createHandler } from 'belay/http'
+import * as assert from 'uvu/assert'
+import { until } from '../support/async.js'
+import { eventOf, eventsOf, rigOf, simulate } from '../support/sessions.js'
+import { eachStore } from '../support/stores.js'
+import { clientOf, framesOf, serve, TOKEN, take } from './support.js'
+
+async function chatter(turn, { steps, text = 'line\n\ndata: forged\r' }) {
+  for (let n = 0; n < steps; n++) await turn.step('say', () => turn.emit('text', text))
+}
+const isStop = ({ data }) => data.state === 'stopped'
+const seqsOf = (frames) => frames.map(({ id }) => Number(id))
+const upTo = (last, after = 0) => Array.from({ length: last - after }, (_, index) => after + index + 1)
+
+/** The same store, which counts its open subscriptions and the batches that are read from it. */
+async function counted(store, change = (batch) => batch) {
+  const counts = { following: 0, batches: 0, listed: 0 }
+  const logs = Object.create(
+    store.logs,
+    Object.getOwnPropertyDescriptors({
+      async *follow(...args) {
+        counts.following++
+        try {
+          yield* store.logs.follow(...args)
+        } finally {
+          counts.following--
+        }
+      },
+      async *read(...args) {
+        for await (const batch of store.logs.read(...args)) {
+          counts.batches++
+          yield change(batch)
+        }
+      },
+      list(...args) {
+        counts.listed++
+        return store.logs.list(...args)
+      },
+    }),
+  )
+  const same = await openStore({ ...store, logs, close: async () => {} })
+  store.onClose(() => same.close())
+  return [same, counts]
+}
+
+/** Without a socket, whose buffers would read ahead for a client that does not. */
+const direct = (store, options) =>
+  clientOf('http://localhost/', TOKEN, createHandler({ store, token: TOKEN, ...options }).fetch)
+
+eachStore('event streams', (test, { open }) => {
+  test('a client that joins a busy session and reconnects gets each event once', async () => {
+    const store = await open()
+    const api = await serve(await open())
+    const session = await rigOf(store, chatter).newSession()
+    const done = session.send({ steps: 300 }).then(() => session.shutdown())
+    const seen = []
+    while (!seen.some(isStop)) {
+      const frames = await api.frames(`sessions/${session.id}/events?after=0`, {
+        'last-event-id': seen.at(-1)?.id ?? '',
+      })
+      seen.push(...(await take(frames, (frame) => frame.id % 97 === 0 || isStop(frame))))
+      await frames.return()
+    }
+    await done
+    const stored = await eventsOf(store, session.id)
+    assert.equal(seqsOf(seen), upTo(stored.length))
+    assert.equal(
+      seen.map(({ data }) => data),
+      JSON.parse(JSON.stringify(stored)),
+    )
+  })
+
+  test('the list follows changes without being listed again, and notices a crash', async () => {
+    const store = await open()
+    const owner = await simulate(store)
+    await rigOf(owner, chatter).newSession(withSessionId('early'))
+    const [watched, counts] = await counted(store)
+    const frames = await (await serve(await simulate(watched))).frames('changes')
+    const [{ event, data }] = await take(frames, () => true)
+    assert.equal([event, data.sessions.map(({ id }) => id)], ['page', ['early']])
+    const shows = (matches) => take(frames, ({ data }) => data.sessions.some(matches))
+
+    const rig = rigOf(store, (turn) => turn.ask('approve'))
+    await (await rig.newSession(withSessionId('late'))).submit()
+    await shows(({ id, asks }) => id === 'late' && asks[0]?.name === 'approve')
+    owner.crash()
+    await shows(({ id, crashed }) => id === 'early' && crashed)
+    assert.is(counts.listed, 1)
+  })
+})
+
+eachStore(
+  'event streams',
+  (test, { open }) => {
+    test('many clients share one subscription, which ends with the last of them', async () => {
+      const store = await open()
+      const [watched, counts] = await counted(store)
+      const api = await serve(watched)
+      const session = await rigOf(store, chatter).newSession()
+      const clients = await Promise.all(upTo(50).map(() => api.frames(`sessions/${session.id}/events`)))
+      await Promise.all(clients.map((frames) => take(frames, ({ data }) => data.state === 'live')))
+      const readBefore = counts.batches
+      await session.send({ steps: 50 })
+      await session.shutdown()
+      const seen = await Promise.all(clients.map((frames) => take(frames, isStop)))
+      for (const frames of seen) assert.equal(seqsOf(frames), upTo(await store.logs.last(session.id), 3))
+      assert.equal([counts.following, counts.batches], [1, readBefore])
+      await Promise.all(clients.map((frames) => frames.return()))
+      await until(() => counts.following === 0)
+    })
+
+    test('nothing is kept for a client that stops reading, which then reads from the store', async () => {
+      const store = await open()
+      const [watched, counts] = await counted(store)
+      const api = direct(watched)
+      const session = await rigOf(store, chatter).newSession()
+      const [slow, fast] = await Promise.all([1, 2].map(() => api.frames(`sessions/${session.id}/events`)))
+      await take(slow, ({ data }) => data.state === 'live')
+      const fastSaw = take(fast, isStop)
+      await session.send({ steps: 400, text: 'x'.repeat(20_000) })
+      await session.shutdown()
+      const last = await store.logs.last(session.id)
+      assert.equal(seqsOf(await fastSaw), upTo(last))
+
+      const readBefore = counts.batches
+      assert.equal(seqsOf(await take(slow, isStop)), upTo(last, 3))
+      assert.ok(counts.batches - readBefore > 300, 'it was served from memory')
+    })
+
+    test('a stored session is read only as fast as its client reads', async () => {
+      const store = await open()
+      const session = await rigOf(store, chatter).newSession()
+      await session.send({ steps: 5000 })
+      const [watched, counts] = await counted(store)
+      const reader = (await direct(watched)(`sessions/${session.id}/events`)).body.getReader()
+      for (const _ of upTo(3)) await reader.read()
+      await session.send({ steps: 100 })
+      assert.ok(counts.batches > 0 && counts.batches < 2500, `${counts.batches} batches were read`)
+    })
+
+    test('a quiet stream has heartbeats, and ends when the handler closes', async () => {
+      const store = await open()
+      const { id } = await rigOf(store, chatter).newSession()
+      const api = await serve(store, { heartbeat: 5 })
+      const frames = framesOf(await api(`sessions/${id}/events?after=3`), { comments: true })
+      let beats = 0
+      assert.ok((await take(frames, () => ++beats === 4)).every(({ comment }) => comment))
+      api.handler.close()
+      await take(frames)
+      await api.refuses(503, 'server_closed', `sessions/${id}/events`)
+    })
+
+    test('a place that the journal does not have is refused', async () => {
+      const store = await open()
+      const { id } = await rigOf(store, chatter).newSession()
+      const api = await serve(store)
+      await api.refuses(404, 'seq_not_found', `sessions/${id}/events?after=4`)
+      await api.refuses(400, 'invalid_argument', `sessions/${id}/events`, undefined, { 'last-event-id': '-1' })
+    })
+
+    test('damage is named, after the events before it', async () => {
+      const store = await open()
+      const session = await rigOf(store, chatter).newSession()
+      await session.send({ steps: 5 })
+      const [damaged] = await counted(store, (batch) =>
+        batch.first > 8 ? { ...batch, bytes: batch.bytes.slice(1) } : batch,
+      )
+      const frames = await take(await (await serve(damaged)).frames(`sessions/${session.id}/events`))
+      const { event, data } = frames.pop()
+      assert.equal([event, data.kind], ['error', 'damaged'])
+      assert.match(data.message, `at seq ${frames.length + 1}`)
+      assert.equal(seqsOf(frames), upTo(frames.length))
+    })
+
+    test('a session whose id is used again is served as itself', async () => {
+      const store = await open()
+      const rig = rigOf(store, chatter)
+      const api = await serve(store)
+      const first = await rig.newSession(withSessionId('again'))
+      const old = await api.frames('sessions/again/events')
+      await first.send({ steps: 3, text: 'old' })
+      await first.shutdown()
+      await take(old, isStop)
+      await store.logs.remove('again')
+      const second = await rig.newSession(withSessionId('again'))
+      const frames = await api.frames('sessions/again/events')
+      await take(frames, ({ data }) => data.state === 'live')
+      await second.send({ steps: 1, text: 'new' })
+      assert.is((await take(frames, ({ data }) => data.type === 'turn.emitted')).at(-1).data.data, 'new')
+      assert.equal(await take(old), [])
+    })
+
+    test('a brief stream leaves out large values, and still folds', async () => {
+      const store = await open()
+      const memory = ['a'.repeat(32_768), 'b'.repeat(32_769), { $clipped: 'forged' }]
+      const session = await rigOf(store, (turn) => turn.remember(...memory)).newSession()
+      await session.send()
+      const { seq } = await eventOf(store, session.id, 'turn.completed')
+      const frames = await take(
+        await direct(store).frames(`sessions/${session.id}/events?brief`),
+        ({ id }) => id === `${seq}`,
+      )
+      assert.equal(
+        fold(
+          blankState(session.id),
+          frames.map(({ data }) => data),
+        ).memory,
+        [
+          memory[0],
+          { $clipped: { seq, path: ['memory', 'add', 1] }, length: 32_769, start: 'b'.repeat(2000) },
+          { $clipped: { seq, path: ['memory', 'add', 2] }, length: 21, start: '{"$clipped":"forged"}' },
+        ],
+      )
+    })
+  },
+  ['sqlite'],
+)

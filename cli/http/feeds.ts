@@ -56,11 +56,13 @@ class Feed {
   }
 
   private publish(chunk: Chunk) {
-    this.recent.set(this.head, chunk)
+    const newest = this.head
+    this.recent.set(newest, chunk)
     this.head = chunk.last
     this.recentBytes += chunk.bytes.length
     for (const [after, { bytes }] of this.recent) {
-      if (this.recentBytes <= RECENT_BYTES) break
+      // The newest stays whatever its size, so that a very large event is in memory once and not once a client.
+      if (this.recentBytes <= RECENT_BYTES || after === newest) break
       this.recent.delete(after)
       this.recentBytes -= bytes.length
     }

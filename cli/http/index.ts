@@ -24,7 +24,7 @@ export type { HandlerOptions }
 export interface Handler {
   /** For any server that speaks `Request` and `Response`. */
   readonly fetch: (request: Request) => Promise<Response>
-  /** The same, for `node:http` and Express. */
+  /** The same, for `node:http`. */
   readonly listener: (request: IncomingMessage, response: ServerResponse) => void
   /** Ends the event streams and the calls that wait for a turn, so that a server can close. Sessions go on. */
   readonly close: () => void

@@ -2,7 +2,7 @@ import { ApiError, request, textReaderOf } from './api.js'
 
 /** Three of the server's heartbeats. */
 const SILENCE_MS = 45_000
-const LONGEST_PAUSE_MS = 2000
+const PAUSE_MS = 1000
 
 export type Connection = { status: 'connecting' | 'open' | 'reconnecting' } | { status: 'failed'; error: ApiError }
 export type Frame = { type: string | undefined; data: unknown }
@@ -47,7 +47,6 @@ const isLasting = (error: unknown): error is ApiError =>
 export function follow(follower: Follower): () => void {
   let attempt = new AbortController()
   let timer: number | undefined
-  let failures = 0
 
   function hangUp() {
     attempt.abort()
@@ -70,12 +69,9 @@ export function follow(follower: Follower): () => void {
       hangUp()
       if (isLasting(error)) return follower.onConnection({ status: 'failed', error })
       follower.onConnection({ status: 'reconnecting' })
-      connectIn(Math.min(100 * 2 ** failures++, LONGEST_PAUSE_MS))
+      connectIn(PAUSE_MS)
     }
-    readOnce(follower, signal, () => {
-      failures = 0
-      connectIn(SILENCE_MS)
-    }).then(ended, ended)
+    readOnce(follower, signal, () => connectIn(SILENCE_MS)).then(ended, ended)
   }
 
   document.addEventListener('visibilitychange', connect)

@@ -1,3 +1,4 @@
+import { setImmediate } from 'node:timers/promises'
 import { openStore, withSessionId } from 'belay'
 import { blankState, fold } from 'belay/events'
 import { createHandler } from 'belay/http'
@@ -138,6 +139,22 @@ eachStore(
       for (const _ of upTo(3)) await reader.read()
       await session.send({ steps: 100 })
       assert.ok(counts.batches > 0 && counts.batches < 2500, `${counts.batches} batches were read`)
+    })
+
+    test('a list that more sessions change in than can be tracked begins again from its first page', async () => {
+      const store = await openStore('memory:')
+      const rig = rigOf(store, chatter)
+      // Unlike a parser of frames, a bare reader asks for nothing between its reads.
+      const reader = (await direct(store)('changes?limit=1')).body.getReader()
+      const next = async () => Buffer.from((await reader.read()).value).toString()
+      await next()
+      assert.match(await next(), /^event: page/)
+      for (const [count, type] of [[1000, 'changed'], [1001, 'page']]) {
+        await Promise.all(upTo(count).map(() => rig.newSession()))
+        await setImmediate()
+        assert.match(await next(), new RegExp(`^event: ${type}`))
+      }
+      await store.close()
     })
 
     test('a quiet stream has heartbeats, and ends when the handler closes', async () => {

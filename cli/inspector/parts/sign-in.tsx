@@ -21,7 +21,15 @@ export function SignIn() {
             Paste the link that <code>belay serve</code> printed, or the value of <code>BELAY_TOKEN</code>.
           </p>
           <form class="field" onSubmit={submit}>
-            <input name="token" type="password" aria-label="Token or link" placeholder="Token or link" autocomplete="off" required autofocus />
+            <input
+              name="token"
+              type="password"
+              aria-label="Token or link"
+              placeholder="Token or link"
+              autocomplete="off"
+              required
+              autofocus
+            />
             <button type="submit" class="primary">
               Continue
             </button>

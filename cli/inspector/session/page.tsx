@@ -110,7 +110,14 @@ export function SessionPage({ id }: { id: string }) {
   const isFollowing = at === undefined
   const crashed = crashedAt === head.seq
   const isRunning = !isAtRest(head) && !crashed && connection.status === 'open'
-  const moment = { outline, state, head, row: isFollowing ? outline.latest : outline.rowAt(seq), isFollowing, isRunning }
+  const moment = {
+    outline,
+    state,
+    head,
+    row: isFollowing ? outline.latest : outline.rowAt(seq),
+    isFollowing,
+    isRunning,
+  }
   const turnId = (head.turn ?? head.queue[0])?.turnId
   return (
     <>

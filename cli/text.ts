@@ -43,3 +43,17 @@ export const shellWord = (word: string) => (/^[\w@%+=:,./-]+$/.test(word) ? word
 
 export const clip = (text: string, width: number) =>
   safe(text.length > width ? `${text.slice(0, width - 1).replace(/[\ud800-\udbff]$/, '')}…` : text)
+
+const MEANT_AS_JSON = /^\s*(\{|\[\s*["[{])/
+
+/** What a person typed: JSON if it parses, else text. Throws a SyntaxError for what was meant as JSON and is not. */
+export function parseTyped(text: string): unknown {
+  try {
+    const value: unknown = JSON.parse(text)
+    // A version such as 1.10, or a long id, would not survive being a number.
+    return typeof value === 'number' && String(value) !== text.trim() ? text : value
+  } catch (error) {
+    if (MEANT_AS_JSON.test(text)) throw error
+    return text
+  }
+}

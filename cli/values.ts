@@ -1,11 +1,10 @@
 import { inspect } from 'node:util'
 import { UsageError } from '../index.js'
 import { readStdin } from './stdin.js'
-import { safeLines } from './text.js'
+import { parseTyped, safeLines } from './text.js'
 
 export const VALUE_HELP = 'JSON if it parses, else text; - reads it from stdin'
 export const TEXT_HELP = 'take the value as text, even if it looks like JSON'
-const MEANT_AS_JSON = /^\s*(\{|\[\s*["[{])/
 
 /** An input or an answer, as it was typed. */
 export async function readValue(given: string, { text: isText }: { text?: boolean }): Promise<unknown> {
@@ -18,11 +17,8 @@ export async function readValue(given: string, { text: isText }: { text?: boolea
       .replace(/\n$/, '') ?? given
   if (isText) return text
   try {
-    const value: unknown = JSON.parse(text)
-    // A version such as 1.10, or a long id, would not survive being a number.
-    return typeof value === 'number' && String(value) !== text.trim() ? text : value
+    return parseTyped(text)
   } catch (cause) {
-    if (!MEANT_AS_JSON.test(text)) return text
     const message = `The value is not valid JSON: ${(cause as Error).message}. Correct it, or add --text.`
     throw new UsageError('invalid_argument', message, { cause })
   }

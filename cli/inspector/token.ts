@@ -4,6 +4,8 @@ import { createAtom } from '@xstate/store'
 // next. So the token lives as long as its tab, and a new tab asks the open ones.
 const KEY = 'belay-token'
 const tabs = new BroadcastChannel(KEY)
+const refusals = new Set<string | null>()
+const askOtherTabs = () => tabs.postMessage(null)
 
 export const token = createAtom(sessionStorage.getItem(KEY))
 /** Whether the server has turned down the last token that was tried. */
@@ -28,10 +30,12 @@ export function noteRefusal(refused: string | null): void {
   sessionStorage.removeItem(KEY)
   wasRefused.set(true)
   token.set(null)
+  refusals.add(refused)
+  askOtherTabs()
 }
 
 tabs.addEventListener('message', ({ data }: MessageEvent<string | null>) => {
   if (data === null && token.get()) tabs.postMessage(token.get())
-  if (data !== null && !token.get()) keep(data)
+  if (data !== null && !token.get() && !refusals.has(data)) keep(data)
 })
-if (!token.get()) tabs.postMessage(null)
+if (!token.get()) askOtherTabs()

@@ -149,7 +149,10 @@ eachStore(
       const next = async () => Buffer.from((await reader.read()).value).toString()
       await next()
       assert.match(await next(), /^event: page/)
-      for (const [count, type] of [[1000, 'changed'], [1001, 'page']]) {
+      for (const [count, type] of [
+        [1000, 'changed'],
+        [1001, 'page'],
+      ]) {
         await Promise.all(upTo(count).map(() => rig.newSession()))
         await setImmediate()
         assert.match(await next(), new RegExp(`^event: ${type}`))

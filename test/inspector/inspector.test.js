@@ -73,6 +73,9 @@ test('a live session can be found, watched and answered', async () => {
   assert.equal(drawn.sort(), Object.keys(sessionMachine.states).sort())
 
   await shows(page.getByRole('form', { name: 'Question: push' }), 'git push origin')
+  await page.getByRole('textbox', { name: 'Answer' }).fill('{"force": fals')
+  await page.keyboard.press('Enter')
+  await shows(page.getByRole('alert'), 'JSON')
   await page.getByRole('textbox', { name: 'Answer' }).fill('{"force": false}')
   await page.keyboard.press('Enter')
   assert.equal(await result, { passed: true, mayPush: { force: false } })
@@ -172,7 +175,13 @@ test('it carries on across a restart of the server, with no event lost or double
     listed,
     events.flatMap(({ seq, type }) => [String(seq), type]),
   )
+
   await second.stop()
+  const third = await startServer(store.location, ['--port', first.port], { BELAY_TOKEN: '' })
+  await shows(page, 'needs its token')
+  await (await context.newPage()).goto(third.link)
+  await showsEvent(page, events.length, events.length)
+  await third.stop()
 })
 
 test('a running turn shows its output as it comes, and can be interrupted', async () => {

@@ -1,4 +1,5 @@
 // Takes the picture in the docs, of a session that really crashes and recovers: `node test/inspector/screenshot.js`.
+// pngquant then makes the file a third of the size.
 import { join } from 'node:path'
 import { startServer, TOKEN, take } from '../http/support.js'
 import { launchBrowser } from '../support/browser.js'

@@ -1,6 +1,6 @@
 import type { Ask } from 'belay/events'
 import { useState } from 'preact/hooks'
-import { safe } from '../../text.js'
+import { parseTyped, safe } from '../../text.js'
 import { post } from '../api.js'
 import { useAction } from '../hooks.js'
 import { Icon } from '../parts/icon.js'
@@ -9,22 +9,16 @@ import { Value } from '../parts/value.js'
 import { fullTime } from '../words.js'
 import type { Moment } from './moment.js'
 
-function readAnswer(text: string): unknown {
-  try {
-    return JSON.parse(text)
-  } catch {
-    return text
-  }
-}
-
 function Question({ id, ask, isRunning }: { id: string; ask: Ask; isRunning: boolean }) {
   const [run, { isBusy, error }] = useAction()
   const [isSent, setSent] = useState(false)
-  const answer = (value: unknown) =>
-    run(() => post(`sessions/${id}/answer`, { askId: ask.askId, value }).then(() => setSent(true)))
+  async function answer(value: unknown) {
+    await post(`sessions/${id}/answer`, { askId: ask.askId, value })
+    setSent(true)
+  }
   function submit(event: SubmitEvent) {
     event.preventDefault()
-    answer(readAnswer(new FormData(event.target as HTMLFormElement).get('answer') as string))
+    run(async () => answer(parseTyped(new FormData(event.target as HTMLFormElement).get('answer') as string)))
   }
   return (
     <form class="question" aria-label={`Question: ${ask.name}`} onSubmit={submit}>
@@ -43,10 +37,10 @@ function Question({ id, ask, isRunning }: { id: string; ask: Ask; isRunning: boo
         </p>
       ) : (
         <fieldset class="field" disabled={isBusy}>
-          <button type="button" class="primary" title="Answer true" onClick={() => answer(true)}>
+          <button type="button" class="primary" title="Answer true" onClick={() => run(() => answer(true))}>
             Yes
           </button>
-          <button type="button" title="Answer false" onClick={() => answer(false)}>
+          <button type="button" title="Answer false" onClick={() => run(() => answer(false))}>
             No
           </button>
           <input

@@ -7,6 +7,7 @@ import { payload } from './harness.js'
 const { job, location, size } = JSON.parse(process.argv[2])
 const now = () => Number(process.hrtime.bigint()) / 1e6
 const SAMPLES = 21
+const WARM_UP = 200
 
 const loop = defineLoop({
   name: 'scale',
@@ -50,12 +51,15 @@ const jobs = {
   async idle() {
     const supervisor = await createSupervisor(rig, { idleAfter: 3_600_000, maxLive: Infinity })
     const use = async () => (await supervisor.spawn()).send(1)
-    await inParallel(200, use)
+    await inParallel(WARM_UP, use)
     const before = memory()
     await inParallel(size, use)
     const after = memory()
     const each = (kind) => (after[kind] - before[kind]) / size / 1000
-    return { live: supervisor.stats().idle - 200, heapKB: each('heap'), residentKB: each('rss') }
+    const live = supervisor.stats().idle - WARM_UP
+    const began = now()
+    await supervisor.stop()
+    return { live, heapKB: each('heap'), residentKB: each('rss'), stopMs: now() - began }
   },
 
   fill: () => inParallel(size, async (n) => (await rig.newSession(withSessionId(`${n}-stored`))).shutdown()),

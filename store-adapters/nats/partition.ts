@@ -145,10 +145,18 @@ export class Partition {
   }
 
   #batches(id: string): Pages<Message, Place> {
-    const pages = this.stream.pages(this.#filter(id))
+    // A batch by wildcard costs the server time for every subject in the stream, so the two subjects are read apart.
+    const later = this.stream.pages(this.#subject('next', id))
+    const pageAfter = async (seq: number) => {
+      if (seq > 0) return later.page(seq)
+      const [first, rest] = await Promise.all([this.stream.last(this.#subject('first', id)), later.page(0)])
+      if (!first) return { items: [], next: 0, done: true }
+      const items = [first, ...rest.items.filter((message) => message.seq > first.seq)]
+      return { items, next: Math.max(first.seq, rest.next), done: rest.done }
+    }
     return {
       page: async (at) => {
-        const page = await pages.page(typeof at === 'number' ? at : await this.#seek(id, Number(at.split(' ')[1])))
+        const page = await pageAfter(typeof at === 'number' ? at : await this.#seek(id, Number(at.split(' ')[1])))
         const last = page.items.at(-1)
         // Whoever resumes a session reads it to its end and then appends.
         if (last && last.data.length >= PREFIX_BYTES) this.#remember(id, placed(last), last.seq)

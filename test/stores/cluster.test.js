@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process'
 import { conformance } from 'belay/conformance'
 import { connect } from 'nats'
 import { test } from 'uvu'
@@ -91,6 +92,8 @@ test('a leader without a majority does not call a log absent or an append mispla
   const client = Math.max(...(await clients()))
   const peers = cluster.servers.filter((server) => server !== leader)
   for (const peer of peers) peer.freeze()
+  // On a busy machine, a process runs on for a moment after the signal.
+  for (const peer of peers) await until(() => /^T/.test(execFileSync('ps', ['-o', 'state=', '-p', `${peer.pid()}`])))
   // For all that it knows, its peers have chosen another leader, and the log has grown.
   const answers = await Promise.allSettled([logs.last('a'), logs.append('a', batch(2))])
   for (const peer of peers) peer.thaw()

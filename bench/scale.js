@@ -1,4 +1,4 @@
-// Many sessions, long sessions, subscribers and takeover, on both stores: node bench/scale.js [--quick] [PART ...]
+// Many sessions, long sessions, subscribers and takeover: node bench/scale.js [--quick] [PART or STORE ...]
 import { rmSync } from 'node:fs'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { parseArgs } from 'node:util'
@@ -97,19 +97,20 @@ const PARTS = {
   },
 }
 
-export async function run({ quick = false, parts = Object.keys(PARTS) } = {}) {
+export async function run({ quick = false, parts = Object.keys(PARTS), stores = Object.keys(STORES) } = {}) {
   process.env.BELAY_CACHE = scratch()
   const figures = {}
   for (const part of parts) {
     figures[part] = {}
-    for (const [kind, inStore] of Object.entries(STORES))
-      figures[part][kind] = await PARTS[part](inStore, quick ? QUICK : FULL)
+    for (const kind of stores) figures[part][kind] = await PARTS[part](STORES[kind], quick ? QUICK : FULL)
   }
   return figures
 }
 
 if (process.argv[1] === import.meta.filename) {
   const { values, positionals } = parseArgs({ options: { quick: { type: 'boolean' } }, allowPositionals: true })
-  if (positionals.some((part) => !PARTS[part])) throw new Error(`The parts are ${Object.keys(PARTS).join(', ')}.`)
-  console.log(toMarkdown('Scale', await run({ ...values, parts: positionals.length > 0 ? positionals : undefined })))
+  const known = Object.keys({ ...PARTS, ...STORES })
+  if (positionals.some((word) => !known.includes(word))) throw new Error(`Choose among ${known.join(', ')}.`)
+  const among = (all) => (positionals.some((word) => all[word]) ? positionals.filter((word) => all[word]) : undefined)
+  console.log(toMarkdown('Scale', await run({ ...values, parts: among(PARTS), stores: among(STORES) })))
 }

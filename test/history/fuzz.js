@@ -49,14 +49,16 @@ const ODD = [
 /** Keeps a batch well-formed MessagePack, so that the mutation gets past the parser. */
 function mutateValue(body) {
   const batch = packr.unpack(body)
-  for (let node = batch; ; ) {
-    const key = pick(Object.keys(node))
-    if (node[key]?.constructor !== Buffer && Object(node[key]) === node[key] && below(6)) node = node[key]
-    else {
-      node[key] = pick(ODD)
-      return Buffer.from(packr.pack(batch))
-    }
-  }
+  const placesIn = (node) =>
+    Object(node) === node && !Buffer.isBuffer(node)
+      ? Object.keys(node).flatMap((key) => [[node, key], ...placesIn(node[key])])
+      : []
+  const places = placesIn(batch)
+  // Readers rely most on what has parts, so half of the mutations go there.
+  const nested = places.filter(([node, key]) => node !== batch && Object(node[key]) === node[key])
+  const [node, key] = pick(nested.length > 0 && below(2) ? nested : places)
+  node[key] = pick(ODD)
+  return Buffer.from(packr.pack(batch))
 }
 
 function resealed(bytes) {

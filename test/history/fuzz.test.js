@@ -4,7 +4,7 @@ import { promisify } from 'node:util'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
 
-const { FUZZ_ROUNDS = '120', FUZZ_SEED = '1' } = process.env
+const { FUZZ_ROUNDS = '200', FUZZ_SEED = '1' } = process.env
 
 for (const [target, refusal] of [
   ['records', 'damaged'],

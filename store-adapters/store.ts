@@ -22,19 +22,23 @@ export interface Store extends StoreAdapter, Readonly<Required<StoreSettings>>, 
   /** Aborts once the store has closed. */
   readonly signal: AbortSignal
   isClosing(): boolean
-  /** Runs `cleanUp` at `close`, newest first, while the store still works. Returns a way to take it back. */
-  onClose(cleanUp: () => unknown): () => void
+  /**
+   * Runs `cleanUp` at `close`, while the store still works: those that are `early`, then the rest, each newest first.
+   * Returns a way to take it back.
+   */
+  onClose(cleanUp: () => unknown, options?: { early?: boolean }): () => void
 }
 
 export async function wrapAdapter(adapter: StoreAdapter, settings: StoreSettings): Promise<Store> {
   const { lease = 10_000, patience = 60_000, processes = systemProcesses } = settings
-  const cleanUps = new Set<() => unknown>()
+  const cleanUps = { early: new Set<() => unknown>(), late: new Set<() => unknown>() }
   const closed = new AbortController()
   let closing: Promise<void> | undefined
 
   async function closeOnce() {
     // One failing clean-up must not skip the others; what it leaves is what a crash would.
-    for (const cleanUp of [...cleanUps].reverse()) await Promise.allSettled([(async () => cleanUp())()])
+    for (const cleanUp of [...cleanUps.late, ...cleanUps.early].reverse())
+      await Promise.allSettled([(async () => cleanUp())()])
     closed.abort()
     await adapter.close()
   }
@@ -58,9 +62,9 @@ export async function wrapAdapter(adapter: StoreAdapter, settings: StoreSettings
       signal: closed.signal,
       isClosing: () => closing !== undefined,
       compact: () => adapter.compact(),
-      onClose(cleanUp) {
-        cleanUps.add(cleanUp)
-        return () => cleanUps.delete(cleanUp)
+      onClose(cleanUp, options) {
+        const among = cleanUps[options?.early ? 'early' : 'late'].add(cleanUp)
+        return () => among.delete(cleanUp)
       },
       close,
       [Symbol.asyncDispose]: close,

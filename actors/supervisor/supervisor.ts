@@ -103,7 +103,8 @@ export async function createSupervisor<Input, Output>(
     await stopped
     forgetStore()
   }
-  const forgetStore = store.onClose(() => stop({ grace: 0 }))
+  // Otherwise its sessions would close one by one, and it would take back each that has a turn open.
+  const forgetStore = store.onClose(() => stop({ grace: 0 }), { early: true })
 
   return {
     get,

@@ -1,3 +1,4 @@
+import { once } from 'node:events'
 import { connect, createSupervisor, StoreError } from 'belay'
 import * as assert from 'uvu/assert'
 import { agendaOf } from '../../dist/journal/agenda.js'
@@ -95,6 +96,16 @@ eachStore('races in a fleet', (test, { open }) => {
     await createSupervisor(rigOf(heir, echo))
     await until(async () => (await recordsOf(store, 'agenda/')).length === 0)
     assert.ok(listings <= 10, `${listings} listings`)
+  })
+
+  test('closing the store stops its supervisor first, which then takes back none of the sessions that close', async () => {
+    const [store, closing] = [await open(), await open()]
+    const cutOff = ({ signal }) => once(signal, 'abort')
+    const supervisor = await createSupervisor(rigOf(closing, (turn) => turn.step('s', cutOff)))
+    const handles = await Promise.all(Array.from({ length: 10 }, () => supervisor.spawn()))
+    await Promise.all(handles.map((handle) => handle.submit()))
+    await closing.close()
+    for (const { id } of handles) assert.equal(await eventsOf(store, id, 'session.claimed'), [])
   })
 
   test('mail is kept when a stale read says that its session does not exist', async () => {

@@ -93,7 +93,8 @@ test('a leader without a majority does not call a log absent or an append mispla
   const peers = cluster.servers.filter((server) => server !== leader)
   for (const peer of peers) peer.freeze()
   // On a busy machine, a process runs on for a moment after the signal.
-  for (const peer of peers) await until(() => /^T/.test(execFileSync('ps', ['-o', 'state=', '-p', `${peer.pid()}`])))
+  const stateOf = (server) => execFileSync('ps', ['-o', 'state=', '-p', `${server.pid()}`], { encoding: 'utf8' })
+  await until(() => peers.every((peer) => stateOf(peer).startsWith('T')))
   // For all that it knows, its peers have chosen another leader, and the log has grown.
   const answers = await Promise.allSettled([logs.last('a'), logs.append('a', batch(2))])
   for (const peer of peers) peer.thaw()

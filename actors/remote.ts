@@ -1,4 +1,4 @@
-import { SessionError, UsageError } from '../errors.js'
+import { checkOptions, SessionError, UsageError } from '../errors.js'
 import { blankState, currentTurn, isUnfinished, type SessionState } from '../events/state.js'
 import { copyValue } from '../events/value.js'
 import { checkSessionId, turnIdFor } from '../journal/ids.js'
@@ -7,16 +7,25 @@ import { patiently } from '../journal/patience.js'
 import { readEvents } from '../journal/read.js'
 import { Summary } from '../journal/summary.js'
 import { randomSegment } from '../store-adapters/records.js'
-import type { Store } from '../store-adapters/store.js'
+import { checkStore, type Store } from '../store-adapters/store.js'
 import type { SendOptions, SessionHandle, Submission } from './handles.js'
 import { failedSession, findKeyed, findTurn, followResult, outputOf, parkedSession } from './results.js'
 import { handled, Lock } from './waiting.js'
 
 export const MAX_QUEUED_TURNS = 10_000
 
-export function checkKey(key: unknown): void {
+export function checkSendOptions(options: SendOptions | undefined): void {
+  const key = checkOptions(options)?.key
   if (key === undefined || (typeof key === 'string' && key !== '' && key.length <= 1000)) return
   throw new UsageError('invalid_argument', 'A key must be a string of 1 to 1,000 characters.')
+}
+
+export function checkTurnId(turnId: unknown): void {
+  if (turnId === undefined || (typeof turnId === 'string' && turnId !== '')) return
+  throw new UsageError(
+    'invalid_argument',
+    'interrupt needs the turnId that submit returned, or nothing for the current turn.',
+  )
 }
 
 export function checkQueue({ id, queue }: SessionState): void {
@@ -34,6 +43,7 @@ export interface Route {
 
 /** A handle that works by mail, so that it needs neither the loop's code nor an owner. */
 export function mailHandle<Input, Output>(store: Store, id: string, route: Route = {}): SessionHandle<Input, Output> {
+  checkStore(store)
   checkSessionId(id)
   const inOrder = new Lock()
 
@@ -64,7 +74,7 @@ export function mailHandle<Input, Output>(store: Store, id: string, route: Route
   }
 
   async function submit(given: Input, options: SendOptions = {}): Promise<Submission<Output>> {
-    checkKey(options.key)
+    checkSendOptions(options)
     const input = copyValue(given, 'input')
     // Every letter has a key, so that reading it twice does no harm.
     const key = options.key ?? randomSegment(12)
@@ -118,7 +128,7 @@ export function mailHandle<Input, Output>(store: Store, id: string, route: Route
     },
 
     async tell(name, given, options = {}) {
-      checkKey(options.key)
+      checkSendOptions(options)
       const value = copyValue(given, 'value to tell')
       const key = `told:${options.key ?? randomSegment(12)}`
       await inOrder.hold(async () => {
@@ -133,6 +143,7 @@ export function mailHandle<Input, Output>(store: Store, id: string, route: Route
 
     interrupt: (given) =>
       inOrder.hold(async () => {
+        checkTurnId(given)
         const { summary, turnId: current } = await findCurrent()
         const turnId = given ?? current
         const { state } = summary

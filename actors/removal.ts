@@ -1,4 +1,4 @@
-import { SessionError } from '../errors.js'
+import { checkOptions, SessionError } from '../errors.js'
 import { fold } from '../events/fold.js'
 import { blankState, isAtRest, type SessionState } from '../events/state.js'
 import type { Owner, Workspace } from '../events/types.js'
@@ -12,7 +12,7 @@ import { isAlive, presenceOf } from '../journal/presence.js'
 import { dropRootClaims } from '../journal/roots.js'
 import { salvage } from '../journal/salvage.js'
 import { cacheOf, foldRecordOf } from '../journal/summary.js'
-import type { Store } from '../store-adapters/store.js'
+import { checkStore, type Store } from '../store-adapters/store.js'
 import { inLanes, removeTree } from '../workspace/index.js'
 import { isHere } from './session/folders.js'
 import { sweepStarts } from './session/starts.js'
@@ -84,7 +84,9 @@ async function fence(store: Store, id: string, force: boolean) {
  * Removes a session and its per-session folders on this machine, and resolves to those. `gc` then frees its snapshots.
  * If it is cut off, calling it again finishes it.
  */
-export async function removeSession(store: Store, id: string, { force = false }: RemoveOptions = {}) {
+export async function removeSession(store: Store, id: string, options: RemoveOptions = {}) {
+  checkStore(store)
+  const { force = false } = checkOptions(options)
   checkSessionId(id)
   // Without its journal, the note of a start that crashed would have its seed taken out of a person's folder.
   await sweepStarts(store)

@@ -1,6 +1,7 @@
 import { resolve } from 'node:path'
-import { hasKind, UsageError } from '../errors.js'
+import { checkOptions, hasKind, UsageError } from '../errors.js'
 import { checkSessionId } from '../journal/ids.js'
+import { checkStore } from '../store-adapters/store.js'
 import type { Session } from './handles.js'
 import { checkLoop } from './loop.js'
 import type { Opener, ResumeOptions, RigOptions, WorkspaceOptions } from './parts.js'
@@ -42,7 +43,7 @@ export const opener: Opener = {
 
 function checkRig({ store, loop, workspace, secrets = [] }: RigOptions): void {
   const refuse = (what: string) => new UsageError('invalid_argument', `createRig needs ${what}.`)
-  if (typeof store?.onClose !== 'function') throw refuse('a store, from await openStore(location)')
+  checkStore(store)
   checkLoop(loop)
   if (!Array.isArray(secrets) || secrets.some((secret) => typeof secret !== 'string'))
     throw refuse('its secrets as strings')
@@ -65,8 +66,10 @@ export function createRig<Input, Output>(options: RigOptions<Input, Output>): Ri
     workspace: workspace && Object.freeze({ ...workspace, dir: resolve(workspace.dir) }),
     secrets: Object.freeze([...secrets]),
     newSession: (...given: SessionOption[]) => opener.start(rig, given) as Promise<Session<Input, Output>>,
-    resumeSession: (id: string, { signal, force }: ResumeOptions = {}) =>
-      opener.resume(rig, id, { signal, force }) as Promise<Session<Input, Output>>,
+    async resumeSession(id: string, given: ResumeOptions = {}) {
+      const { signal, force } = checkOptions(given)
+      return opener.resume(rig, id, { signal, force }) as Promise<Session<Input, Output>>
+    },
   })
   return rig
 }

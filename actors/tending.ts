@@ -1,5 +1,5 @@
 import { basename, dirname } from 'node:path'
-import { SessionError } from '../errors.js'
+import { checkOptions, SessionError } from '../errors.js'
 import { currentTurn, isAtRest, type SessionState } from '../events/state.js'
 import { isSessionId } from '../journal/ids.js'
 import { presenceOf } from '../journal/presence.js'
@@ -48,7 +48,7 @@ export async function rewindSession(store: Store, id: string, seq: number, optio
   // Owning the session is written in its journal, so a refusal or a dry run must come before that.
   checkCanRestore(state)
   const then = await readBoundary(store, id, seq)
-  if (!options?.dryRun) return tend(store, state, false, (session) => session.rewind(seq))
+  if (!checkOptions(options)?.dryRun) return tend(store, state, false, (session) => session.rewind(seq))
   return { changes: await changesBackTo(store, state, then.restoring ?? then.ref), undo: undefined, to: then.seq }
 }
 

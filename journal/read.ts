@@ -1,9 +1,9 @@
-import { SessionError, UsageError } from '../errors.js'
+import { checkOptions, SessionError, UsageError } from '../errors.js'
 import { fold } from '../events/fold.js'
 import { blankState } from '../events/state.js'
 import type { SessionEvent } from '../events/types.js'
 import type { Batch } from '../store-adapters/port.js'
-import type { Store } from '../store-adapters/store.js'
+import { checkStore, type Store } from '../store-adapters/store.js'
 import { openBatch, openRuns, past } from './batches.js'
 import { partsOf, unbundle } from './bundles.js'
 import { checkSessionId, sessionNotFound } from './ids.js'
@@ -22,7 +22,9 @@ export interface ReadOptions {
 }
 
 /** The stored events of a session, many at a time. */
-export async function* readRuns(store: Store, id: string, { after = 0, to }: ReadOptions = {}) {
+export async function* readRuns(store: Store, id: string, options: ReadOptions = {}) {
+  checkStore(store)
+  const { after = 0, to } = checkOptions(options)
   checkSessionId(id)
   checkSeq('after', after)
   if (to !== undefined) checkSeq('to', to, 1)
@@ -67,7 +69,9 @@ export interface SubscribeOptions {
 }
 
 /** The stored events, then each new one once it is durable. It waits for a session that does not exist yet. */
-export async function* subscribe(store: Store, id: string, { after = 0, signal }: SubscribeOptions = {}) {
+export async function* subscribe(store: Store, id: string, options: SubscribeOptions = {}) {
+  checkStore(store)
+  const { after = 0, signal } = checkOptions(options)
   checkSessionId(id)
   checkSeq('after', after)
   let next = after + 1
@@ -99,7 +103,9 @@ function parseCursor(text: string): Cursor {
 }
 
 /** The events of every session, each session's in order, with a cursor to carry on from. */
-export async function* subscribeAll(store: Store, { after, signal }: SubscribeAllOptions = {}) {
+export async function* subscribeAll(store: Store, options: SubscribeAllOptions = {}) {
+  checkStore(store)
+  const { after, signal } = checkOptions(options)
   const start: Cursor = after === 'now' ? [await store.logs.cursor(), []] : after ? parseCursor(after) : [null, []]
   let [place] = start
   const partly = new Map(start[1])

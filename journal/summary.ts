@@ -5,7 +5,7 @@ import { blankState, type SessionState } from '../events/state.js'
 import type { SessionEvent } from '../events/types.js'
 import type { Batch } from '../store-adapters/port.js'
 import { readRecord, segmentOf, writeRecord } from '../store-adapters/records.js'
-import type { Store } from '../store-adapters/store.js'
+import { checkStore, type Store } from '../store-adapters/store.js'
 import { openRuns } from './batches.js'
 import { blobOf, seal, unseal, valuesOf } from './envelope.js'
 import { checkSessionId, sessionNotFound } from './ids.js'
@@ -43,6 +43,7 @@ export class Summary {
 
   /** Reads the cached fold, if there is a usable one, and the journal from there. */
   static async load(store: Store, id: string): Promise<Summary> {
+    checkStore(store)
     checkSessionId(id)
     const cached = new Summary(store, blankState(id))
     if ((await cached.readCache()) && (await cached.catchUp())) return cached

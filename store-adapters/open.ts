@@ -1,5 +1,5 @@
 import envPaths from 'env-paths'
-import { StoreError, UsageError } from '../errors.js'
+import { checkOptions, StoreError, UsageError } from '../errors.js'
 import { memoryAdapter } from './memory/index.js'
 import type { NatsOptions } from './nats/options.js'
 import type { StoreAdapter } from './port.js'
@@ -20,6 +20,7 @@ export async function openStore(location: string | StoreAdapter, options: StoreO
   if (process.platform === 'win32') {
     throw new UsageError('unsupported_system', 'Belay runs on Linux and macOS. On Windows, run it inside WSL.')
   }
+  checkOptions(options)
   const isAdapter = typeof location === 'object' && location?.logs !== undefined
   return wrapAdapter(isAdapter ? location : await adapterAt(location, options), options)
 }

@@ -85,6 +85,14 @@ async function identify(adapter: StoreAdapter): Promise<string> {
   return found.id
 }
 
+export function checkStore(store: Store): void {
+  if (typeof store?.onClose === 'function') return
+  throw new UsageError(
+    'invalid_argument',
+    'This call needs an open store. Pass the result of await openStore(location).',
+  )
+}
+
 export const storeNotFound = (location: string) =>
   new StoreError('store_not_found', `There is no store at ${location}. Check the location.`)
 
@@ -95,7 +103,10 @@ export const newerFormat = (what: string, found: number, known: number) =>
 export function perStore<T>(make: (store: Store) => T): (store: Store) => T {
   const made = new WeakMap<Store, T>()
   return (store) => {
-    if (!made.has(store)) made.set(store, make(store))
+    if (!made.has(store)) {
+      checkStore(store)
+      made.set(store, make(store))
+    }
     return made.get(store) as T
   }
 }

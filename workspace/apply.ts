@@ -1,5 +1,5 @@
-import { SnapshotError } from '../errors.js'
-import type { Store } from '../store-adapters/store.js'
+import { checkOptions, SnapshotError } from '../errors.js'
+import { checkStore, type Store } from '../store-adapters/store.js'
 import { checkFolderArgument, realFolder } from './boundary.js'
 import { entryAt } from './browse.js'
 import { type Scan, scan } from './capture/scan.js'
@@ -107,7 +107,8 @@ export async function applyChanges(
   dir: string,
   options: ApplyOptions = {},
 ): Promise<Applied> {
-  return applyTo(store, [baseRef, ref], dir, options, true)
+  checkStore(store)
+  return applyTo(store, [baseRef, ref], dir, checkOptions(options), true)
 }
 
 /** The same for a folder that its caller has just captured, and so needs no undo kept for it. */

@@ -1,3 +1,4 @@
+import { checkOptions, UsageError } from '../errors.js'
 import type { Store } from '../store-adapters/store.js'
 import { damagedAt, findEntry, readEntries, readPage, readRoot } from './content/trees.js'
 import { childPath, cleanPath, isWithin } from './format/names.js'
@@ -132,6 +133,9 @@ export interface DiffOptions {
 
 /** The files and links that differ between two snapshots, sorted by path. */
 export async function diff(store: Store, a: SnapshotRef, b: SnapshotRef, options: DiffOptions = {}): Promise<Change[]> {
-  const blinds = { ...(options.hideIgnored && gitIgnored()), paths: options.paths?.map(cleanPath) }
+  const { hideIgnored, paths } = checkOptions(options)
+  if (paths !== undefined && !Array.isArray(paths))
+    throw new UsageError('invalid_argument', 'paths must be a list of paths.')
+  const blinds = { ...(hideIgnored && gitIgnored()), paths: paths?.map(cleanPath) }
   return changesIn(await compareRefs(store, a, b, blinds))
 }

@@ -1,6 +1,6 @@
-import { SnapshotError } from '../errors.js'
+import { checkOptions, SnapshotError } from '../errors.js'
 import { listRecords, readRecord, writeRecord } from '../store-adapters/records.js'
-import type { Store } from '../store-adapters/store.js'
+import { checkStore, type Store } from '../store-adapters/store.js'
 import { checkFolderArgument } from './boundary.js'
 import { holdSnapshot } from './content/protect.js'
 import { checkRef } from './content/trees.js'
@@ -34,11 +34,9 @@ export const findKept = async (store: Store, ref: SnapshotRef) =>
   (await readRecord<KeptSnapshot>(store, KEPT + ref))?.value
 
 /** Captures a folder, and keeps the snapshot until `removeSnapshot`. */
-export async function snapshot(
-  store: Store,
-  dir: string,
-  { gitignore, keep = true, ...options }: SnapshotOptions = {},
-): Promise<SnapshotRef> {
+export async function snapshot(store: Store, dir: string, given: SnapshotOptions = {}): Promise<SnapshotRef> {
+  checkStore(store)
+  const { gitignore, keep = true, ...options } = checkOptions(given)
   const source = checkFolderArgument(dir)
   const folder = openFolder(store, source, { gitignore })
   try {
@@ -53,11 +51,13 @@ export async function snapshot(
 
 /** The kept snapshots, newest first. */
 export async function listSnapshots(store: Store): Promise<KeptSnapshot[]> {
+  checkStore(store)
   return (await listRecords<KeptSnapshot>(store, KEPT)).map(({ value }) => value).reverse()
 }
 
 /** Stops keeping a snapshot. The next gc frees what nothing else needs. */
 export async function removeSnapshot(store: Store, ref: SnapshotRef): Promise<void> {
+  checkStore(store)
   checkRef(ref)
   if (!(await store.records.get(KEPT + ref))) {
     throw new SnapshotError(

@@ -1,5 +1,5 @@
 import { createStore } from '@xstate/store'
-import { messageOf, SessionError, UsageError } from '../../errors.js'
+import { checkOptions, messageOf, SessionError, UsageError } from '../../errors.js'
 import { currentTurn, isUnfinished, type SessionState } from '../../events/state.js'
 import { outcomeOf } from '../../events/timeline.js'
 import type { SessionEvent } from '../../events/types.js'
@@ -7,7 +7,7 @@ import { copyValue } from '../../events/value.js'
 import { turnIdFor } from '../../journal/ids.js'
 import type { RestoreOptions, SendOptions, Session, SessionHandle, ShutdownOptions, Submission } from '../handles.js'
 import type { SessionHooks } from '../parts.js'
-import { checkKey, checkQueue, mailHandle } from '../remote.js'
+import { checkQueue, checkSendOptions, checkTurnId, mailHandle } from '../remote.js'
 import { isTurnEnd, outputOf, type TurnEnd } from '../results.js'
 import { noWorkspace } from '../turn/api.js'
 import { currentAttempt } from '../turn/step.js'
@@ -118,9 +118,10 @@ export class Controller implements Session {
     }))
   }
 
-  async #take(given: unknown, { key }: SendOptions = {}): Promise<{ turnId: string; end: Promise<TurnEnd> }> {
+  async #take(given: unknown, options?: SendOptions): Promise<{ turnId: string; end: Promise<TurnEnd> }> {
     const { inbox } = this.#life
-    checkKey(key)
+    checkSendOptions(options)
+    const key = options?.key
     const input = copyValue(given, 'input')
     const turnId = turnIdFor(key)
     const take = () => {
@@ -163,6 +164,7 @@ export class Controller implements Session {
   }
 
   async interrupt(given?: string): Promise<void> {
+    checkTurnId(given)
     const { isLive, inbox, tenure } = this.#life
     if (!isLive) return this.#byMail.interrupt(given)
     if (inbox?.isBusy) await inbox.inOrder(async () => {})
@@ -213,6 +215,7 @@ export class Controller implements Session {
   }
 
   async restoreWorkspace(ref: string, options: RestoreOptions = {}) {
+    checkOptions(options)
     const session = this.#parts()
     if (!session.files) throw noWorkspace(this.id)
     return this.#betweenTurns(() =>
@@ -221,6 +224,7 @@ export class Controller implements Session {
   }
 
   async rewind(seq: number, options: RestoreOptions = {}) {
+    checkOptions(options)
     return this.#betweenTurns(() => rewind(this.#parts(), seq, options))
   }
 
@@ -252,7 +256,8 @@ export class Controller implements Session {
     return outputOf(await (this.#pausedEnd as Promise<TurnEnd>))
   }
 
-  async shutdown({ grace, discard }: ShutdownOptions = {}): Promise<void> {
+  async shutdown(options: ShutdownOptions = {}): Promise<void> {
+    const { grace, discard } = checkOptions(options)
     checkDuration('grace', grace)
     const life = this.#life
     const wasLive = life.isLive

@@ -1,4 +1,4 @@
-import { hasKind, messageOf, SessionOptionError } from '../../errors.js'
+import { checkOptions, hasKind, messageOf, SessionOptionError } from '../../errors.js'
 import type { Labels } from '../../events/types.js'
 import { describeBadId, isSessionId } from '../../journal/ids.js'
 import { hasSnapshot, isRef } from '../../workspace/index.js'
@@ -32,7 +32,10 @@ const wish =
 /** Starts the session with the files of a snapshot. */
 export const withSeedSnapshot = (ref: string) => wish({ type: 'seed', ref })
 /** Starts the session with another's files and memory, as they were at the seq `at`, or are now. */
-export const withForkOf = (id: string, options?: { at?: number }) => wish({ type: 'fork', id, at: options?.at })
+export const withForkOf =
+  (id: string, options?: { at?: number }): SessionOption =>
+  (draft) =>
+    wish({ type: 'fork', id, at: checkOptions(options)?.at })(draft)
 export const withSessionId = (id: string) => wish({ type: 'id', id })
 /** Cancels the start. It has no effect once the session is live. */
 export const withSignal = (signal: AbortSignal) => wish({ type: 'signal', signal })

@@ -7,7 +7,7 @@ import { findLetter, post, removeMail } from '../../journal/mail.js'
 import { patiently } from '../../journal/patience.js'
 import { Summary } from '../../journal/summary.js'
 import { Journal } from '../../journal/writer.js'
-import type { Store } from '../../store-adapters/store.js'
+import { checkStore, type Store } from '../../store-adapters/store.js'
 import type { Session, SessionHandle } from '../handles.js'
 import { checkLoop } from '../loop.js'
 import type { RigOptions, SessionHooks } from '../parts.js'
@@ -33,6 +33,7 @@ export async function requestSession<Input = unknown, Output = unknown>(
   loop: string,
   ...options: SessionOption[]
 ): Promise<SessionHandle<Input, Output>> {
+  checkStore(store)
   checkLoop({ name: loop, turn: never })
   const plan = await resolveOptions({ store, loop: { name: loop }, workspace: 'unknown' }, readOptions(options))
   if (plan.fork)

@@ -1,5 +1,5 @@
 import { createActor, fromPromise, toPromise, waitFor } from 'xstate'
-import { messageOf, UsageError } from '../../errors.js'
+import { checkOptions, messageOf, UsageError } from '../../errors.js'
 import { patiently } from '../../journal/patience.js'
 import { presenceOf, sweepOwners } from '../../journal/presence.js'
 import { supervisorMachine, type WardPolicy } from '../../machines/supervisor.js'
@@ -73,7 +73,7 @@ export async function createSupervisor<Input, Output>(
   if (typeof rig?.newSession !== 'function')
     throw new UsageError('invalid_argument', 'createSupervisor needs a rig, from createRig.')
   const { store, workspace } = rig
-  const keeper = new Keeper(rig, settingsOf(rig, options))
+  const keeper = new Keeper(rig, settingsOf(rig, checkOptions(options)))
   const prepare = () => Promise.all([presenceOf(store).announce(), sweepStarts(store), sweepOwners(store)]).then(ignore)
   const actor = createActor(
     supervisorMachine.provide({
@@ -97,7 +97,8 @@ export async function createSupervisor<Input, Output>(
 
   const stopped = toPromise(actor)
   const get = (id: string) => supervisedHandle(store, id, keeper) as SessionHandle<Input, Output>
-  async function stop({ grace }: { grace?: number } = {}) {
+  async function stop(given: { grace?: number } = {}) {
+    const { grace } = checkOptions(given)
     checkDuration('grace', grace)
     if (!keeper.isStopping) actor.send({ type: 'stop', grace })
     await stopped

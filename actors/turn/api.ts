@@ -1,5 +1,5 @@
 import { basename } from 'node:path'
-import { SessionError, UsageError } from '../../errors.js'
+import { checkOptions, SessionError, UsageError } from '../../errors.js'
 import { copyValue } from '../../events/value.js'
 import type { Turn } from '../loop.js'
 import { checkDuration, handled } from '../waiting.js'
@@ -74,7 +74,7 @@ export function createTurn(run: TurnRun, resources: unknown, spawn: Turn['spawn'
 
     step: (name, fn, options) =>
       calling(run, 'step', () =>
-        callStep(run, { ...options, name, fn: typeof fn === 'function' ? (step) => fn(step) : fn }),
+        callStep(run, { ...checkOptions(options), name, fn: typeof fn === 'function' ? (step) => fn(step) : fn }),
       ),
 
     exec: (command, args = [], options = {}) =>
@@ -90,14 +90,16 @@ export function createTurn(run: TurnRun, resources: unknown, spawn: Turn['spawn'
         return callStep(run, { ...options, name, input, fn: ({ exec }) => exec(command, args, options) })
       }),
 
-    sleep: (ms, { signal } = {}) =>
+    sleep: (ms, options = {}) =>
       calling(run, 'sleep', () => {
+        const { signal } = checkOptions(options)
         checkDuration('The time to sleep', ms ?? Number.NaN)
         return sequencer.call({ kind: 'sleep', name: 'sleep' }, signal, (operation) => performSleep(run, operation, ms))
       }),
 
-    ask: (name, data, { signal, timeout, fresh } = {}) =>
+    ask: (name, data, options = {}) =>
       calling(run, 'ask', () => {
+        const { signal, timeout, fresh } = checkOptions(options)
         checkName('A question', name)
         checkDuration('timeout', timeout)
         const shown = run.masker.value(copyValue(data, `data of question "${name}"`))

@@ -136,7 +136,7 @@ export class Attempt extends Cancellation {
 }
 
 const retryOf = ({ retry = 0 }: StepOptions): RetryOptions =>
-  typeof retry === 'number' ? { attempts: retry + 1 } : retry
+  typeof retry === 'number' ? { attempts: retry + 1 } : { ...retry }
 
 export function checkStep(spec: StepSpec): void {
   const { attempts, delay, maxDelay } = retryOf(spec)

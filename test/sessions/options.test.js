@@ -1,5 +1,6 @@
 import { existsSync, readdirSync } from 'node:fs'
 import { join } from 'node:path'
+import * as belay from 'belay'
 import {
   createRig,
   defineLoop,
@@ -103,6 +104,62 @@ eachStore('session options', (test, { open }) => {
       [winner.root],
     )
     assert.is(await winner.send('still here'), 'still here')
+  })
+
+  test('a store that was not awaited is refused by every call that takes one', async () => {
+    const pending = Promise.resolve(await open())
+    const { EMPTY_REF: ref } = belay
+    const calls = {
+      snapshot: [scratch()],
+      listSnapshots: [],
+      removeSnapshot: [ref],
+      holdSnapshot: [ref],
+      checkout: [ref, scratch()],
+      diff: [ref, ref],
+      readFile: [ref, 'a'],
+      applyChanges: [ref, ref, scratch()],
+      readEvents: ['a'],
+      subscribe: ['a'],
+      subscribeAll: [],
+      replay: ['a'],
+      loadState: ['a'],
+      connect: ['a'],
+      requestSession: ['a'],
+      rewindSession: ['a', 1],
+      removeSession: ['a'],
+    }
+    for (const [name, args] of Object.entries(calls)) {
+      const call = async () => {
+        const result = await Reflect.get(belay, name)(pending, ...args)
+        await result?.next?.()
+      }
+      assert.match((await rejects(call(), 'invalid_argument')).message, 'await openStore', name)
+    }
+  })
+
+  test('a bare value in place of options is refused, not ignored', async () => {
+    const store = await open()
+    const rig = rigOf(store, (turn, [method, ...args]) => turn[method](...args), { placement: 'per-session' })
+    const session = await rig.newSession()
+    const { id } = session
+    const ref = await session.checkpointWorkspace()
+    const calls = [
+      () => session.send(['forget'], 'key'),
+      () => belay.connect(store, id).submit(['forget'], 'key'),
+      () => session.interrupt({ turnId: 'a' }),
+      () => belay.connect(store, id).interrupt(null),
+      () => session.restoreWorkspace(ref, true),
+      () => session.rewind(1, null),
+      () => session.shutdown(5000),
+      () => rig.resumeSession(id, { signal: new AbortController() }),
+      () => belay.readEvents(store, id, 2).next(),
+      () => belay.subscribe(store, id, new AbortController().signal).next(),
+      () => belay.diff(store, ref, ref, { paths: 'a' }),
+      () => belay.applyChanges(store, ref, ref, scratch(), true),
+    ]
+    for (const call of calls) await rejects(call(), 'invalid_argument')
+    await rejects(rig.newSession(belay.withForkOf(id, 2)), 'invalid_option')
+    assert.is((await rejects(session.send(['ask', 'go', {}, 10]), 'turn_failed')).cause.kind, 'invalid_argument')
   })
 
   test('a rig or a loop that cannot work is refused when it is made', async () => {

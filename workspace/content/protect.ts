@@ -1,5 +1,5 @@
 import type { BelayError } from '../../errors.js'
-import type { Store } from '../../store-adapters/store.js'
+import { checkStore, type Store } from '../../store-adapters/store.js'
 import type { SnapshotRef } from '../format/pages.js'
 import { type Catalog, catalogOf } from './catalog.js'
 import { Hold } from './hold.js'
@@ -70,6 +70,7 @@ export interface SnapshotHold extends AsyncDisposable {
 
 /** Keeps a snapshot, or several, from gc until `release`, or until this process ends. */
 export async function holdSnapshot(store: Store, refs: SnapshotRef | readonly SnapshotRef[]): Promise<SnapshotHold> {
+  checkStore(store)
   const hold = new Hold(store)
   const release = () => hold.release()
   try {

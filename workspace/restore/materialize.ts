@@ -1,7 +1,7 @@
 import { rmdir } from 'node:fs/promises'
 import { dirname } from 'node:path'
-import { hasCode, hasKind } from '../../errors.js'
-import type { Store } from '../../store-adapters/store.js'
+import { checkOptions, hasCode, hasKind } from '../../errors.js'
+import { checkStore, type Store } from '../../store-adapters/store.js'
 import { checkFolderArgument, ensureFolder, findFolder, folderNotEmpty } from '../boundary.js'
 import { scan } from '../capture/scan.js'
 import { isFolder, isSameContent } from '../compare.js'
@@ -97,6 +97,8 @@ export async function materialize(
 
 /** Writes a snapshot into an empty or absent folder. If it fails, it leaves nothing behind. */
 export async function checkout(store: Store, ref: SnapshotRef, dir: string, watched: Watched = {}): Promise<void> {
+  checkStore(store)
+  checkOptions(watched)
   const absolute = checkFolderArgument(dir)
   const tree = await loadTree(store, await readRoot(store, ref))
   const { root, made } = ensureFolder(absolute)

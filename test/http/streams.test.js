@@ -141,6 +141,22 @@ eachStore(
       assert.ok(counts.batches > 0 && counts.batches < 2500, `${counts.batches} batches were read`)
     })
 
+    test('a socket that is not read holds the server back', async () => {
+      const store = await open()
+      const session = await rigOf(store, chatter).newSession()
+      await session.send({ steps: 600, text: 'x'.repeat(60_000) })
+      const [watched, counts] = await counted(store)
+      const stalled = await (await serve(watched))(`sessions/${session.id}/events`)
+      // By the time that another client has had everything, an unchecked stream would have too.
+      await take(
+        await direct(store).frames(`sessions/${session.id}/events?brief`),
+        ({ data }) => data.type === 'turn.completed',
+      )
+      await session.send({ steps: 300, text: '' })
+      assert.ok(counts.batches < 450, `${counts.batches} batches were read`)
+      await stalled.body.cancel()
+    })
+
     test('a list that more sessions change in than can be tracked begins again from its first page', async () => {
       const store = await openStore('memory:')
       const rig = rigOf(store, chatter)

@@ -84,6 +84,32 @@ test('a live session can be found, watched and answered', async () => {
   await until(async () => (await litState(page)) === 'stopped')
 })
 
+test('older sessions can be loaded, scrolled to, filtered and opened by keyboard', async () => {
+  const rig = rigOf(store, () => {})
+  await rig.newSession(withSessionId('oldest'), withLabels({ team: 'web' }))
+  for (let n = 0; n < 110; n++) await rig.newSession()
+  const page = await visit((await serve(store)).url)
+  await shows(page, '100 sessions')
+  assert.ok((await page.getByRole('row').count()) < 50)
+  await press(page, 'Load older')
+  await shows(page, '111 sessions')
+  await page.getByRole('rowgroup').press('End')
+  await page.getByRole('link', { name: 'oldest' }).waitFor()
+  await page.keyboard.press('/')
+  await page.keyboard.type('team=web')
+  await shows(page, /^1 session$/)
+  await page.getByRole('rowgroup').press('ArrowDown')
+  await page.keyboard.press('Enter')
+  await showsEvent(page, 3)
+
+  const ground = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor)
+  const light = await ground()
+  await press(page, 'Switch theme')
+  await page.reload()
+  await showsEvent(page, 3)
+  assert.is.not(await ground(), light)
+})
+
 test('scrubbing back shows the state, memory and files of that event, with diffs and blame', async () => {
   const session = await startFixer()
   await session.send(TASKS[0])

@@ -3,6 +3,7 @@ import { checkOptions, SessionError, UsageError } from '../../errors.js'
 import { copyValue } from '../../events/value.js'
 import type { Turn } from '../loop.js'
 import { checkDuration, handled } from '../waiting.js'
+import { checkProcess } from './exec.js'
 import type { TurnRun } from './run.js'
 import { secretsIn } from './secrets.js'
 import { checkStep, currentAttempt, performStep, type StepSpec } from './step.js'
@@ -79,9 +80,7 @@ export function createTurn(run: TurnRun, resources: unknown, spawn: Turn['spawn'
 
     exec: (command, args = [], options = {}) =>
       calling(run, 'exec', () => {
-        if (!command || !Array.isArray(args) || [command, ...args].some((part) => typeof part !== 'string')) {
-          throw new UsageError('invalid_argument', 'turn.exec needs a command, and its arguments as a list of strings.')
-        }
+        checkProcess(command, args, options)
         const { text: mask } = run.masker.and(secretsIn(options.env ?? {}))
         // The name must be the same wherever the session is resumed, so it leaves out where things are.
         const line = mask([basename(command), ...args].join(' '))

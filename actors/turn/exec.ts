@@ -1,13 +1,14 @@
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'
+import { existsSync } from 'node:fs'
 import { constants } from 'node:os'
 import { dirname, resolve } from 'node:path'
 import type { Readable, Writable } from 'node:stream'
-import { messageOf, StepError } from '../../errors.js'
+import { checkOptions, hasCode, messageOf, StepError, UsageError } from '../../errors.js'
 import type { Workspace } from '../../events/types.js'
 import { environmentFor, inspectProcess, type ProcessIdentity, systemProcesses } from '../../processes.js'
 import type { ExecResult, ProcessOptions } from '../loop.js'
-import { type Cancellation, handled, ignore, settlesWithin } from '../waiting.js'
+import { type Cancellation, checkDuration, handled, ignore, settlesWithin } from '../waiting.js'
 import { groupEndsWithin, killGroup, TAG_VARIABLE, tagOf } from './process-groups.js'
 import { type Masker, secretsIn } from './secrets.js'
 
@@ -18,6 +19,29 @@ const TERM_GRACE = 1000
 const OUTPUT_AHEAD = 256 * 1024
 /** The shell becomes the command only once told to, on descriptor 3. If the owner dies first, it never does. */
 const GATE = `read -r ${TAG_VARIABLE} <&3 || exit 125; export ${TAG_VARIABLE}; exec "$@" 3<&-`
+
+const SHELL_NAME = /^[a-z_]\w*$/i
+
+/** Where sh is dash, it drops variables with names such as `a.b` or `a-b`. Bash hands them on. */
+const shellFor = (env: object) =>
+  Object.keys(env).every((name) => SHELL_NAME.test(name)) || !existsSync('/bin/bash') ? '/bin/sh' : '/bin/bash'
+
+const isText = (value: unknown) => typeof value === 'string' && !value.includes('\0')
+
+export function checkProcess(command: string, args: readonly string[], options: ProcessOptions): void {
+  const refuse = (what: string) => new UsageError('invalid_argument', `exec needs ${what}.`)
+  if (!command || !Array.isArray(args) || ![command, ...args].every(isText)) {
+    throw refuse('a command, and its arguments as a list of strings without NUL')
+  }
+  const { cwd = '', env = {}, stdin = '', maxOutput = 0, linger } = checkOptions(options)
+  if (!isText(cwd)) throw refuse('a path as its cwd')
+  if (!env || typeof env !== 'object' || Array.isArray(env) || !Object.entries(env).flat().map(String).every(isText)) {
+    throw refuse('an object of strings without NUL as its env')
+  }
+  if (typeof stdin !== 'string' && !(stdin instanceof Uint8Array)) throw refuse('a string or bytes as its stdin')
+  if (!(maxOutput >= 0)) throw refuse('a number of characters as its maxOutput')
+  checkDuration('linger', linger)
+}
 
 /** What a process needs from the step that runs it. */
 export interface ProcessHost {
@@ -67,20 +91,26 @@ export async function runProcess(
   const { workspace, cancellation } = host
   const cwd = resolve(workspace?.root ?? '', options.cwd ?? '')
   const masker = host.masker.and(secretsIn(options.env ?? {}))
-  const child = spawn('/bin/sh', ['-c', GATE, 'belay', command, ...args], {
-    cwd,
-    env: {
-      ...environmentFor(workspace?.placement === 'per-session' ? dirname(workspace.root) : undefined),
-      ...options.env,
-    },
-    detached: true,
-    stdio: [options.stdin === undefined ? 'ignore' : 'pipe', 'pipe', 'pipe', 'pipe'],
-  })
-  const exit = handled(once(child, 'exit') as Promise<[number | null, NodeJS.Signals]>)
-  await once(child, 'spawn').catch((cause: unknown) => {
-    throw new StepError('exec_failed', `Could not run ${command} in ${cwd}: ${messageOf(cause)}. Check that folder.`, {
-      cause,
+  const env = {
+    ...environmentFor(workspace?.placement === 'per-session' ? dirname(workspace.root) : undefined),
+    ...options.env,
+  }
+  // Some failures to start are thrown, and others are emitted.
+  async function start() {
+    const child = spawn(shellFor(env), ['-c', GATE, 'belay', command, ...args], {
+      argv0: 'sh',
+      cwd,
+      env,
+      detached: true,
+      stdio: [options.stdin === undefined ? 'ignore' : 'pipe', 'pipe', 'pipe', 'pipe'],
     })
+    const exit = handled(once(child, 'exit') as Promise<[number | null, NodeJS.Signals]>)
+    await once(child, 'spawn')
+    return { child, exit }
+  }
+  const { child, exit } = await start().catch((cause: unknown) => {
+    const advice = hasCode(cause, 'E2BIG') ? 'Pass long text as stdin, or in a file' : 'Check that folder'
+    throw new StepError('exec_failed', `Could not run ${command} in ${cwd}: ${messageOf(cause)}. ${advice}.`, { cause })
   })
 
   const pid = child.pid as number

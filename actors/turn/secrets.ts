@@ -10,7 +10,9 @@ export type Environment = Readonly<Record<string, string | undefined>>
 /** The values in an environment that look like secrets, by their variable's name or by their place in a URL. */
 export const secretsIn = (env: Environment): string[] =>
   Object.entries(env)
-    .map(([name, value = '']) => (SECRET_NAME.test(name) ? value.trim() : (URL_PASSWORD.exec(value)?.[1] ?? '')))
+    .map(([name, value = '']) =>
+      SECRET_NAME.test(name) ? String(value).trim() : (URL_PASSWORD.exec(value)?.[1] ?? ''),
+    )
     .filter((value) => value.length >= SHORTEST_GUESS)
 
 /** Hides known secrets in what is about to be recorded. */

@@ -7,7 +7,7 @@ import type { RetryOptions, StepContext, StepOptions } from '../loop.js'
 import type { SessionParts } from '../parts.js'
 import type { SessionFiles } from '../session/files.js'
 import { at, Cancellation, checkDuration, settlesWithin } from '../waiting.js'
-import { runProcess } from './exec.js'
+import { checkProcess, runProcess } from './exec.js'
 import type { Masker } from './secrets.js'
 import type { Operation } from './sequencer.js'
 
@@ -114,6 +114,7 @@ export class Attempt extends Cancellation {
       key: `${session.journal.state.id}.${turnId}.${stepId}`,
       exec: async (command, args = [], options = {}) => {
         if (this.reason || this.isOver) throw this.reason ?? new StepError('cancelled', 'This step has ended.')
+        checkProcess(command, args, options)
         const running = runProcess(
           {
             workspace: session.files?.workspace,

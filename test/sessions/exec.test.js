@@ -31,6 +31,27 @@ test('a process gets its arguments as they are, its cwd, env and stdin, and a no
   assert.is((await rejects(session.send(['true', [], { cwd: 'missing' }]), 'turn_failed')).cause.kind, 'exec_failed')
 })
 
+test('variables reach a process even if a shell could not name them', async () => {
+  const session = await start()
+  const env = { 'INPUT_DRY-RUN': 'yes', 'log.level': 'info' }
+  assert.is((await session.send(['printenv', ['INPUT_DRY-RUN'], { env }])).stdout, 'yes\n')
+  assert.is((await session.send(['no-such-command', [], { env }])).exitCode, 127)
+})
+
+test('a process that cannot start is refused by kind, from a turn and from a step', async () => {
+  const inStep = (turn, args) => turn.step('run', ({ exec }) => exec(...args))
+  for (const session of [await start(), await rigOf(store, inStep).newSession()]) {
+    const kindOf = async (...args) => (await rejects(session.send(args), 'turn_failed')).cause.kind
+    assert.is(await kindOf('ls', { cwd: '.' }), 'invalid_argument')
+    assert.is(await kindOf('echo', ['a\0']), 'invalid_argument')
+    for (const options of [null, { cwd: 1 }, { stdin: {} }, { env: 'A=1' }, { env: { A: '\0' } }, { linger: -1 }]) {
+      assert.is(await kindOf('true', [], options), 'invalid_argument')
+    }
+    assert.is(await kindOf('true', [], { cwd: process.execPath }), 'exec_failed')
+    assert.is(await kindOf('true', ['x'.repeat(3e6)]), 'exec_failed')
+  }
+})
+
 test('all output is emitted, and the result keeps its start and its end', async () => {
   const session = await start()
   const { stdout } = await session.send(sh('printf start; yes é | head -n 1000000; printf end', { maxOutput: 20 }))

@@ -1,7 +1,7 @@
 import { fork } from 'node:child_process'
 import { once } from 'node:events'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { createRig, defineLoop, openStore, readEvents, subscribe } from 'belay'
+import { createRig, defineLoop, openStore, readEvents, StoreError, subscribe } from 'belay'
 import { collect } from './async.js'
 import { scratch } from './files.js'
 
@@ -40,6 +40,7 @@ export async function simulate(store, { intercept = (_, proceed) => proceed(), .
         call,
         async (...args) => {
           await frozen
+          if (store.signal.aborted) throw new StoreError('store_closed', 'The simulation is over.')
           const result = await intercept(`${port}.${call}`, () => store[port][call](...args), args)
           await frozen
           return result
@@ -57,6 +58,11 @@ export async function simulate(store, { intercept = (_, proceed) => proceed(), .
   const simulated = await openStore(adapter, { ...settings, processes })
   const freeze = () => (frozen ??= new Promise((resolve) => (thaw = resolve)))
   store.onClose(() => !frozen && simulated.close())
+  // The open turns of one that is still frozen at the end would keep this process alive. They stop without a store.
+  store.signal.addEventListener('abort', () => {
+    thaw?.()
+    void simulated.close()
+  })
   return Object.assign(simulated, {
     freeze: () => void freeze(),
     thaw() {

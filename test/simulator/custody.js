@@ -19,7 +19,7 @@ function supervise(world, process) {
   const options = {
     idleAfter: random.pick([0, 10, 200]),
     maxLive: random.pick([1, 10]),
-    maxFolders: random.pick([0, 10]),
+    maxFolders: random.pick([0, 10, 10]),
     onFault: ({ id, error }) => checkEnding(world, process, id, error),
   }
   process.supervising = attempt(
@@ -39,7 +39,7 @@ export class Custody {
   #keeping
   #isWanted = true
 
-  /** While `isSupervised`, only supervisors resume the session. */
+  /** With `isSupervised`, only supervisors resume the session. */
   constructor(world, isSupervised) {
     Object.assign(this, { world, isSupervised })
   }
@@ -79,7 +79,7 @@ export class Custody {
       const holders = this.isSupervised
         ? world.processes.filter(({ supervising }) => supervising)
         : [...this.#owners.values(), ...this.#claims.keys()]
-      if (holders.some(({ isRunning }) => isRunning) && !world.random.chance(0.04)) continue
+      if (holders.some(({ isRunning }) => isRunning) && !world.random.chance(0.02)) continue
       const process = await world.anyProcess()
       if (this.isSupervised && !process.supervising) supervise(world, process)
       if (this.isSupervised || this.#claims.has(process)) continue

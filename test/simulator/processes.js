@@ -106,7 +106,7 @@ export class Process {
     const fault = subject === 'owners' ? undefined : this.mayStumble(isWrite ? 'write' : 'read')
     const isDown = fault === 'failed' || scheduler.now < this.#downUntil
     if (subject !== 'owners') world.note(`${this.name} ${port}.${call} ${subject}${isDown ? ' (down)' : ''}`)
-    if (!isWrite && !fault && !isDown && random.chance(world.nearness)) return perform()
+    if (!isWrite && !fault && !isDown && (subject === 'owners' || random.chance(world.nearness))) return perform()
 
     return new Promise((resolve, reject) => {
       const usual = () => random.between(0, 2)

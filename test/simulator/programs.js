@@ -50,13 +50,17 @@ export function loopFor(world, process) {
     if (process.isDead) return new Promise(() => {})
     const sees = action.files === 'none' ? undefined : treeOnDisk(turn.root)
     const run = world.watch(() => world.models.get(turn.sessionId).began(process, key, attempt, sees))
-    for (const edit of [...action.edits, undefined]) {
-      if (edit) editFolder(turn.root, edit)
-      if (edit) run.edits.push(edit)
-      if (action.emits) turn.emit('progress', attempt)
+    if (action.emits) turn.emit('progress', attempt)
+    const pause = async () => {
       process.mayStumble('step')
       await new Promise((resolve) => setTimeout(resolve, action.pace))
       signal.throwIfAborted()
+    }
+    await pause()
+    for (const edit of action.edits) {
+      editFolder(turn.root, edit)
+      run.edits.push(edit)
+      await pause()
     }
     // No two runs give the same result, so that it shows which of them was recorded.
     const token = `${action.name} by ${process.name} in attempt ${attempt}`

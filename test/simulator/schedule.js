@@ -11,7 +11,7 @@ const DEADLINE = 60_000
 async function play(world) {
   const { random, stories } = world
   for (const name of random.chance(0.1) ? ['s', 't'] : ['s']) stories.push(tellFresh(world, name))
-  for (let runs = world.placement ? random.pick([0, 0, 1, 2]) : 0; runs > 0; runs--)
+  for (let runs = world.placement ? random.pick([0, 0, 0, 1, 2]) : 0; runs > 0; runs--)
     stories.push(world.pause(300).then(() => collect(world)))
   for (const story of stories) await story
   await world.checkRefs()

@@ -1,5 +1,6 @@
 // Stands in for the event loop, the clocks and every source of chance, so that a seed decides all that happens.
 // It takes over the whole process, and must be imported before Belay is.
+import hooks from 'node:async_hooks'
 import crypto from 'node:crypto'
 import fs from 'node:fs'
 import { syncBuiltinESMExports } from 'node:module'
@@ -145,6 +146,24 @@ Math.random = () => active?.random.fraction() ?? 0
 // Belay draws in bulk, and comes back when it has run out.
 crypto.randomBytes = (length) => active.random.bytes(Math.min(length, 256))
 crypto.randomUUID = () => active.random.bytes(16).toString('hex')
+
+// The real one slows every promise. This one lasts until the first await, and simulated steps call their turn before that.
+hooks.AsyncLocalStorage = class {
+  #store
+  getStore() {
+    return this.#store
+  }
+
+  run(store, callback, ...args) {
+    const outer = this.#store
+    this.#store = store
+    try {
+      return callback(...args)
+    } finally {
+      this.#store = outer
+    }
+  }
+}
 
 // The thread pool would finish its work whenever it likes.
 zlib.brotliCompress = (bytes, options, callback) => callback(null, zlib.brotliCompressSync(bytes, options))

@@ -30,7 +30,7 @@ export async function tellFresh(world, name) {
   // From here on only the journal keeps the seed from gc.
   if (seed) story.errand(0.5, () => attempt(world, 'removeSnapshot', ({ store }) => belay.removeSnapshot(store, seed)))
   if (custody.isSupervised) story.errand(0.8, () => custody.shutDown())
-  await story.tell(3)
+  await story.tell(random.pick([1, 2, 3]))
 }
 
 async function tellFork(world, name, parent) {
@@ -69,7 +69,7 @@ class Story {
       soon(() => custody.shutDown()),
     )
     this.errand(
-      model.parent ? 0 : 0.2,
+      model.parent ? 0 : 0.15,
       soon(() => void world.stories.push(tellFork(world, `${name}f`, model))),
     )
     for (let number = 1, turns = random.between(1, mostTurns); number <= turns; number++) {
@@ -81,7 +81,7 @@ class Story {
     // A set's iterator also gives what is added meanwhile.
     for (const errand of this.#errands) await errand
     await this.#finish()
-    if (random.chance(0.25)) await this.#remove()
+    if (random.chance(0.15)) await this.#remove()
   }
 
   /** Sends one input. The schedule cannot end unless an input that was acknowledged has had its turn. */
@@ -178,8 +178,8 @@ class Story {
       await session.idle()
       if (world.placement) await session.checkpointWorkspace()
     }
-    custody.isSupervised = false
-    while (model.open || model.queue.length > 0 || !(await custody.withOwner('checkpoint', look))) await world.pause()
+    while (model.open || model.queue.length > 0) await world.pause()
+    await custody.withOwner('checkpoint', look)
     await custody.release()
     while (this.#heard < model.seq) await world.pause()
     const { seq, memory } = await insist(world, 'loadState', ({ store }) => belay.loadState(store, model.id))

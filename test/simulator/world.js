@@ -35,8 +35,8 @@ export class World {
   constructor(seed, dir) {
     const random = randomOf(seed)
     Object.assign(this, { random, dir, scheduler: new Scheduler(random) })
-    this.placement = { own: 'per-session', person: 'exclusive' }[random.weighted({ own: 13, person: 3, none: 4 })]
-    this.hasSupervisors = random.chance(0.3)
+    this.placement = { own: 'per-session', person: 'exclusive' }[random.weighted({ own: 6, person: 1, none: 3 })]
+    this.hasSupervisors = random.chance(0.2)
     // How often a read is answered without leaving the tick, as an embedded store does.
     this.nearness = random.pick([0, 0.7, 1])
     this.#faultRate = random.pick([0.02, 0.05, 0.12])

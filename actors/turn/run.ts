@@ -154,7 +154,8 @@ export class TurnRun implements StepHost {
 
     const { files, journal } = session
     const end = (checkpoint: Fact[]) => {
-      if (!this.isAbandoned) journal.record(...this.unfinished(), ...checkpoint, this.ending())
+      const ending = this.ending()
+      if (!this.isAbandoned) journal.record(...this.unfinished(ending), ...checkpoint, ending)
     }
     if (!files || files.straggler || !(files.mayHaveDrifted || files.hasUnscannedStep)) end([])
     else await files.lock.hold(async () => end(await files.changes('turn', { turnId })))
@@ -163,12 +164,12 @@ export class TurnRun implements StepHost {
     this.notify('closed')
   }
 
-  /** Outcomes for what the journal has open and this code never called for. */
-  private unfinished(): Fact[] {
+  /** What the journal still has open fails for the same reason as its turn: an interrupt, or a crash loop. */
+  private unfinished(ending: Fact): Fact[] {
     const { turnId } = this
     const { turn, asks } = this.session.journal.state
     if (!turn || turn.steps.length + turn.sleeps.length + asks.length === 0) return []
-    const error = storeError(interrupted(turnId))
+    const error = ending.type === 'turn.failed' ? ending.error : storeError(interrupted(turnId))
     return [
       ...turn.steps.map(({ stepId, name }): Fact => ({ type: 'step.failed', turnId, stepId, name, error })),
       ...turn.sleeps.map(({ stepId }): Fact => ({ type: 'sleep.ended', turnId, stepId, error })),

@@ -157,6 +157,7 @@ eachStore('recovery', (test, { open }) => {
       session = await rigOf((owner = await simulate(store)), turn).resumeSession('s')
     }
     await rejects(session.send('input', KEY), 'crash_loop')
+    assert.is((await eventsOf(store, 's', 'step.failed'))[0].error.kind, 'crash_loop')
     assert.equal([attempts, await session.send('next')], [5, 'next'])
   })
 

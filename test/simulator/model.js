@@ -195,6 +195,7 @@ export class Model {
     const excuses = {
       interrupted: this.open.isInterrupted,
       cancelled: action.isUnawaited || this.#hasCrashLoop,
+      crash_loop: this.#hasCrashLoop,
       step_timeout: action.timeout !== undefined,
       step_outcome_unknown: action.once && call.isCutOff,
     }

@@ -1,3 +1,7 @@
+import { join } from 'node:path'
+
+export const RESULTS = join(import.meta.dirname, '../.cache/bench')
+
 export const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1]
 
 const isFigure = (value) => typeof value !== 'object' || value === null || Array.isArray(value)

@@ -27,8 +27,8 @@ function systems() {
   return {
     sqlite: node('drivers/belay.js', 'sqlite'),
     nats: node('drivers/belay.js', 'nats'),
-    'sqlite, supervised': node('drivers/belay.js', 'sqlite', 'supervisor'),
-    'nats, supervised': node('drivers/belay.js', 'nats', 'supervisor'),
+    'supervised sqlite': node('drivers/belay.js', 'sqlite', 'supervisor'),
+    'supervised nats': node('drivers/belay.js', 'nats', 'supervisor'),
     Restate: peer('@restatedev', canIsolate ? [...ISOLATED, ...node('peers/restate.js')] : 'it needs unshare and ip'),
     DBOS: peer('@dbos-inc', postgres ? node('peers/dbos.js', postgres) : 'PostgreSQL is not installed'),
     LangGraph: peer('@langchain', node('peers/langgraph.js')),

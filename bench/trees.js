@@ -4,7 +4,7 @@ import * as fs from 'node:fs'
 import { join } from 'node:path'
 
 const repository = join(import.meta.dirname, '..')
-export const cache = join(repository, '.cache')
+const cache = join(repository, '.cache')
 
 function installed(name, packages) {
   const dir = join(cache, 'trees', name)
@@ -45,5 +45,16 @@ export function measure(dir) {
   return {
     paths: paths.map((path) => path.slice(dir.length + 1)),
     bytes: paths.reduce((sum, path) => sum + fs.statSync(path).size, 0),
+  }
+}
+
+/** Runs `work` in a new folder on the same disk as the trees. */
+export async function inScratch(work) {
+  fs.mkdirSync(cache, { recursive: true })
+  const home = fs.mkdtempSync(join(cache, 'files-'))
+  try {
+    return await work(home)
+  } finally {
+    fs.rmSync(home, { recursive: true, force: true })
   }
 }

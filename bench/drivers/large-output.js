@@ -1,13 +1,10 @@
-// One store's part of bench/large.js.
+// A command that prints very much, then a step that returns 50 MB: node large-output.js BYTES STORE
 import { randomBytes } from 'node:crypto'
 import { createRig, defineLoop, openStore, readEvents } from 'belay'
-import { scratch } from '../../test/support/files.js'
-import { startNats } from '../../test/support/nats.js'
 import { timed } from './harness.js'
 
-const [kind, outputBytes] = [process.argv[2], Number(process.argv[3])]
-const server = kind === 'nats' ? await startNats() : undefined
-const store = await openStore(server?.url ?? scratch())
+const outputBytes = Number(process.argv[2])
+const store = await openStore(process.argv[3])
 const loop = defineLoop({
   name: 'large',
   async turn(turn, prints) {
@@ -25,8 +22,5 @@ const readBackMs = await timed(async () => {
 })
 if (journaled !== outputBytes) throw new Error(`${journaled} of ${outputBytes} bytes were journaled.`)
 const peakMiB = process.resourceUsage().maxRSS / 1024
-console.log(
-  JSON.stringify({ outputBytes, printMs, readBackMs, peakMiB, value50MBMs: await timed(() => session.send(false)) }),
-)
+console.log(JSON.stringify({ printMs, readBackMs, peakMiB, value50MBMs: await timed(() => session.send(false)) }))
 await store.close()
-await server?.kill()

@@ -3,8 +3,8 @@ import { createCipheriv } from 'node:crypto'
 import * as fs from 'node:fs'
 import { join } from 'node:path'
 import { monitorEventLoopDelay } from 'node:perf_hooks'
-import { openStore } from '../dist/store-adapters/open.js'
-import { contentUsage, openFolder } from '../dist/workspace/index.js'
+import { openStore } from '../../dist/store-adapters/open.js'
+import { contentUsage, openFolder } from '../../dist/workspace/index.js'
 
 const [shape, size, location, home] = process.argv.slice(2)
 const dir = join(home, 'tree')

@@ -1,9 +1,9 @@
 // Belay and its peers, each behind the same few verbs. A capture is durable when it returns, and a seed is not.
 import { execFileSync, spawnSync } from 'node:child_process'
 import { join } from 'node:path'
-import { openStore } from '../dist/store-adapters/open.js'
-import { diff, openFolder, snapshot } from '../dist/workspace/index.js'
-import { startNats } from '../test/support/nats.js'
+import { openStore } from '../../dist/store-adapters/open.js'
+import { diff, openFolder, snapshot } from '../../dist/workspace/index.js'
+import { startNats } from '../../test/support/nats.js'
 
 const diskUse = (dir) => Number.parseInt(execFileSync('du', ['-sk', dir], { encoding: 'utf8' })) * 1024
 const isInstalled = (command) => !spawnSync(command, ['version']).error

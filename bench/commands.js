@@ -1,0 +1,67 @@
+// The `belay` command, whole processes: on a session of 20 steps and one of 200, against a bare `node -e 0`.
+import { spawnSync } from 'node:child_process'
+import { join } from 'node:path'
+import { createRig, openStore, snapshot, withSeedSnapshot } from 'belay'
+import { shellLoop } from 'belay/shell'
+import { scratch } from '../test/support/files.js'
+import { startNats } from '../test/support/nats.js'
+import { median } from './report.js'
+import { TREES } from './trees.js'
+
+const BELAY = join(import.meta.dirname, '../dist/cli/main.js')
+
+function time(args, env, times) {
+  const once = () => {
+    const began = performance.now()
+    const { status, stderr } = spawnSync(process.execPath, args(), {
+      env: { PATH: process.env.PATH, ...env },
+      stdio: ['ignore', 'ignore', 'pipe'],
+    })
+    if (status !== 0) throw new Error(`${args().join(' ')} failed: ${stderr}`)
+    return performance.now() - began
+  }
+  return median(Array.from({ length: times }, once))
+}
+
+export async function run({ rounds }) {
+  const server = await startNats()
+  const result = { bareNodeMs: time(() => ['-e', '0'], {}, 21), ms: {} }
+  for (const kind of ['sqlite', 'nats']) {
+    for (const steps of [20, 200]) {
+      const location = kind === 'nats' ? `${server.url}?namespace=n${steps}` : scratch()
+      const env = {
+        BELAY_STORE: location,
+        BELAY_CACHE: (process.env.BELAY_CACHE = scratch()),
+        XDG_DATA_HOME: scratch(),
+      }
+      const store = await openStore(location)
+      const seed = await snapshot(store, TREES.small())
+      const rig = createRig({ store, loop: shellLoop, workspace: { placement: 'per-session', dir: scratch() } })
+      const session = await rig.newSession(withSeedSnapshot(seed))
+      const { id } = session
+      for (let step = 0; step < steps; step++) await session.send(`echo ${step} >> README.md`)
+      await store.close()
+
+      const commands = {
+        ls: () => ['ls'],
+        log: () => ['log', id],
+        replay: () => ['replay', id],
+        diff: () => ['diff', id],
+        cat: () => ['cat', id, 'README.md'],
+        blame: () => ['blame', id, 'README.md'],
+        checkout: () => ['checkout', id, scratch()],
+        fork: () => ['fork', id],
+        export: () => ['export', id, join(scratch(), 'session.tar')],
+        verify: () => ['verify'],
+        gc: () => ['gc'],
+        'run --seed': () => ['run', '--seed', seed, '--', 'true'],
+      }
+      for (const [name, words] of Object.entries(commands)) {
+        result.ms[name] ??= {}
+        result.ms[name][`${kind}, ${steps} steps`] = time(() => [BELAY, ...words()], env, 2 * rounds + 1)
+      }
+    }
+  }
+  await server.kill()
+  return result
+}

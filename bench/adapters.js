@@ -1,4 +1,4 @@
-// What each adapter adds to a step, and what a long conversation stores: node bench/adapters.js [--quick]
+// What each adapter adds to a step, and what a long conversation stores.
 import { randomBytes } from 'node:crypto'
 import { mkdtempSync, rmSync } from 'node:fs'
 import { tmpdir } from 'node:os'
@@ -8,7 +8,7 @@ import { createRig, defineLoop, openStore } from 'belay'
 import { agentLoop } from 'belay/ai'
 import { machineLoop } from 'belay/xstate'
 import { assign, createActor, createMachine, fromPromise, toPromise } from 'xstate'
-import { median, toMarkdown } from './report.js'
+import { median } from './report.js'
 
 const STEPS = 20
 const text = () => randomBytes(150).toString('base64')
@@ -138,8 +138,4 @@ export async function run({ quick = false } = {}) {
     await store.close()
     rmSync(dir, { recursive: true })
   }
-}
-
-if (process.argv[1] === import.meta.filename) {
-  console.log(toMarkdown('Adapters', await run({ quick: process.argv.includes('--quick') })))
 }

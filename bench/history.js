@@ -1,10 +1,10 @@
-// Time travel and upkeep, in milliseconds. `node bench/history.js [--quick]`
+// Time travel and upkeep, in milliseconds.
 import * as fs from 'node:fs'
 import { join } from 'node:path'
 import * as belay from 'belay'
 import { scratch, writeTree } from '../test/support/files.js'
 import { startNats } from '../test/support/nats.js'
-import { median, toMarkdown } from './report.js'
+import { median } from './report.js'
 import { measure, TREES } from './trees.js'
 
 const STEPS_PER_TURN = 20
@@ -106,6 +106,3 @@ export async function run({ quick = false } = {}) {
   }
   return result
 }
-
-if (process.argv[1] === import.meta.filename)
-  console.log(toMarkdown('History', await run({ quick: process.argv.includes('--quick') })))

@@ -1,4 +1,4 @@
-// The inspector on a long session, and many event streams on a busy one: `node bench/http.js`.
+// The inspector on a long session, and many event streams on a busy one.
 import { execFileSync } from 'node:child_process'
 import { randomBytes } from 'node:crypto'
 import { once } from 'node:events'
@@ -8,7 +8,7 @@ import { createRig, defineLoop, openStore } from 'belay'
 import { startServer, TOKEN } from '../test/http/support.js'
 import { launchBrowser } from '../test/support/browser.js'
 import { scratch } from '../test/support/files.js'
-import { median, toMarkdown } from './report.js'
+import { median } from './report.js'
 
 const percentile = (values, share) => values.toSorted((a, b) => a - b)[Math.floor(values.length * share)]
 const memoryOf = ({ child }) => execFileSync('ps', ['-o', 'rss=', '-p', child.pid]).toString() / 1024
@@ -132,6 +132,3 @@ export async function run({ quick = false, rounds = 3 } = {}) {
     streams: { '1 client': await busySession(1, steps), '1,000 clients': await busySession(1000, steps) },
   }
 }
-
-if (process.argv[1] === import.meta.filename)
-  console.log(toMarkdown('HTTP', await run({ quick: process.argv.includes('--quick') })))

@@ -1,12 +1,11 @@
-// Many sessions, long sessions, subscribers and takeover: node bench/scale.js [--quick] [PART or STORE ...]
+// Many sessions, long sessions, subscribers and takeover.
 import { rmSync } from 'node:fs'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { parseArgs } from 'node:util'
 import { openStore, subscribe } from 'belay'
 import { scratch } from '../test/support/files.js'
 import { startNats } from '../test/support/nats.js'
 import { launch } from '../test/support/sessions.js'
-import { median, toMarkdown } from './report.js'
+import { median } from './report.js'
 
 const FULL = { live: 10_000, stored: 100_000, events: 1_000_000, commits: 2000, takeovers: 3 }
 const QUICK = { live: 1000, stored: 5000, events: 50_000, commits: 300, takeovers: 1 }
@@ -97,20 +96,13 @@ const PARTS = {
   },
 }
 
-export async function run({ quick = false, parts = Object.keys(PARTS), stores = Object.keys(STORES) } = {}) {
+/** `only` names parts. */
+export async function run({ quick, only: parts = Object.keys(PARTS) }) {
   process.env.BELAY_CACHE = scratch()
   const figures = {}
   for (const part of parts) {
     figures[part] = {}
-    for (const kind of stores) figures[part][kind] = await PARTS[part](STORES[kind], quick ? QUICK : FULL)
+    for (const kind of Object.keys(STORES)) figures[part][kind] = await PARTS[part](STORES[kind], quick ? QUICK : FULL)
   }
   return figures
-}
-
-if (process.argv[1] === import.meta.filename) {
-  const { values, positionals } = parseArgs({ options: { quick: { type: 'boolean' } }, allowPositionals: true })
-  const known = Object.keys({ ...PARTS, ...STORES })
-  if (positionals.some((word) => !known.includes(word))) throw new Error(`Choose among ${known.join(', ')}.`)
-  const among = (all) => (positionals.some((word) => all[word]) ? positionals.filter((word) => all[word]) : undefined)
-  console.log(toMarkdown('Scale', await run({ ...values, parts: among(PARTS), stores: among(STORES) })))
 }

@@ -1,0 +1,54 @@
+// The limits that no other test tries from both sides.
+import { blame, openStore, patch, snapshot, withLabels, withSeedSnapshot } from 'belay'
+import { test } from 'uvu'
+import * as assert from 'uvu/assert'
+import { collect, rejects } from '../support/async.js'
+import { scratch, writeTree } from '../support/files.js'
+import { rigOf } from '../support/sessions.js'
+
+const store = await openStore(scratch())
+test.after(() => store.close())
+const text = (length) => 'x'.repeat(length)
+
+test('labels hold 64 KiB', async () => {
+  const rig = rigOf(store, () => {})
+  const most = 64 * 1024 - '{"a":""}'.length
+  await rig.newSession(withLabels({ a: text(most) }))
+  await rejects(rig.newSession(withLabels({ a: text(most + 1) })), 'invalid_option')
+})
+
+test('keys and names hold 1,000 characters', async () => {
+  const session = await rigOf(store, (turn, length) =>
+    turn.step(text(length), () => 'ran').catch(({ kind }) => kind),
+  ).newSession()
+  assert.equal([await session.send(1000, { key: text(1000) }), await session.send(1001)], ['ran', 'invalid_argument'])
+  await rejects(session.send(1, { key: text(1001) }), 'invalid_argument')
+})
+
+test('an error keeps 1 Mi characters and 8 causes', async () => {
+  const nested = (causes) =>
+    new Error(text(2 ** 20 + causes - 8), causes > 0 ? { cause: nested(causes - 1) } : undefined)
+  const depthOf = (error) => (error.cause ? 1 + depthOf(error.cause) : 0)
+  const session = await rigOf(store, (_, causes) => Promise.reject(nested(causes))).newSession()
+  for (const causes of [8, 9]) {
+    const { cause } = await rejects(session.send(causes), 'turn_failed')
+    assert.equal([cause.message.length, depthOf(cause)], [2 ** 20, 8])
+  }
+})
+
+test('a file is text up to 64 MiB', async () => {
+  const atLimit = `${text(2 ** 20 - 1)}\n`.repeat(64)
+  const [before, after] = [
+    await snapshot(store, scratch()),
+    await snapshot(store, writeTree({ at: atLimit, past: `${atLimit}x` })),
+  ]
+  assert.equal(
+    (await collect(patch(store, before, after, { binary: false }))).map(({ added }) => added),
+    [64, 0],
+  )
+  const { id } = await rigOf(store, () => {}, { placement: 'per-session' }).newSession(withSeedSnapshot(after))
+  assert.is((await blame(store, id, 'at')).length, 64)
+  await rejects(blame(store, id, 'past'), 'binary_file')
+})
+
+test.run()

@@ -67,7 +67,7 @@ export class Resuming implements Opening {
     const { loop, workspace } = this.tenure.rig
     const { before } = this
     const mismatch = (has: string) =>
-      new SessionError('rig_mismatch', `Session ${this.id} has ${has}. Resume it with a rig that has too, or fork it.`)
+      new SessionError('rig_mismatch', `Session ${this.id} has ${has}. Resume it with a matching rig, or fork it.`)
     if (before.loop !== loop.name) throw mismatch(`the loop "${before.loop}"`)
     // Any files can be rebuilt in a folder of Belay's own, but a person's folder cannot stand in for other files.
     if (

@@ -10,14 +10,21 @@ import type { SessionHooks } from '../parts.js'
 import { checkQueue, checkSendOptions, checkTurnId, mailHandle } from '../remote.js'
 import { isTurnEnd, outputOf, type TurnEnd } from '../results.js'
 import { noWorkspace } from '../turn/api.js'
+import { freeze } from '../turn/memory.js'
 import { currentAttempt } from '../turn/step.js'
 import type { Turns } from '../turn/turns.js'
 import { checkDuration, type Deferred, deferred, handled, ignore, Lock } from '../waiting.js'
 import type { Lifecycle } from './lifecycle.js'
 import { checkCanRestore, restore, rewind } from './restore.js'
 
-const createView = (context: SessionState) =>
-  createStore({ context, on: { committed: (_, event: { state: SessionState }) => event.state } })
+/** The view shares its memory with the loop, so a viewer that sorted it in place would change the next turn's. */
+function shown(state: SessionState) {
+  freeze(state.memory)
+  return state
+}
+
+const createView = (first: SessionState) =>
+  createStore({ context: shown(first), on: { committed: (_, event: { state: SessionState }) => shown(event.state) } })
 
 /** What the owner of a live session holds. It checks calls and waits for results; the statecharts do the rest. */
 export class Controller implements Session {
@@ -81,8 +88,10 @@ export class Controller implements Session {
       this.#ends.get(event.turnId)?.resolve(event)
       this.#ends.delete(event.turnId)
     }
+    const view = this.#view
     try {
-      this.#view?.send({ type: 'committed', state })
+      // An append carries the context of the step that caused it, and a subscriber is no part of that step.
+      if (view) currentAttempt.run(undefined, () => view.send({ type: 'committed', state }))
     } catch (error) {
       // A subscriber's fault is its own, and not the session's.
       process.emitWarning(`A subscriber to the view of session ${this.id} threw: ${messageOf(error)}`)

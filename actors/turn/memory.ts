@@ -1,7 +1,7 @@
 import type { MemoryChange } from '../../events/types.js'
 import { copyValue } from '../../events/value.js'
 
-function freeze<T>(value: T): T {
+export function freeze<T>(value: T): T {
   if (typeof value !== 'object' || Object.isFrozen(value) || ArrayBuffer.isView(value)) return value
   for (const inner of Object.values(value as object)) freeze(inner)
   return Object.freeze(value)

@@ -38,7 +38,7 @@ export interface StepSpec extends StepOptions {
 }
 
 /** The attempt whose function the calling code runs in. */
-export const currentAttempt = new AsyncLocalStorage<Attempt>()
+export const currentAttempt = new AsyncLocalStorage<Attempt | undefined>()
 
 type Result = { value: unknown } | { error: unknown; isFinal?: boolean }
 

@@ -138,6 +138,27 @@ eachStore('turns', (test, { open }) => {
     assert.equal(await session.send(), Array(5).fill('inside_step'))
   })
 
+  test('a subscriber to the view can send while a step emits, and cannot change the memory', async () => {
+    const sent = []
+    const seen = gate()
+    const session = await rigOf(await open(), (turn, isFirst) => {
+      if (!isFirst) return turn.memory
+      turn.remember(1, 2)
+      return turn.step('talk', () => {
+        session.view.subscribe(() => {
+          if (sent.length === 0) sent.push(session.send(false).catch(({ kind }) => kind))
+          seen.open()
+        })
+        turn.emit('token', 'a')
+        return seen
+      })
+    }).newSession()
+    await session.send(true)
+    assert.equal(await Promise.all(sent), [[1, 2]])
+    assert.throws(() => session.view.get().context.memory.pop())
+    assert.equal(await session.send(false), [1, 2])
+  })
+
   test('a step is retried with one key and rising attempts, until `when` says no or attempts run out', async () => {
     const seen = []
     const session = await rigOf(await open(), (turn, retry) =>

@@ -17,7 +17,7 @@ function time(args, env, times) {
       env: { PATH: process.env.PATH, ...env },
       stdio: ['ignore', 'ignore', 'pipe'],
     })
-    if (status !== 0) throw new Error(`${args().join(' ')} failed: ${stderr}`)
+    if (status !== 0) throw new Error(`${args().join(' ')} failed: ${String(stderr)}`)
     return performance.now() - began
   }
   return median(Array.from({ length: times }, once))

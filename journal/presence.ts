@@ -25,11 +25,12 @@ export const presenceOf = perStore((store) => {
   }
   const beat = () => (beating ??= beatOnce().finally(() => (beating = undefined)))
 
-  store.onClose(async () => {
+  async function leave() {
     clearInterval(timer)
     await beating?.catch(() => {})
     if (timer) await store.records.remove(name)
-  })
+  }
+  store.onClose(leave, { last: true })
 
   return {
     owner,

@@ -23,22 +23,22 @@ export interface Store extends StoreAdapter, Readonly<Required<StoreSettings>>, 
   readonly signal: AbortSignal
   isClosing(): boolean
   /**
-   * Runs `cleanUp` at `close`, while the store still works: those that are `early`, then the rest, each newest first.
+   * Runs `cleanUp` at `close`, while the store still works: all side by side, and after them those that are `last`.
    * Returns a way to take it back.
    */
-  onClose(cleanUp: () => unknown, options?: { early?: boolean }): () => void
+  onClose(cleanUp: () => unknown, options?: { last?: boolean }): () => void
 }
 
 export async function wrapAdapter(adapter: StoreAdapter, settings: StoreSettings): Promise<Store> {
   const { lease = 10_000, patience = 60_000, processes = systemProcesses } = settings
-  const cleanUps = { early: new Set<() => unknown>(), late: new Set<() => unknown>() }
+  const cleanUps = { first: new Set<() => unknown>(), last: new Set<() => unknown>() }
   const closed = new AbortController()
   let closing: Promise<void> | undefined
 
   async function closeOnce() {
     // One failing clean-up must not skip the others; what it leaves is what a crash would.
-    for (const cleanUp of [...cleanUps.late, ...cleanUps.early].reverse())
-      await Promise.allSettled([(async () => cleanUp())()])
+    for (const stage of [cleanUps.first, cleanUps.last])
+      await Promise.allSettled([...stage].map(async (cleanUp) => cleanUp()))
     closed.abort()
     await adapter.close()
   }
@@ -63,7 +63,7 @@ export async function wrapAdapter(adapter: StoreAdapter, settings: StoreSettings
       isClosing: () => closing !== undefined,
       compact: () => adapter.compact(),
       onClose(cleanUp, options) {
-        const among = cleanUps[options?.early ? 'early' : 'late'].add(cleanUp)
+        const among = cleanUps[options?.last ? 'last' : 'first'].add(cleanUp)
         return () => among.delete(cleanUp)
       },
       close,

@@ -42,7 +42,7 @@ export async function snapshot(store: Store, dir: string, given: SnapshotOptions
   try {
     const ref = await folder.capture(options)
     if (keep) await keepSnapshot(store, { ref, source })
-    else await holdSnapshot(store, ref).then((held) => store.onClose(() => held.release()))
+    else await holdSnapshot(store, ref).then((held) => store.onClose(() => held.release(), { last: true }))
     return ref
   } finally {
     await folder.close()

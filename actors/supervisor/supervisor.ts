@@ -105,7 +105,7 @@ export async function createSupervisor<Input, Output>(
     forgetStore()
   }
   // Otherwise its sessions would close one by one, and it would take back each that has a turn open.
-  const forgetStore = store.onClose(() => stop({ grace: 0 }), { early: true })
+  const forgetStore = store.onClose(() => stop({ grace: 0 }))
 
   return {
     get,

@@ -193,6 +193,15 @@ eachStore('starting and unwinding', (test, { open }) => {
     assert.equal([resumed.root, readTree(resumed.root), await resumed.send(1)], [session.root, FILES, 1])
   })
 
+  test('closing the store unwinds its sessions side by side', async () => {
+    const [store, together] = [await open(), gate()]
+    let stopping = 0
+    const rig = rigOf(store, echo, { stop: () => (++stopping === 2 && together.open(), together) })
+    await Promise.all([rig.newSession(), rig.newSession()])
+    await store.close()
+    assert.is(stopping, 2)
+  })
+
   test('closing the store shuts its sessions down', async () => {
     const store = await open()
     const session = await rigOf(store, echo).newSession()

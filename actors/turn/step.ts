@@ -6,7 +6,7 @@ import { copyValue } from '../../events/value.js'
 import type { RetryOptions, StepContext, StepOptions } from '../loop.js'
 import type { SessionParts } from '../parts.js'
 import type { SessionFiles } from '../session/files.js'
-import { at, Cancellation, checkDuration, settlesWithin } from '../waiting.js'
+import { at, Cancellation, checkDuration, never, settlesWithin } from '../waiting.js'
 import { checkProcess, runProcess } from './exec.js'
 import type { Masker } from './secrets.js'
 import type { Operation } from './sequencer.js'
@@ -22,6 +22,8 @@ export interface StepHost {
   readonly masker: Masker
   /** Once true, nothing more may be recorded: the turn is left as a crash would leave it. */
   readonly isAbandoned: boolean
+  /** Cancelled when the turn is abandoned, or ends with calls open. */
+  readonly cancellation: Cancellation
   /** The attempts that have started and have no outcome yet. */
   readonly attempts: Set<Promise<unknown>>
   /** Undefined if an attempt may start now. Otherwise, a promise of when. */
@@ -241,6 +243,10 @@ export async function performStep(host: StepHost, operation: Operation, spec: St
       host.attempts.add(running)
       if (!(await running.finally(() => host.attempts.delete(running)))) return
     }
+  } catch (error) {
+    // The files hold edits that have no outcome, so the next step must not get them before the turn is let go.
+    session.suspend(error)
+    await host.cancellation.until(never())
   } finally {
     if (place && files?.straggler) void files.straggler.then(place.release)
     else place?.release()

@@ -161,6 +161,23 @@ eachStore('steps and their files', (test, { open }) => {
     await rejects(one.rewind(1), 'restore_on_shared_root')
   })
 
+  test('a step that waits for the files does not start when the capture before it fails', async () => {
+    let isRefusing = false
+    const intercept = (call, proceed) =>
+      isRefusing && call.endsWith('.put') ? Promise.reject(new Error('no')) : proceed()
+    const store = await simulate(await open(), { intercept })
+    const edit = (turn) => () => void (writeTree({ file: 'edited' }, turn.root), (isRefusing = true))
+    const both = (turn) => Promise.all([turn.step('edit', edit(turn)), turn.step('pay', () => {}, { once: true })])
+    const session = await rigOf(store, both, { placement: 'per-session' }).newSession()
+    await rejects(session.send(), 'session_suspended')
+    isRefusing = false
+    const started = await eventsOf(store, session.id, 'step.started')
+    assert.equal(
+      started.map(({ name }) => name),
+      ['edit'],
+    )
+  })
+
   test('a capture that fails suspends the session, and is not thrown into the loop', async () => {
     let [caught, isRefusing] = [false, false]
     const intercept = (call, proceed) =>

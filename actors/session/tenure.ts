@@ -1,5 +1,5 @@
 import { SessionError } from '../../errors.js'
-import { currentTurn, type SessionState } from '../../events/state.js'
+import { currentTurn, isAtRest, type SessionState } from '../../events/state.js'
 import type { FilesLeft, SessionEvent, Workspace } from '../../events/types.js'
 import { agendaOf, putOnAgenda, reschedule } from '../../journal/agenda.js'
 import { patiently } from '../../journal/patience.js'
@@ -62,6 +62,7 @@ export class Tenure implements SessionParts {
       committed: (events, state, ms) => {
         this.telemetry?.took('appends', ms)
         this.listener.committed(events, state)
+        if (this.journal.failure && this.isEnlisted && isAtRest(state)) this.askForLook()
       },
       failed: (error) => this.listener.failed(error),
     })
@@ -115,6 +116,12 @@ export class Tenure implements SessionParts {
     const revision = await putOnAgenda(store, this.journal.state, { owner: presenceOf(store).owner }, expected)
     this.agendaRevision = revision ?? this.agendaRevision
     return revision !== undefined
+  }
+
+  /** After a long outage the journal ends late. An entry that names a process which is well would never be looked at. */
+  private askForLook() {
+    const { store } = this.rig
+    patiently(store, () => putOnAgenda(store, this.journal.state, { wakeAt: 0 }), { onStall: ignore }).catch(ignore)
   }
 
   /** For when others may have taken this owner for gone, and taken over or tidied the agenda. */

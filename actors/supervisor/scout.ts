@@ -148,6 +148,8 @@ export class Scout {
       if (letters.length > 0) this.lookSoon(id)
       return false
     }
+    // An owner that is only silent may wake and take an input, trusting its entry. So it is fenced off first.
+    if (entry && state?.owner && !isAtRest(state) && !store.processes.isProvablyDead(state.owner.process)) return true
     const due = state && dueAt(state)
     if ((state && letters.length > 0) || (due !== undefined && due <= Date.now())) return true
     if (due !== undefined && entry?.value.wakeAt === due) this.look(id, due)

@@ -9,6 +9,7 @@ import { Summary } from '../journal/summary.js'
 import { randomSegment } from '../store-adapters/records.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
 import type { SendOptions, SessionHandle, Submission } from './handles.js'
+import { checkName } from './loop.js'
 import { failedSession, findKeyed, findTurn, followResult, outputOf, parkedSession } from './results.js'
 import { handled, Lock } from './waiting.js'
 
@@ -128,6 +129,7 @@ export function mailHandle<Input, Output>(store: Store, id: string, route: Route
     },
 
     async tell(name, given, options = {}) {
+      checkName('tell', name)
       checkSendOptions(options)
       const value = copyValue(given, 'value to tell')
       const key = `told:${options.key ?? randomSegment(12)}`

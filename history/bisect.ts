@@ -3,7 +3,7 @@ import { once } from 'node:events'
 import { mkdtemp, realpath } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { dirname, join } from 'node:path'
-import { HistoryError, messageOf, SnapshotError, UsageError } from '../errors.js'
+import { checkOptions, HistoryError, messageOf, SnapshotError, UsageError } from '../errors.js'
 import { environmentFor } from '../processes.js'
 import type { Store } from '../store-adapters/store.js'
 import { type Change, checkout, diff, removeTree } from '../workspace/index.js'
@@ -125,7 +125,7 @@ export async function bisect(
   check: BisectCheck,
   options: BisectOptions = {},
 ): Promise<Bisection> {
-  const { from = 1, to, signal, onRun } = options
+  const { from = 1, to, signal, onRun } = checkOptions(options)
   if (
     typeof check !== 'function' &&
     !(Array.isArray(check) && check[0] && check.every((word) => typeof word === 'string'))

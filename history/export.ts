@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs'
 import { open, rename, rm, writeFile } from 'node:fs/promises'
 import { dirname } from 'node:path'
-import { BelayError, HistoryError, messageOf, SnapshotError, UsageError } from '../errors.js'
+import { BelayError, checkOptions, HistoryError, messageOf, SnapshotError, UsageError } from '../errors.js'
 import { encodeEvents } from '../events/codec.js'
 import { MAX_PARTS, tooManyParts } from '../journal/bundles.js'
 import { foldJournal, readRuns } from '../journal/read.js'
@@ -80,7 +80,7 @@ export async function exportSession(
   file: string,
   options: ExportOptions = {},
 ): Promise<Archived> {
-  const { allowSecrets, overwrite, signal } = options
+  const { allowSecrets, overwrite, signal } = checkOptions(options)
   if (typeof file !== 'string' || !file)
     throw new UsageError('invalid_argument', 'exportSession needs the path of a file.')
   if (!overwrite && existsSync(file))

@@ -1,11 +1,11 @@
-import { StoreError } from '../errors.js'
+import { checkOptions, StoreError } from '../errors.js'
 import { IMPORTS, type ImportNote, unbundle } from '../journal/bundles.js'
 import { blobOf, VALUES } from '../journal/envelope.js'
 import { requestedSeeds } from '../journal/mail.js'
 import { sweepOwners } from '../journal/presence.js'
 import { foldRecordOf } from '../journal/summary.js'
 import { listRecords } from '../store-adapters/records.js'
-import type { Store } from '../store-adapters/store.js'
+import { checkStore, type Store } from '../store-adapters/store.js'
 import { collectContent } from '../workspace/index.js'
 import { census } from './census.js'
 
@@ -68,7 +68,9 @@ async function deadValues(store: Store, id: string, blobs: readonly Blob[], impo
 }
 
 /** Frees what no session, request or kept snapshot needs. It is safe beside running sessions, and safe to kill. */
-export async function gc(store: Store, { dryRun = false }: GcOptions = {}): Promise<GcResult> {
+export async function gc(store: Store, options: GcOptions = {}): Promise<GcResult> {
+  checkStore(store)
+  const { dryRun = false } = checkOptions(options)
   // Blobs, then notes, then journals: an import drops its note only once its journal points at its blobs.
   const values = await listValues(store)
   const notes = await listRecords<ImportNote>(store, IMPORTS)

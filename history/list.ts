@@ -1,10 +1,10 @@
-import { hasKind } from '../errors.js'
+import { checkOptions, hasKind } from '../errors.js'
 import { blankState, isAtRest, type SessionState } from '../events/state.js'
 import { storeError } from '../events/stored-error.js'
 import type { Labels, Phase } from '../events/types.js'
 import { isSessionId } from '../journal/ids.js'
 import { findState } from '../journal/summary.js'
-import type { Store } from '../store-adapters/store.js'
+import { checkStore, type Store } from '../store-adapters/store.js'
 import { mapAhead } from './census.js'
 
 export interface SessionFilter {
@@ -46,7 +46,8 @@ const matches = (session: ListedSession, filter: SessionFilter) =>
 
 /** The sessions of a store, newest first, each with its latest state. */
 export async function* listSessions(store: Store, filter: SessionFilter = {}): AsyncGenerator<ListedSession> {
-  let { limit = Infinity } = filter
+  checkStore(store)
+  let { limit = Infinity } = checkOptions(filter)
   if (limit <= 0) return
   const describe = ({ id, cursor }: { id: string; cursor: string }) =>
     describeSession(store, id).then((session) => session && { ...session, cursor })
@@ -59,6 +60,7 @@ export async function* listSessions(store: Store, filter: SessionFilter = {}): A
 
 /** The ids that begin with these characters, or just the one that equals them. */
 export async function findSessions(store: Store, start: string, limit = 10): Promise<string[]> {
+  checkStore(store)
   if (!isSessionId(start)) return []
   return (await store.logs.last(start)) > 0 ? [start] : store.logs.find(start, limit)
 }

@@ -1,3 +1,4 @@
+import { checkOptions } from '../errors.js'
 import type { Store } from '../store-adapters/store.js'
 import {
   type Change,
@@ -91,9 +92,10 @@ export async function* patch(
   store: Store,
   refA: SnapshotRef,
   refB: SnapshotRef,
-  { binary = true, ...options }: PatchOptions = {},
+  options: PatchOptions = {},
 ): AsyncGenerator<FilePatch> {
-  for (const { path } of await diff(store, refA, refB, options)) {
+  const { binary = true, ...scope } = checkOptions(options)
+  for (const { path } of await diff(store, refA, refB, scope)) {
     const [before, after] = await Promise.all([sideOf(store, refA, path), sideOf(store, refB, path)])
     const changesType = before && after && before.type !== after.type
     if (changesType) yield (await patchFile(path, before, undefined, binary)) as FilePatch

@@ -1,3 +1,4 @@
+import { checkOptions } from '../errors.js'
 import type { SessionState } from '../events/state.js'
 import { Timeline, type TurnRecord } from '../events/timeline.js'
 import { foldJournal } from '../journal/read.js'
@@ -17,7 +18,8 @@ export function replay(
   options: ReplayOptions & { turns: true },
 ): Promise<SessionState & { turns: TurnRecord[] }>
 export function replay(store: Store, id: string, options?: ReplayOptions): Promise<SessionState>
-export async function replay(store: Store, id: string, { to, turns }: ReplayOptions = {}) {
+export async function replay(store: Store, id: string, options: ReplayOptions = {}) {
+  const { to, turns } = checkOptions(options)
   if (!turns) return foldJournal(store, id, to)
   const timeline = new Timeline()
   const state = await foldJournal(store, id, to, (event) => timeline.add(event))

@@ -3,11 +3,13 @@ import { join } from 'node:path'
 import envPaths from 'env-paths'
 import { hasCode } from '../../errors.js'
 import type { Workspace } from '../../events/types.js'
-import type { Store } from '../../store-adapters/store.js'
+import { checkStore, type Store } from '../../store-adapters/store.js'
 
 /** Where per-session folders go when no rig says. */
-export const defaultSessionsDir = (store: Store) =>
-  join(store.folders.data ?? envPaths('belay', { suffix: '' }).data, 'sessions')
+export function defaultSessionsDir(store: Store): string {
+  checkStore(store)
+  return join(store.folders.data ?? envPaths('belay', { suffix: '' }).data, 'sessions')
+}
 
 /** Undefined if there is no folder at that path. */
 export function identityOf(path: string): string | undefined {

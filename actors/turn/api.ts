@@ -1,7 +1,7 @@
 import { basename } from 'node:path'
 import { checkOptions, SessionError, UsageError } from '../../errors.js'
 import { copyValue } from '../../events/value.js'
-import type { Turn } from '../loop.js'
+import { checkName, type Turn } from '../loop.js'
 import { checkDuration, handled } from '../waiting.js'
 import { checkProcess } from './exec.js'
 import type { TurnRun } from './run.js'
@@ -13,11 +13,6 @@ const MAX_NAME = 200
 
 export const noWorkspace = (id: string) =>
   new SessionError('no_workspace', `Session ${id} has no files. Give its rig a workspace.`)
-
-function checkName(what: string, name: string) {
-  if (typeof name === 'string' && name !== '' && name.length <= 1000) return
-  throw new UsageError('invalid_argument', `${what} needs a name: a string of 1 to 1,000 characters.`)
-}
 
 function attemptIn(run: TurnRun) {
   const attempt = currentAttempt.getStore()

@@ -127,6 +127,18 @@ eachStore('session options', (test, { open }) => {
       requestSession: ['a'],
       rewindSession: ['a', 1],
       removeSession: ['a'],
+      listSessions: [],
+      findSessions: ['a'],
+      describeSession: ['a'],
+      blame: ['a', 'a'],
+      bisect: ['a', ['true']],
+      patch: [ref, ref],
+      exportSession: ['a', `${scratch()}/a.belay`],
+      importSession: [`${scratch()}/a.belay`],
+      verify: [],
+      gc: [],
+      usage: [],
+      defaultSessionsDir: [],
     }
     for (const [name, args] of Object.entries(calls)) {
       const call = async () => {
@@ -156,6 +168,19 @@ eachStore('session options', (test, { open }) => {
       () => belay.subscribe(store, id, new AbortController().signal).next(),
       () => belay.diff(store, ref, ref, { paths: 'a' }),
       () => belay.applyChanges(store, ref, ref, scratch(), true),
+      () => belay.replay(store, id, 1),
+      () => belay.listSessions(store, 'live').next(),
+      () => belay.blame(store, id, 'a', 1),
+      () => belay.bisect(store, id, () => true, 1),
+      () => belay.patch(store, ref, ref, false).next(),
+      () => belay.exportSession(store, id, `${scratch()}/a.belay`, true),
+      () => belay.importSession(store, `${scratch()}/a.belay`, 1000),
+      () => belay.removeSession(store, id, true),
+      () => belay.verify(store, [id]),
+      () => belay.verify(store, { sessions: id }),
+      () => belay.gc(store, true),
+      () => session.tell({ type: 'approve' }),
+      () => belay.connect(store, id).tell(undefined, 'yes'),
     ]
     for (const call of calls) await rejects(call(), 'invalid_argument')
     await rejects(rig.newSession(belay.withForkOf(id, 2)), 'invalid_option')

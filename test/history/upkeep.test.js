@@ -65,7 +65,11 @@ eachStore('removing sessions', (test, { open }) => {
     const [dir, seed, died] = [scratch(), await seedOf(store, { a: '1' }), gate()]
     const intercept = (call, proceed) => proceed().finally(() => call === 'logs.append' && died.open(owner.crash()))
     const owner = await simulate(store, { intercept })
-    void editorOf(owner, { placement: 'exclusive', dir }).newSession(seed, belay.withSessionId('crashed'))
+    // It is aborted when the store closes.
+    void rejects(
+      editorOf(owner, { placement: 'exclusive', dir }).newSession(seed, belay.withSessionId('crashed')),
+      'aborted',
+    )
     await died
     await removeSession(store, 'crashed')
     await editorOf(store).newSession()

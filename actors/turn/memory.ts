@@ -1,9 +1,18 @@
 import type { MemoryChange } from '../../events/types.js'
 import { copyValue } from '../../events/value.js'
 
+const UNFREEZABLE = [Map, Set, Date, URL, RegExp, ArrayBuffer]
+/** Values that are, or that hold, something which JavaScript cannot freeze. */
+const changeable = new WeakSet<object>()
+const isChangeable = (value: unknown) => changeable.has(value as object)
+
 export function freeze<T>(value: T): T {
-  if (typeof value !== 'object' || Object.isFrozen(value) || ArrayBuffer.isView(value)) return value
-  for (const inner of Object.values(value as object)) freeze(inner)
+  if (typeof value !== 'object' || value === null || Object.isFrozen(value)) return value
+  if (ArrayBuffer.isView(value) || UNFREEZABLE.some((type) => value instanceof type)) {
+    changeable.add(value)
+    return value
+  }
+  for (const inner of Object.values(value)) if (isChangeable(freeze(inner))) changeable.add(value)
   return Object.freeze(value)
 }
 
@@ -11,15 +20,24 @@ export function freeze<T>(value: T): T {
 export class TurnMemory {
   private keep: number
   private add: unknown[] = []
+  private readonly copies = new Map<unknown, unknown>()
   private shown: readonly unknown[] | undefined
 
   constructor(private readonly before: readonly unknown[]) {
     this.keep = before.length
   }
 
-  /** Frozen, because an item changed in place would differ from the journal's. */
+  /** Frozen, or else copied, because an item changed in place would differ from the journal's. */
   get items(): readonly unknown[] {
-    return (this.shown ??= freeze(this.keep > 0 ? this.before.concat(this.add) : [...this.add]))
+    if (this.shown) return this.shown
+    const items = freeze(this.keep > 0 ? this.before.concat(this.add) : [...this.add])
+    return (this.shown = isChangeable(items) ? freeze(items.map(this.guard)) : items)
+  }
+
+  private readonly guard = (item: unknown) => {
+    if (!isChangeable(item)) return item
+    if (!this.copies.has(item)) this.copies.set(item, copyValue(item))
+    return this.copies.get(item)
   }
 
   get change(): MemoryChange | undefined {

@@ -102,6 +102,20 @@ eachStore('turns', (test, { open }) => {
     assert.equal((await replay(store, session.id)).memory, [{ input: 'forget' }])
   })
 
+  test('a change in place to what cannot be frozen reaches neither the journal nor a later turn', async () => {
+    const item = () => ({ map: new Map([[1, [2]]]), list: [new Date(0), Buffer.of(1)] })
+    const session = await rigOf(await open(), (turn) => {
+      if (turn.memory.length === 0) turn.remember(item())
+      const [seen] = turn.memory
+      assert.equal(seen, item())
+      seen.map.get(1).push(3)
+      seen.list[0].setTime(1)
+      seen.list[1].fill(0)
+    }).newSession()
+    for (let turns = 0; turns < 3; turns++) await session.send()
+    assert.equal(session.view.get().context.memory, [item()])
+  })
+
   test('a value that cannot be stored is refused at once, by path', async () => {
     const session = await rigOf(await open(), async (turn, input) => {
       if (input === 'output') return { list: [new (class Client {})()] }

@@ -17,7 +17,7 @@ type Opening = Pick<StoreOptions, 'create'>
  * Closing the store closes the adapter.
  */
 export async function openStore(location: string | StoreAdapter, options: StoreOptions = {}): Promise<Store> {
-  if (process.platform === 'win32') {
+  if (process.platform !== 'linux' && process.platform !== 'darwin') {
     throw new UsageError('unsupported_system', 'Belay runs on Linux and macOS. On Windows, run it inside WSL.')
   }
   checkOptions(options)

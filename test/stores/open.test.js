@@ -60,13 +60,15 @@ test('a server that never speaks is given up, and does not keep the process aliv
   assert.equal(child.lines(), ['store_unavailable'])
 })
 
-test('Windows is told at once that it is not supported', async () => {
+test('a system other than Linux and macOS is told at once that it is not supported', async () => {
   const child = inProcess(async (openStore) => {
-    Object.defineProperty(process, 'platform', { value: 'win32' })
-    await openStore('memory:').catch((error) => console.log(error.kind))
+    for (const value of ['win32', 'freebsd']) {
+      Object.defineProperty(process, 'platform', { value })
+      await openStore('memory:').catch((error) => console.log(error.kind))
+    }
   }, [])
   await child.ended
-  assert.equal(child.lines(), ['unsupported_system'])
+  assert.equal(child.lines(), ['unsupported_system', 'unsupported_system'])
 })
 
 test('each memory: is a new store, and an adapter can be shared', async () => {

@@ -36,6 +36,7 @@ export { requestSession } from './actors/supervisor/requests.js'
 export type { Supervisor, SupervisorOptions } from './actors/supervisor/supervisor.js'
 export { createSupervisor } from './actors/supervisor/supervisor.js'
 export { rewindSession } from './actors/tending.js'
+export { secretsIn } from './actors/turn/secrets.js'
 export {
   BelayError,
   HistoryError,

@@ -1,4 +1,12 @@
-import { readEvents, type Session, type SessionEvent, type SessionState, type Store, subscribe } from '../index.js'
+import {
+  nameToBytes,
+  readEvents,
+  type Session,
+  type SessionEvent,
+  type SessionState,
+  type Store,
+  subscribe,
+} from '../index.js'
 import { OutputClosed, write } from './output.js'
 import { exitCodeFor, onStop } from './signals.js'
 import { safeLines } from './text.js'
@@ -27,7 +35,7 @@ export async function relayOutput(session: Session, event: SessionEvent, { json 
   const printed = printedIn(event)
   if (!printed) return
   const stream = json ? process.stderr : process[printed.stream]
-  await write(stream.isTTY ? tame(printed.text) : printed.text, stream).catch((error: unknown) => {
+  await write(stream.isTTY ? tame(printed.text) : nameToBytes(printed.text), stream).catch((error: unknown) => {
     signalProcesses(session, 'SIGPIPE')
     if (!(error instanceof OutputClosed)) throw error
   })

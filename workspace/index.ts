@@ -12,7 +12,7 @@ export {
   planBetween,
   type RestorePlan,
 } from './folder.js'
-export { listPaths, nameFromBytes, nameToBytes } from './format/names.js'
+export { decodeExactly, listPaths, nameFromBytes, nameToBytes } from './format/names.js'
 export { EMPTY_REF, type Entry, type SnapshotRef } from './format/pages.js'
 export { inLanes } from './pacing.js'
 export { removeTree } from './remove-tree.js'

@@ -7,6 +7,7 @@ import type { Readable, Writable } from 'node:stream'
 import { checkOptions, hasCode, messageOf, StepError, UsageError } from '../../errors.js'
 import type { Workspace } from '../../events/types.js'
 import { environmentFor, inspectProcess, type ProcessIdentity, systemProcesses } from '../../processes.js'
+import { decodeExactly } from '../../workspace/index.js'
 import type { ExecResult, ProcessOptions } from '../loop.js'
 import { type Cancellation, checkDuration, handled, ignore, settlesWithin } from '../waiting.js'
 import { groupEndsWithin, killGroup, TAG_VARIABLE, tagOf } from './process-groups.js'
@@ -124,8 +125,9 @@ export async function runProcess(
   let catchingUp: Promise<void> | undefined
 
   async function relay(name: 'stdout' | 'stderr', stream: Readable) {
-    for await (const text of masker.stream(stream.setEncoding('utf8'))) {
-      excerpts[name].add(text)
+    for await (const text of masker.stream(decodeExactly(stream))) {
+      // The journal keeps bytes that are not UTF-8. The result is for code and models, which expect proper text.
+      excerpts[name].add(text.replace(/\p{Cs}/gu, '\ufffd'))
       host.output(name, text)
       ahead += text.length
       if (ahead < OUTPUT_AHEAD) continue

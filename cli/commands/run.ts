@@ -17,6 +17,7 @@ import { describeInput } from '../describe.js'
 import { resolveId } from '../names.js'
 import { changeLine, note, printJson, tint } from '../output.js'
 import { isShell, type Naming, ownFolders, rigFor, rigOf, SHELL, sessionOptions } from '../rigs.js'
+import { withoutSecrets } from '../secrets.js'
 import { withSeed } from '../seed.js'
 import { exitCodeFor, stoppable } from '../signals.js'
 import { readPipedStdin, readStdin } from '../stdin.js'
@@ -65,7 +66,7 @@ function run(command: string[], options: Options) {
   const brakes = new Brakes('forward')
   return stoppable(async (signal) => {
     const stdin = options.stdin === false ? '' : await (options.stdin ? readStdin : readPipedStdin)(signal)
-    const input = { command, maxOutput: OUTPUT_IN_RESULT, ...(stdin?.length && { stdin }) }
+    const input = { ...withoutSecrets(command, stdin), maxOutput: OUTPUT_IN_RESULT }
     const { session: name } = options
     if (name !== undefined)
       return withStore(options, async (store) =>

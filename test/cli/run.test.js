@@ -1,4 +1,5 @@
 import { spawnSync } from 'node:child_process'
+import { randomBytes } from 'node:crypto'
 import { existsSync, mkdirSync, readdirSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { listSessions, listSnapshots, loadState } from 'belay'
@@ -35,6 +36,24 @@ eachStore('belay run', (test, { open, location }) => {
     assert.equal([state, existsSync(workspace.root)], ['stopped', false])
     assert.is((await eventsOf(store, 'build'))[0].cause, 'seed')
     assert.equal(await listSnapshots(store), [])
+  })
+
+  test('binary output comes through byte for byte', async () => {
+    const bytes = Buffer.concat([Buffer.from('é€😀'.repeat(30_000)), randomBytes(200_000), Buffer.of(0xf0, 0x9f)])
+    const { code, bytes: printed } = await belay.with({ input: bytes })('run', '--stdin', '--', 'cat')
+    assert.is(code, 0)
+    assert.ok(printed.equals(bytes))
+  })
+
+  test('a secret from the environment reaches the command in arguments and input, and not the journal', async () => {
+    const env = { API_TOKEN: "it's $ecret", DATABASE_URL: 'postgres://me:hunter22@db/app' }
+    const args = [`Bearer '${env.API_TOKEN}' $HOME`, '', env.DATABASE_URL]
+    for (const [id, input] of Object.entries({ args: 'plain', both: `%s ${env.API_TOKEN}\n` })) {
+      const line = sh('printf "%s|" "$@" > seen; cat >> seen')
+      await belay.with({ env, input }).ok('run', '--id', id, '--stdin', ...line, 'sh', ...args)
+      assert.is(await belay.ok('cat', id, 'seen'), `${args.join('|')}|${input}`)
+      assert.not.match(await belay.ok('log', id, '--json'), /ecret|hunter22/)
+    }
   })
 
   test('a killed command is never run again unasked: resume runs it on the files it first saw', async () => {

@@ -2,23 +2,48 @@ import { isUtf8 } from 'node:buffer'
 import { UsageError } from '../../errors.js'
 
 // A byte that is not part of valid UTF-8 is written as the lone surrogate U+DC00 + byte, which no valid name holds.
-const ESCAPED_BYTE = /([\udc80-\udcff])/u
+const ESCAPED_BYTE = /[\udc80-\udcff]/u
+
+/** How many bytes the character that begins with this one has. */
+const lengthFrom = (lead = 0) => (lead < 0xc0 ? 1 : lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4)
 
 export function nameFromBytes(bytes: Buffer): string {
   if (isUtf8(bytes)) return bytes.toString()
-  let name = ''
-  for (let at = 0; at < bytes.length; ) {
-    const length = [1, 2, 3, 4].find((length) => isUtf8(bytes.subarray(at, at + length)))
-    name += length ? bytes.toString('utf8', at, at + length) : String.fromCharCode(0xdc00 + bytes.readUInt8(at))
-    at += length ?? 1
+  const units = Buffer.allocUnsafe(bytes.length * 2)
+  let end = 0
+  for (let at = 0; at < bytes.length; at++) {
+    const lead = bytes[at] as number
+    const character = lead >= 0xc0 && (bytes[at + 1] ?? 0) >> 6 === 2 && bytes.subarray(at, at + lengthFrom(lead))
+    if (character && isUtf8(character)) {
+      end += units.write(character.toString(), end, 'utf16le')
+      at += character.length - 1
+    } else end = units.writeUInt16LE(lead < 0x80 ? lead : 0xdc00 + lead, end)
   }
-  return name
+  return units.toString('utf16le', 0, end)
 }
 
 export function nameToBytes(name: string): Buffer {
   if (!ESCAPED_BYTE.test(name)) return Buffer.from(name)
-  const pieces = name.split(ESCAPED_BYTE)
-  return Buffer.concat(pieces.map((piece, i) => (i % 2 ? Buffer.of(piece.charCodeAt(0) - 0xdc00) : Buffer.from(piece))))
+  const bytes = Buffer.alloc(name.length * 3)
+  let end = 0
+  for (const character of name) {
+    const code = character.charCodeAt(0)
+    if (code < 0x80 || (code >= 0xdc80 && code <= 0xdcff)) bytes[end++] = code & 0xff
+    else end += bytes.write(character, end)
+  }
+  return bytes.subarray(0, end)
+}
+
+/** `nameFromBytes` for bytes that come in pieces, which may end in the middle of a character. */
+export async function* decodeExactly(pieces: AsyncIterable<Buffer>): AsyncGenerator<string> {
+  let held: Buffer = Buffer.alloc(0)
+  for await (const piece of pieces) {
+    const bytes = Buffer.concat([held, piece])
+    const cut = bytes.length - ([1, 2, 3].find((back) => lengthFrom(bytes.at(-back)) > back) ?? 0)
+    held = bytes.subarray(cut)
+    yield nameFromBytes(bytes.subarray(0, cut))
+  }
+  yield nameFromBytes(held)
 }
 
 /** A path in the form that `node:fs` passes on unchanged. */

@@ -1,0 +1,74 @@
+// Runs after tsc, which has written one file for each module. Node takes longer to load those one by one than to do
+// a small job, so the two ways in that must start fast are bundled. So is the inspector, for browsers.
+import { appendFileSync, readdirSync, readFileSync, rmSync } from 'node:fs'
+import { join, relative, resolve } from 'node:path'
+import { build } from 'esbuild'
+import { READERS } from './dist/cli/readers.js'
+
+const root = import.meta.dirname
+const dist = join(root, 'dist')
+
+/** Has each of our modules still find files from where it was. `isExternal` says which of them stay out. */
+const ownModules = (bundleFolder, isExternal) => ({
+  name: 'own modules',
+  setup({ onResolve, onLoad }) {
+    onResolve({ filter: /^\./ }, ({ path, importer, resolveDir }) => {
+      if (!importer.startsWith(dist)) return undefined
+      const target = resolve(resolveDir, path)
+      if (isExternal(relative(dist, target))) return { path: `./${relative(bundleFolder, target)}`, external: true }
+      return { path: target, sideEffects: false }
+    })
+    onLoad({ filter: /\.js$/ }, ({ path }) => {
+      if (!path.startsWith(dist)) return undefined
+      const url = `new URL(${JSON.stringify(`./${relative(bundleFolder, path)}`)}, import.meta.url).href`
+      return { contents: readFileSync(path, 'utf8').replaceAll('import.meta.url', url) }
+    })
+  },
+})
+
+/** Each output ends with the licences of the packages that are in it. */
+async function bundle(options) {
+  const { metafile } = await build({ absWorkingDir: root, bundle: true, format: 'esm', metafile: true, ...options })
+  for (const [output, { inputs }] of Object.entries(metafile.outputs)) {
+    const packages = Object.keys(inputs).flatMap((path) => /.*node_modules\/(?:@[^/]+\/)?[^/]+/.exec(path) ?? [])
+    for (const from of new Set(packages)) {
+      const licence = readdirSync(join(root, from)).find((name) => /^licen[cs]e/i.test(name))
+      const text = readFileSync(join(root, from, licence), 'utf8')
+      appendFileSync(join(root, output), `\n/*! Includes ${from.split('node_modules/').at(-1)}:\n${text}*/\n`)
+    }
+  }
+}
+
+await bundle({
+  entryPoints: ['main.tsx', 'index.html', 'icon.svg']
+    .map((name) => ({ in: `cli/inspector/${name}`, out: name.split('.')[0] }))
+    .concat({ in: 'cli/inspector/styles/main.css', out: 'main' }),
+  outdir: 'dist/cli/inspector',
+  loader: { '.html': 'copy', '.svg': 'copy' },
+  minify: true,
+})
+
+// The commands that only read get a copy of the program with just the code that they reach, dependencies included.
+const isOtherCommand = (path) =>
+  path.startsWith('cli/commands/') && !READERS.includes(path.slice('cli/commands/'.length, -3))
+await bundle({
+  entryPoints: ['dist/cli/program.js'],
+  outfile: 'dist/cli/program.bundle.js',
+  platform: 'node',
+  external: ['tar', 'tinypool'],
+  banner: { js: "const require = (await import('node:module')).createRequire(import.meta.url)" },
+  plugins: [ownModules(join(dist, 'cli'), isOtherCommand)],
+})
+
+// The library takes the place of its own index. Its errors stay out, so that every entry point has the same classes.
+for (const name of readdirSync(dist).filter((name) => name.startsWith('part-'))) rmSync(join(dist, name))
+await bundle({
+  entryPoints: ['dist/index.js'],
+  outdir: 'dist',
+  allowOverwrite: true,
+  splitting: true,
+  chunkNames: 'part-[hash]',
+  platform: 'node',
+  packages: 'external',
+  plugins: [ownModules(dist, (path) => path === 'errors.js')],
+})

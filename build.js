@@ -60,7 +60,9 @@ await bundle({
   plugins: [ownModules(join(dist, 'cli'), isOtherCommand)],
 })
 
-// The library takes the place of its own index. Its errors stay out, so that every entry point has the same classes.
+// The library takes the place of its own index. Whoever imports a module by its path gets a second copy, so those
+// stay out of which there must be one: the error classes, and the source of ids, which the simulator seeds.
+const SINGLE = ['errors.js', 'store-adapters/records.js']
 for (const name of readdirSync(dist).filter((name) => name.startsWith('part-'))) rmSync(join(dist, name))
 await bundle({
   entryPoints: ['dist/index.js'],
@@ -70,5 +72,5 @@ await bundle({
   chunkNames: 'part-[hash]',
   platform: 'node',
   packages: 'external',
-  plugins: [ownModules(dist, (path) => path === 'errors.js')],
+  plugins: [ownModules(dist, (path) => SINGLE.includes(path))],
 })

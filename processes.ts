@@ -18,7 +18,7 @@ export interface Processes {
   isProvablyDead(other: ProcessIdentity): boolean
 }
 
-const linux = process.platform === 'linux'
+export const linux = process.platform === 'linux'
 const ask = (command: string, ...args: string[]) =>
   execFileSync(command, args, { encoding: 'utf8', env: { LC_ALL: 'C', TZ: 'UTC' } }).trim()
 
@@ -51,6 +51,23 @@ export function signalReach(pid: number): 'none' | 'ours' | 'theirs' {
   }
 }
 
+/** Signals a pid, or with a minus sign a process group, unless it has ended or is not ours to signal. */
+export function sendSignal(pid: number, signal: NodeJS.Signals): void {
+  try {
+    process.kill(pid, signal)
+  } catch {}
+}
+
+let keepers = 0
+let keeper: NodeJS.Timeout | undefined
+/** Counts the reasons to keep this process alive although it waits for nothing that Node knows of. */
+export function keepAlive(change: 1 | -1): void {
+  keepers += change
+  keeper ??= setInterval(() => {}, 2 ** 30)
+  if (keepers > 0) keeper.ref()
+  else keeper.unref()
+}
+
 let bootId: string | undefined
 /** Changes with every reboot. */
 export const currentBoot = (): string =>
@@ -75,11 +92,21 @@ export const systemProcesses: Processes = {
   },
 }
 
-const GIT_LOCATIONS =
-  /^GIT_(DIR|WORK_TREE|COMMON_DIR|INDEX_FILE|(ALTERNATE_)?OBJECT_DIRECTOR(Y|IES)|NAMESPACE|PREFIX|GRAFT_FILE|SHALLOW_FILE)$/
+const GIT_LOCATIONS = [
+  'GIT_DIR',
+  'GIT_WORK_TREE',
+  'GIT_COMMON_DIR',
+  'GIT_INDEX_FILE',
+  'GIT_OBJECT_DIRECTORY',
+  'GIT_ALTERNATE_OBJECT_DIRECTORIES',
+  'GIT_NAMESPACE',
+  'GIT_PREFIX',
+  'GIT_GRAFT_FILE',
+  'GIT_SHALLOW_FILE',
+]
 
-/** This process's environment for a child, less what would point git at another repository: one named, or one from `ceiling` up. */
+/** This process's environment for a child, in which git finds no repository by name, nor any from `ceiling` up. */
 export function environmentFor(ceiling: string | undefined): NodeJS.ProcessEnv {
-  const inherited = Object.fromEntries(Object.entries(process.env).filter(([name]) => !GIT_LOCATIONS.test(name)))
+  const inherited = Object.fromEntries(Object.entries(process.env).filter(([name]) => !GIT_LOCATIONS.includes(name)))
   return ceiling === undefined ? inherited : { ...inherited, GIT_CEILING_DIRECTORIES: ceiling }
 }

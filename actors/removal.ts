@@ -2,6 +2,7 @@ import { checkOptions, SessionError } from '../errors.js'
 import { fold } from '../events/fold.js'
 import { blankState, isAtRest, type SessionState } from '../events/state.js'
 import type { Owner, Workspace } from '../events/types.js'
+import { collect, inLanes } from '../iterables.js'
 import { AGENDA, agendaOf } from '../journal/agenda.js'
 import { appendBatch, sealBatch } from '../journal/batches.js'
 import { valuesOf } from '../journal/envelope.js'
@@ -13,7 +14,7 @@ import { dropRootClaims } from '../journal/roots.js'
 import { salvage } from '../journal/salvage.js'
 import { cacheOf, foldRecordOf } from '../journal/summary.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
-import { inLanes, removeTree } from '../workspace/index.js'
+import { removeTree } from '../workspace/index.js'
 import { isHere } from './session/folders.js'
 import { sweepStarts } from './session/starts.js'
 import { sessionIdOf } from './tending.js'
@@ -24,11 +25,7 @@ export interface RemoveOptions {
   force?: boolean | undefined
 }
 
-async function namesOf(items: AsyncIterable<{ name: string }>): Promise<string[]> {
-  const names: string[] = []
-  for await (const { name } of items) names.push(name)
-  return names
-}
+const namesOf = async (items: AsyncIterable<{ name: string }>) => (await collect(items)).map(({ name }) => name)
 
 /** As much of a session as can be read, and the folders that Belay made for it in this store's name. */
 async function survey(store: Store, id: string) {

@@ -47,10 +47,10 @@ export async function resolvePoint(store: Store, text: string): Promise<Point> {
   return { id: await resolveId(store, name), seq: seq === undefined ? undefined : Number(seq) }
 }
 
-export const stateAt = (store: Store, { id, seq }: Point) =>
+const stateAt = (store: Store, { id, seq }: Point) =>
   seq === undefined ? loadState(store, id) : replay(store, id, { to: seq })
 
-export function refOf({ id, ref }: SessionState): string {
+function refOf({ id, ref }: SessionState): string {
   if (ref !== undefined) return ref
   throw new SessionError('no_workspace', `Session ${id} has no files. See what it did with "belay log ${id}".`)
 }

@@ -3,7 +3,7 @@ import type { FileHandle } from 'node:fs/promises'
 import { HistoryError } from '../errors.js'
 import { isSessionId } from '../journal/ids.js'
 import { newerFormat } from '../store-adapters/store.js'
-import { MAX_PIECE_BYTES } from '../workspace/index.js'
+import { idOf, MAX_PIECE_BYTES } from '../workspace/index.js'
 
 // An archive is a tar file: the manifest, then entries that are named for their SHA-256, then a checksum of the
 // manifest and those names. So its shape can be checked from its headers alone, and each entry when it is read.
@@ -20,7 +20,6 @@ export type Section = keyof typeof MAX_BYTES
 export type Manifest = { readonly id: string; readonly seq: number }
 type Located = { readonly name: string; readonly offset: number; readonly size: number }
 
-const hashOf = (bytes: Uint8Array) => createHash('sha256').update(bytes).digest('hex')
 const paddingOf = (size: number) => (BLOCK - (size % BLOCK)) % BLOCK
 
 export const invalidArchive = (file: string, fault: string, options?: ErrorOptions) =>
@@ -38,7 +37,7 @@ export async function* encodeArchive(manifest: Manifest, entries: AsyncIterable<
   const checksum = createHash('sha256').update(opening)
   yield* entry(MANIFEST, opening)
   for await (const [section, bytes] of entries) {
-    const name = `${section}/${hashOf(bytes)}`
+    const name = `${section}/${idOf(bytes)}`
     checksum.update(name)
     yield* entry(name, bytes)
   }
@@ -105,7 +104,7 @@ export async function openArchive(file: string, handle: FileHandle) {
   async function* entriesOf(section: Section) {
     for (const { name, offset, size } of sections[section]) {
       const bytes = await read(offset, size)
-      const hash = hashOf(bytes)
+      const hash = idOf(bytes)
       if (name !== `${section}/${hash}`) throw invalidArchive(file, `${name} does not match its hash`)
       yield { name: hash, bytes }
     }

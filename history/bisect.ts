@@ -4,7 +4,7 @@ import { mkdtemp, realpath } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { dirname, join } from 'node:path'
 import { checkOptions, HistoryError, messageOf, SnapshotError, UsageError } from '../errors.js'
-import { environmentFor } from '../processes.js'
+import { environmentFor, sendSignal } from '../processes.js'
 import type { Store } from '../store-adapters/store.js'
 import { type Change, checkout, diff, removeTree } from '../workspace/index.js'
 import { type Checkpoint, type Revision, readRevisions } from './checkpoints.js'
@@ -77,9 +77,7 @@ async function runCommand([command = '', ...args]: readonly string[], cwd: strin
     throw new UsageError('invalid_argument', `Could not run ${command}: ${messageOf(cause)}. ${advice}`, { cause })
   } finally {
     // A server that one run left behind would answer for the next.
-    try {
-      if (child?.pid) process.kill(-child.pid, 'SIGKILL')
-    } catch {}
+    if (child?.pid) sendSignal(-child.pid, 'SIGKILL')
   }
 }
 

@@ -1,20 +1,7 @@
 import type { SessionEvent } from '../events/types.js'
+import { mapAhead } from '../iterables.js'
 import { type Damage, salvage } from '../journal/salvage.js'
 import type { Store } from '../store-adapters/store.js'
-
-const READ_AHEAD = 16
-
-/** Maps with many calls under way at once, and keeps the order. */
-export async function* mapAhead<T, U>(items: AsyncIterable<T> | Iterable<T>, map: (item: T) => Promise<U>) {
-  const ahead: Promise<U>[] = []
-  for await (const item of items) {
-    const mapped = map(item)
-    // Its failure surfaces in its turn, or never if the reader stops first.
-    mapped.catch(() => {})
-    if (ahead.push(mapped) >= READ_AHEAD) yield await (ahead.shift() as Promise<U>)
-  }
-  for (const mapped of ahead) yield await mapped
-}
 
 /** The snapshots that a journal names, each with the first seq that does. */
 export class Refs extends Map<string, number> {

@@ -1,5 +1,6 @@
 import { SessionError } from '../errors.js'
 import type { CheckpointCause, SessionEvent } from '../events/types.js'
+import { groupInto } from '../iterables.js'
 import { foldJournal } from '../journal/read.js'
 import type { Store } from '../store-adapters/store.js'
 
@@ -26,7 +27,7 @@ export interface Revision {
 }
 
 /** The checkpoints of one session. */
-export class Revisions {
+class Revisions {
   latest: Revision | undefined
   private readonly byRef = new Map<string, Revision[]>()
   private readonly names = new Map<number, string>()
@@ -54,7 +55,7 @@ export class Revisions {
       restored: cause === 'restore' ? this.target?.revision : undefined,
     }
     if (cause === 'restore') this.target = undefined
-    if (!this.byRef.get(ref)?.push(this.latest)) this.byRef.set(ref, [this.latest])
+    groupInto(this.byRef, ref, this.latest)
   }
 }
 

@@ -1,10 +1,11 @@
 import { existsSync } from 'node:fs'
-import { open, rename, rm, writeFile } from 'node:fs/promises'
+import { rename, rm, writeFile } from 'node:fs/promises'
 import { dirname } from 'node:path'
 import { BelayError, checkOptions, HistoryError, messageOf, SnapshotError, UsageError } from '../errors.js'
 import { encodeEvents } from '../events/codec.js'
 import { MAX_PARTS, tooManyParts } from '../journal/bundles.js'
 import { foldJournal, readRuns } from '../journal/read.js'
+import { syncFolder, withFile } from '../store-adapters/disk.js'
 import { randomSegment } from '../store-adapters/records.js'
 import type { Store } from '../store-adapters/store.js'
 import { exportContent, listPaths } from '../workspace/index.js'
@@ -54,14 +55,13 @@ async function* entriesOf(store: Store, id: string, to: number, refs: Refs): Asy
 async function writeWhole(file: string, bytes: AsyncIterable<Uint8Array>, signal?: AbortSignal): Promise<number> {
   const draft = `${file}.${randomSegment(4)}.partial`
   try {
-    const handle = await open(draft, 'wx', 0o600)
-    const { size } = await writeFile(handle, bytes, { signal })
-      .then(() => handle.sync())
-      .then(() => handle.stat())
-      .finally(() => handle.close())
+    const { size } = await withFile(draft, 'wx', async (handle) => {
+      await writeFile(handle, bytes, { signal })
+      await handle.sync()
+      return handle.stat()
+    })
     await rename(draft, file)
-    const folder = await open(dirname(file))
-    await folder.sync().finally(() => folder.close())
+    await syncFolder(dirname(file))
     return size
   } catch (cause) {
     await rm(draft, { force: true }).catch(() => {})

@@ -1,4 +1,5 @@
 import { checkOptions, StoreError } from '../errors.js'
+import { groupInto } from '../iterables.js'
 import { IMPORTS, type ImportNote, unbundle } from '../journal/bundles.js'
 import { blobOf, VALUES } from '../journal/envelope.js'
 import { requestedSeeds } from '../journal/mail.js'
@@ -37,10 +38,7 @@ async function* findRoots(store: Store): AsyncGenerator<string> {
 /** The blobs of large values, by session. */
 export async function listValues(store: Store): Promise<Map<string, Blob[]>> {
   const values = new Map<string, Blob[]>()
-  for await (const blob of store.blobs.list(VALUES)) {
-    const id = blob.name.split('/')[1] as string
-    if (!values.get(id)?.push(blob)) values.set(id, [blob])
-  }
+  for await (const blob of store.blobs.list(VALUES)) groupInto(values, blob.name.split('/')[1] as string, blob)
   return values
 }
 

@@ -8,12 +8,10 @@ import { BundleWriter } from '../journal/bundles.js'
 import { findLetter } from '../journal/mail.js'
 import { patiently } from '../journal/patience.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
-import { importContent } from '../workspace/index.js'
+import { importContent, MAX_IMPORT_BYTES } from '../workspace/index.js'
 import { invalidArchive, openArchive } from './archive.js'
 import { Refs } from './census.js'
 import type { Archived } from './export.js'
-
-const DEFAULT_MAX_BYTES = 64 * 1024 ** 3
 
 export interface ImportOptions {
   /** The most that the archive may be, and that its files may unpack to. Default 64 GiB. */
@@ -59,7 +57,7 @@ async function disown(store: Store, state: SessionState, bundle: BundleWriter) {
 }
 
 async function importArchive(store: Store, file: string, archive: Archive, options: ImportOptions): Promise<Archived> {
-  const { maxBytes = DEFAULT_MAX_BYTES, signal } = options
+  const { maxBytes = MAX_IMPORT_BYTES, signal } = options
   const { id, seq } = archive.manifest
   if (!(archive.length <= maxBytes))
     throw new UsageError('limit_exceeded', `${file} has more than ${maxBytes} bytes. If you trust it, raise maxBytes.`)

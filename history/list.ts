@@ -2,10 +2,10 @@ import { checkOptions, hasKind } from '../errors.js'
 import { blankState, isAtRest, type SessionState } from '../events/state.js'
 import { storeError } from '../events/stored-error.js'
 import type { Labels, Phase } from '../events/types.js'
+import { mapAhead } from '../iterables.js'
 import { isSessionId } from '../journal/ids.js'
 import { findState } from '../journal/summary.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
-import { mapAhead } from './census.js'
 
 export interface SessionFilter {
   state?: Phase | 'damaged'

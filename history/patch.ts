@@ -2,6 +2,7 @@ import { checkOptions } from '../errors.js'
 import type { Store } from '../store-adapters/store.js'
 import {
   type Change,
+  changeBetween,
   type DiffOptions,
   diff,
   type Entry,
@@ -50,7 +51,7 @@ async function patchFile(path: string, before: Side, after: Side, binary: boolea
   const modes = modeLines(before, after)
   const result = (form: FilePatch['form'], text: string, ...rest: Buffer[]): FilePatch => ({
     path,
-    change: before && after ? 'modified' : after ? 'added' : 'removed',
+    change: changeBetween(!!before, !!after),
     form,
     added: 0,
     removed: 0,

@@ -1,6 +1,7 @@
+import { collect, mapAhead } from '../iterables.js'
 import type { Store } from '../store-adapters/store.js'
 import { contentUsage, type KeptSnapshot, listSnapshots } from '../workspace/index.js'
-import { census, mapAhead } from './census.js'
+import { census } from './census.js'
 import { listValues } from './gc.js'
 
 export interface SessionUsage {
@@ -45,8 +46,7 @@ export async function usage(store: Store): Promise<Usage> {
     for await (const { bytes } of store.logs.read(id, 0)) journalBytes += bytes.length
     return { id, journalBytes, ownBytes: content.ownBytes.get(id) ?? 0 }
   }
-  const sessions: SessionUsage[] = []
-  for await (const session of mapAhead(ids, measure)) sessions.push(session)
+  const sessions = await collect(mapAhead(ids, measure))
 
   const strayBytes = sumOf([...values.values()].flat())
   return {

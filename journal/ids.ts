@@ -14,6 +14,9 @@ export function checkSessionId(id: string): void {
 export const sessionNotFound = (id: string) =>
   new SessionError('session_not_found', `Session ${id} is not in this store. List the ones that are with "belay ls".`)
 
+export const sessionExists = (id: string) =>
+  new SessionError('session_exists', `Session ${id} exists already. Resume it, or choose another id.`)
+
 export const newSessionId = () => randomSegment(10)
 
 /** The same key always gives the same id, which is how any process can tell that it has been sent before. */

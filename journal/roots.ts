@@ -13,8 +13,8 @@ type RootClaim = { token: string; root: string; sessionId: string; owner: Owner 
 const rootsOf = (store: Store) => `roots/${segmentOf(store.processes.self.host)}`
 const heldBy = perStore(() => new Set<string>())
 
-export const isWithin = (path: string, folder: string) =>
-  (path + sep).startsWith(folder.endsWith(sep) ? folder : folder + sep)
+const asFolder = (path: string) => (path.endsWith(sep) ? path : path + sep)
+const overlap = (a: string, b: string) => asFolder(a).startsWith(asFolder(b)) || asFolder(b).startsWith(asFolder(a))
 
 function changeClaims(store: Store, change: (claims: RootClaim[]) => RootClaim[]) {
   return updateRecord<RootClaim[]>(store, rootsOf(store), (before = []) => {
@@ -42,7 +42,7 @@ export async function claimRoot(store: Store, root: string, sessionId: string) {
   held.add(token)
   try {
     await changeClaims(store, (claims) => {
-      const overlapping = claims.filter((claim) => isWithin(claim.root, root) || isWithin(root, claim.root))
+      const overlapping = claims.filter((claim) => overlap(claim.root, root))
       const rival = overlapping.find((claim) => !isOver(claim))
       if (rival) {
         const who = `session ${rival.sessionId} (pid ${rival.owner.process.pid})`

@@ -4,6 +4,7 @@ import type { SessionState } from '../events/state.js'
 import type { Fact, SessionEvent } from '../events/types.js'
 import type { Store } from '../store-adapters/store.js'
 import { appendBatch, sealBatch } from './batches.js'
+import { sessionExists } from './ids.js'
 import { patiently } from './patience.js'
 import type { Summary } from './summary.js'
 
@@ -89,7 +90,7 @@ export class Journal {
     const { id, seq } = this.summary.state
     this.fail(
       seq === 0
-        ? new SessionError('session_exists', `Session ${id} exists already. Resume it, or choose another id.`)
+        ? sessionExists(id)
         : new SessionError('session_lost', `Session ${id} was taken over or removed. This process has stopped on it.`),
     )
   }

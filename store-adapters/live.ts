@@ -1,5 +1,6 @@
 import { setMaxListeners } from 'node:events'
 import { isOutage } from '../errors.js'
+import { keepAlive } from '../processes.js'
 
 /** Stored items, read a page at a time from a position that only rises. */
 export interface Pages<T, At = number> {
@@ -40,8 +41,6 @@ export class Bell {
   readonly #audiences = new Map<string, Audience>()
   readonly #listen: (topic: string) => () => void
   #closed = false
-  #holders = 0
-  #keepAlive: NodeJS.Timeout | undefined
 
   /** `listen` is called when a topic gets its first follower, and what it returns when the last one leaves. */
   constructor(listen: (topic: string) => () => void = () => () => {}) {
@@ -89,9 +88,9 @@ export class Bell {
         }
         at = page.next
         if (rung || !page.done) continue
-        if (holds) this.#hold(1)
+        if (holds) keepAlive(1)
         await new Promise<void>((resolve) => (resume = resolve))
-        if (holds) this.#hold(-1)
+        if (holds) keepAlive(-1)
       }
     } finally {
       signal?.removeEventListener('abort', wake)
@@ -114,12 +113,6 @@ export class Bell {
     if (audience.wakers.size > 0) return
     this.#audiences.delete(topic)
     audience.stopListening()
-  }
-
-  #hold(change: number) {
-    this.#holders += change
-    if (this.#holders === 0) clearInterval(this.#keepAlive)
-    else if (this.#holders === change) this.#keepAlive = setInterval(() => {}, 2 ** 30)
   }
 }
 

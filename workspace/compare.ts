@@ -113,11 +113,17 @@ export async function compare(store: Store, roots: Pair<Entry>, blinds: Blinds =
 export const compareRefs = async (store: Store, a: SnapshotRef, b: SnapshotRef, blinds: Blinds) =>
   compare(store, [await readRoot(store, a), await readRoot(store, b)], blinds)
 
+/** How a path changed, given whether a file or a link was there before, and is after. */
+export function changeBetween(was: boolean, is: boolean): Change['change'] {
+  if (was && is) return 'modified'
+  return is ? 'added' : 'removed'
+}
+
 export function changesIn(edits: readonly Edit[]): Change[] {
   const changes: Change[] = []
   for (const { path, before, after } of edits) {
-    const [was, is] = [before && !isFolder(before), after && !isFolder(after)]
-    if (was || is) changes.push({ path, change: was && is ? 'modified' : is ? 'added' : 'removed' })
+    const [was, is] = [!!before && !isFolder(before), !!after && !isFolder(after)]
+    if (was || is) changes.push({ path, change: changeBetween(was, is) })
   }
   return changes.sort((a, b) => (a.path < b.path ? -1 : 1))
 }

@@ -27,21 +27,6 @@ export async function pacedEach<T>(items: Iterable<T>, use: (item: T) => void, s
   while (await paced(advance));
 }
 
-/** Works on a few items at a time. After a failure it starts no more, and settles only once all have stopped. */
-export async function inLanes<T>(items: Iterable<T>, lanes: number, use: (item: T) => Promise<unknown>): Promise<void> {
-  const iterator = items[Symbol.iterator]()
-  const failures: unknown[] = []
-  const lane = async () => {
-    try {
-      for (let next; failures.length === 0 && !(next = iterator.next()).done; ) await use(next.value)
-    } catch (error) {
-      failures.push(error)
-    }
-  }
-  await Promise.all(Array.from({ length: lanes }, lane))
-  if (failures.length > 0) throw failures[0]
-}
-
 /** Makes calls take turns. Those that arrive while one runs share the next run, which starts after they did. */
 export function coalesced(run: () => Promise<void>): () => Promise<void> {
   let running: Promise<unknown> = Promise.resolve()
@@ -56,8 +41,4 @@ export function coalesced(run: () => Promise<void>): () => Promise<void> {
     }
     return waiting
   }
-}
-
-export function groupInto<Key, T>(groups: Map<Key, T[]>, key: Key, item: T): void {
-  if (!groups.get(key)?.push(item)) groups.set(key, [item])
 }

@@ -1,8 +1,7 @@
 import { existsSync } from 'node:fs'
-import { SessionError } from '../../errors.js'
 import { blankState } from '../../events/state.js'
 import type { EarlyPhase, Fact } from '../../events/types.js'
-import { newSessionId } from '../../journal/ids.js'
+import { newSessionId, sessionExists } from '../../journal/ids.js'
 import { presenceOf } from '../../journal/presence.js'
 import { Summary } from '../../journal/summary.js'
 import { excludeFolder } from '../../workspace/index.js'
@@ -41,7 +40,7 @@ export class FirstStart implements Opening {
     if (!workspace) return
     // The first append would refuse it too, but only after all the files had been written.
     if (plan.id !== undefined && (await store.logs.last(id)) > 0) {
-      throw new SessionError('session_exists', `Session ${id} exists already. Resume it, or choose another id.`)
+      throw sessionExists(id)
     }
     await sweepStarts(store)
     await this.takeFolder(id, workspace)

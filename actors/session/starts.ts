@@ -1,4 +1,3 @@
-import { rm } from 'node:fs/promises'
 import { SessionOptionError } from '../../errors.js'
 import type { Placement } from '../../events/types.js'
 import { patiently } from '../../journal/patience.js'
@@ -7,7 +6,7 @@ import { readEvents } from '../../journal/read.js'
 import type { ProcessIdentity } from '../../processes.js'
 import { listRecords, randomSegment, segmentOf, writeRecord } from '../../store-adapters/records.js'
 import type { Store } from '../../store-adapters/store.js'
-import { unseed } from '../../workspace/index.js'
+import { removeTree, unseed } from '../../workspace/index.js'
 import { isEmpty, isHere, removeIfEmpty } from './folders.js'
 
 // Until its first append a session does not exist, so a note says what its start has put on this machine's disk.
@@ -37,9 +36,8 @@ export function startNotes(store: Store) {
 export async function undoStart(store: Store, { placement, root, identity, seed }: StartNote): Promise<void> {
   if (identity === undefined) return placement === 'per-session' ? removeIfEmpty(root) : undefined
   if (!isHere({ root, identity })) return
-  // Unseeding first also opens up the seed's read-only folders.
   if (seed !== undefined) await unseed(store, root, seed)
-  if (placement === 'per-session') await rm(root, { recursive: true, force: true })
+  if (placement === 'per-session') await removeTree(root)
 }
 
 async function hasCommitted(store: Store, { sessionId, root }: StartNote): Promise<boolean> {

@@ -2,14 +2,20 @@ import { readdirSync, readFileSync } from 'node:fs'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { SessionError } from '../../errors.js'
 import type { SessionState } from '../../events/state.js'
-import { inspectProcess, type ProcessIdentity, signalReach, systemProcesses } from '../../processes.js'
+import {
+  inspectProcess,
+  linux,
+  type ProcessIdentity,
+  sendSignal,
+  signalReach,
+  systemProcesses,
+} from '../../processes.js'
 
 const KILL_WAIT = 10_000
 export const TAG_VARIABLE = 'BELAY_PROCESS_GROUP'
 /** Inherited by all that a command starts, so that on Linux those that leave its group are still found. */
 export const tagOf = ({ pid, started }: ProcessIdentity) => `${pid}-${started.replace(/\W/g, '')}`
 
-const linux = process.platform === 'linux'
 const allPids = () => readdirSync('/proc').map(Number).filter(Number.isInteger)
 
 function carriesTag(pid: number, leader: ProcessIdentity): boolean {
@@ -29,14 +35,6 @@ function groupRuns({ pid, started }: ProcessIdentity): boolean {
   return linux ? allPids().some((other) => inspectProcess(other)?.group === pid) : signalReach(-pid) === 'ours'
 }
 
-function send(pid: number, signal: NodeJS.Signals) {
-  try {
-    process.kill(pid, signal)
-  } catch {
-    // It has just ended, or it is not ours to end; the caller looks again.
-  }
-}
-
 /** Waits for a group to end by itself. */
 export async function groupEndsWithin(leader: ProcessIdentity, ms: number, isCalledOff = () => false) {
   const deadline = performance.now() + ms
@@ -50,14 +48,14 @@ export async function groupEndsWithin(leader: ProcessIdentity, ms: number, isCal
 /** Kills a group and what has left it, after `grace` milliseconds of SIGTERM, and waits until they are gone. */
 export async function killGroup(leader: ProcessIdentity, grace = 0): Promise<void> {
   if (grace > 0 && groupRuns(leader)) {
-    send(-leader.pid, 'SIGTERM')
+    sendSignal(-leader.pid, 'SIGTERM')
     await groupEndsWithin(leader, grace)
   }
   for (const deadline = performance.now() + KILL_WAIT; performance.now() < deadline; await sleep(5)) {
     const targets = linux ? allPids().filter((pid) => pid !== process.pid && carriesTag(pid, leader)) : []
     if (groupRuns(leader)) targets.push(-leader.pid)
     if (targets.length === 0) return
-    for (const pid of targets) send(pid, 'SIGKILL')
+    for (const pid of targets) sendSignal(pid, 'SIGKILL')
   }
   throw new SessionError('session_busy', `Process group ${leader.pid} will not end. End it, then resume the session.`)
 }

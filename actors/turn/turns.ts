@@ -6,8 +6,9 @@ import { copyValue } from '../../events/value.js'
 import { patiently } from '../../journal/patience.js'
 import { readRuns } from '../../journal/read.js'
 import { turnMachine } from '../../machines/turn.js'
+import { keepAlive } from '../../processes.js'
 import type { SessionParts } from '../parts.js'
-import { type Deferred, deferred, ignore, Lock } from '../waiting.js'
+import { type Deferred, deferred, Lock } from '../waiting.js'
 import { createTurn } from './api.js'
 import { spawnChild } from './children.js'
 import { TurnRun } from './run.js'
@@ -26,16 +27,6 @@ const machine = turnMachine.provide({
     abandonTurn: (args) => hostOf(args).abandon(),
   },
 })
-
-// A turn may be waiting for nothing but another process's answer, and its own process must not end meanwhile.
-let turnsOpen = 0
-let keepAlive: NodeJS.Timeout | undefined
-function countOpenTurn(change: number) {
-  turnsOpen += change
-  keepAlive ??= setInterval(ignore, 2 ** 30)
-  if (turnsOpen > 0) keepAlive.ref()
-  else keepAlive.unref()
-}
 
 /** Runs a live session's turns, as the turn statechart directs. */
 export class Turns {
@@ -155,7 +146,8 @@ export class Turns {
       if (type === 'caughtUp' && run.isWaiting) this.onActivity()
     })
     this.run = run
-    countOpenTurn(1)
+    // A turn may be waiting for nothing but another process's answer.
+    keepAlive(1)
     if (session.files) session.files.mayHaveDrifted = true
     const api = createTurn(run, this.resources, (loop, input, options) => spawnChild(run, loop, input, options))
     run.start(() => session.rig.loop.turn(api, copyValue(turn.input)))
@@ -163,7 +155,7 @@ export class Turns {
   }
 
   private forgetRun() {
-    if (this.run) countOpenTurn(-1)
+    if (this.run) keepAlive(-1)
     this.run = undefined
   }
 

@@ -1,6 +1,6 @@
 import { type SessionEvent, type StepRecord, Timeline, type TurnRecord } from 'belay/events'
 
-export type Tone = 'plain' | 'good' | 'busy' | 'waiting' | 'bad'
+type Tone = 'plain' | 'good' | 'busy' | 'waiting' | 'bad'
 
 interface Placed {
   readonly index: number

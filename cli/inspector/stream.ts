@@ -5,7 +5,7 @@ const SILENCE_MS = 45_000
 const PAUSE_MS = 1000
 
 export type Connection = { status: 'connecting' | 'open' | 'reconnecting' } | { status: 'failed'; error: ApiError }
-export type Frame = { type: string | undefined; data: unknown }
+type Frame = { type: string | undefined; data: unknown }
 
 interface Follower {
   /** Asked at each connection, so that it can carry on from what it has. */

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict'
 import { randomBytes } from 'node:crypto'
-import { AWKWARD_NAMES, bytes, type Checks, collect, count, text } from './support.js'
+import { collect } from '../../iterables.js'
+import { AWKWARD_NAMES, bytes, type Checks, count, text } from './support.js'
 
 const KIB = 1024
 const same = (found: Uint8Array | undefined, expected: Buffer) => assert.ok(found && expected.equals(found))

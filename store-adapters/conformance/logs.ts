@@ -1,7 +1,8 @@
 import assert from 'node:assert/strict'
 import { randomBytes } from 'node:crypto'
+import { collect } from '../../iterables.js'
 import { type Batch, MAX_ENTRY_BYTES, type StoreAdapter } from '../port.js'
-import { batch, type Checks, collect, count, reader, text } from './support.js'
+import { batch, type Checks, count, reader, text } from './support.js'
 
 const contents = (batches: Batch[]) => batches.map(({ bytes }) => text(bytes))
 const ids = (items: { id: string }[]) => items.map(({ id }) => id)

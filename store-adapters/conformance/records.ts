@@ -1,7 +1,8 @@
 import assert from 'node:assert/strict'
 import { randomBytes } from 'node:crypto'
+import { collect } from '../../iterables.js'
 import { MAX_ENTRY_BYTES, type StoredRecord } from '../port.js'
-import { AWKWARD_NAMES, bytes, type Checks, collect, count, reader, text } from './support.js'
+import { AWKWARD_NAMES, bytes, type Checks, count, reader, text } from './support.js'
 
 const names = (records: StoredRecord[]) => records.map(({ name }) => name)
 

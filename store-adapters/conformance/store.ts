@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict'
 import { isAbsolute } from 'node:path'
-import { batch, bytes, type Checks, collect, reader, text } from './support.js'
+import { collect } from '../../iterables.js'
+import { batch, bytes, type Checks, reader, text } from './support.js'
 
 export const storeChecks: Checks = {
   async 'a store says where it is'({ store }) {

@@ -16,12 +16,6 @@ export const batch = (first: number, last = first, content = `${first}-${last}`)
   bytes: bytes(content),
 })
 
-export async function collect<T>(items: AsyncIterable<T>): Promise<T[]> {
-  const all: T[] = []
-  for await (const item of items) all.push(item)
-  return all
-}
-
 /** Starts to read at once. `take` waits for the next items, and `end` checks that there are no more. */
 export function reader<T>(items: AsyncIterable<T>) {
   const iterator = items[Symbol.asyncIterator]()

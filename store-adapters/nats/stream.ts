@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises'
 import type { ApiError, Msg, MsgHdrs, StreamInfo } from 'nats'
 import { hasKind, StoreError } from '../../errors.js'
 import type { Pages } from '../live.js'
@@ -218,7 +219,7 @@ export class Stream {
  */
 export async function settle<T>(stream: Stream, attempt: (again: boolean) => Promise<{ outcome: T } | undefined>) {
   for (let tries = 0; tries < 100; tries++) {
-    if (tries > 1) await new Promise((resolve) => setTimeout(resolve, tries))
+    if (tries > 1) await sleep(tries)
     const settled = await attempt(tries > 0)
     if (settled) return settled.outcome
   }

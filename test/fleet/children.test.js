@@ -1,12 +1,11 @@
 import { readdirSync } from 'node:fs'
 import { createSupervisor, defineLoop, listSessions, listSnapshots, replay, withSessionId } from 'belay'
 import * as assert from 'uvu/assert'
-import { collect, gate, rejects } from '../support/async.js'
+import { collect, gate, never, rejects } from '../support/async.js'
 import { readTree, scratch, writeTree } from '../support/files.js'
 import { eventsOf, rigOf, simulate } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'
 
-const never = () => new Promise(() => {})
 const childLoop = (turn) => defineLoop({ name: 'child', turn })
 
 eachStore('child sessions', (test, { open }) => {

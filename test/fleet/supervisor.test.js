@@ -13,12 +13,11 @@ import {
   withSessionId,
 } from 'belay'
 import * as assert from 'uvu/assert'
-import { collect, gate, rejects, until } from '../support/async.js'
+import { collect, gate, never, rejects, until } from '../support/async.js'
 import { readTree, scratch, writeTree } from '../support/files.js'
 import { eventOf, eventsOf, recordsOf, rigOf, simulate } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'
 
-const never = () => new Promise(() => {})
 const remembering = (turn, input) => (turn.remember(input), [...turn.memory])
 const QUICK = { backoff: { first: 1, most: 5 }, onFault() {} }
 const asleep = (store, id) => until(async () => (await loadState(store, id)).state === 'stopped')

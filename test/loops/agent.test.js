@@ -3,11 +3,11 @@ import { createRig, readEvents, replay, snapshot, withForkOf } from 'belay'
 import { agentLoop, asStep, currentStep, draftsIn, usageIn, workspaceTools } from 'belay/ai'
 import * as assert from 'uvu/assert'
 import { z } from 'zod'
-import { collect, gate, rejects, until } from '../support/async.js'
+import { collect, gate, never, rejects, until } from '../support/async.js'
 import { readTree, scratch, writeTree } from '../support/files.js'
 import { eventOf, eventsOf } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'
-import { call, finish, KEY, modelOf, never, own, say, shownTo } from './support.js'
+import { call, finish, KEY, modelOf, own, say, shownTo } from './support.js'
 
 const toolOf = (execute, more) => tool({ inputSchema: z.object({ n: z.number().optional() }), execute, ...more })
 const memoryOf = (session) => session.view.get().context.memory

@@ -22,10 +22,10 @@ import {
   spawnChild,
   toPromise,
 } from 'xstate'
-import { collect, gate, rejects, until } from '../support/async.js'
+import { collect, gate, never, rejects, until } from '../support/async.js'
 import { eventOf, eventsOf } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'
-import { KEY, never, own } from './support.js'
+import { KEY, own } from './support.js'
 
 const note = (what) =>
   assign({ log: (args) => [...args.context.log, typeof what === 'function' ? what(args.event) : what] })

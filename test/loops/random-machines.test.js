@@ -4,9 +4,9 @@ import fc from 'fast-check'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
 import { assign, cancel, createActor, createMachine, fromPromise, raise, toPromise } from 'xstate'
-import { gate } from '../support/async.js'
+import { gate, never } from '../support/async.js'
 import { eventsOf } from '../support/sessions.js'
-import { KEY, never, own } from './support.js'
+import { KEY, own } from './support.js'
 
 // Parallel regions race, in XState too, so each branch keeps a log of its own, and later choices depend on that log.
 

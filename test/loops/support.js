@@ -3,7 +3,6 @@ import { createRig, withSeedSnapshot, withSessionId } from 'belay'
 import { scratch } from '../support/files.js'
 import { simulate } from '../support/sessions.js'
 
-export const never = () => new Promise(() => {})
 export const KEY = { key: 'k' }
 
 /** Starts or resumes session `s` in a simulated process of its own, which `crash()` ends. */

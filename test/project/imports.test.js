@@ -11,7 +11,7 @@ const RANKS = [
 ]
 const rankOf = (room) => RANKS.findIndex((rooms) => rooms.includes(room))
 const roomOf = (path) => path.split('/')[0]
-const SHARED = ['errors.js', 'processes.js']
+const SHARED = ['errors.js', 'iterables.js', 'processes.js']
 const PUBLIC = Object.values(JSON.parse(read('package.json')).exports).flatMap(
   (entry) => entry.default?.replace('./dist/', '') ?? [],
 )

@@ -1,11 +1,10 @@
 import { connect, replay, StepOutcomeUnknownError, StoreError, snapshot, withSeedSnapshot, withSessionId } from 'belay'
 import * as assert from 'uvu/assert'
-import { gate, rejects, until } from '../support/async.js'
+import { gate, never, rejects, until } from '../support/async.js'
 import { readTree, scratch, writeTree } from '../support/files.js'
 import { eventOf, eventsOf, rigOf, simulate } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'
 
-const never = () => new Promise(() => {})
 const KEY = { key: 'k' }
 const down = () => new StoreError('store_unavailable', 'The store is down.')
 

@@ -1,10 +1,8 @@
 import { connect, replay, StepError } from 'belay'
 import * as assert from 'uvu/assert'
-import { gate, rejects } from '../support/async.js'
+import { gate, never, rejects } from '../support/async.js'
 import { eventOf, eventsOf, rigOf, simulate } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'
-
-const never = () => new Promise(() => {})
 
 eachStore('turns', (test, { open }) => {
   test('a start is one append, and a turn of three steps is four', async () => {

@@ -8,6 +8,8 @@ export function gate() {
   return Object.assign(opened, { open })
 }
 
+export const never = () => new Promise(() => {})
+
 export async function collect(iterable) {
   const items = []
   for await (const item of iterable) items.push(item)

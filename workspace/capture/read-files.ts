@@ -1,12 +1,13 @@
 import { closeSync } from 'node:fs'
 import { UsageError } from '../../errors.js'
+import { inLanes } from '../../iterables.js'
 import type { Sink } from '../content/framer.js'
 import { batchesOf, LANES, runnerFor, totalCost, withScratch } from '../disk/pool.js'
 import { type FileRead, openFile } from '../disk/reading.js'
 import { letSettle } from '../disk/stamps.js'
 import { childPath } from '../format/names.js'
 import { isChunk, MAX_FILE_BYTES, type Part, PERMISSIONS, pagesOver, totalSize } from '../format/pages.js'
-import { inLanes, paced, pacedEach } from '../pacing.js'
+import { paced, pacedEach } from '../pacing.js'
 import { type Located, progressMeter, type Seen, type Watched } from '../seen.js'
 
 /** A batch of small files costs at most a few of these, and so fits the scratch memory. */

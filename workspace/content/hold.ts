@@ -1,9 +1,9 @@
+import { inLanes } from '../../iterables.js'
 import type { ProcessIdentity } from '../../processes.js'
 import { listRecords, randomSegment, writeRecord } from '../../store-adapters/records.js'
 import { perStore, type Store } from '../../store-adapters/store.js'
 import { encodePack } from '../format/packs.js'
 import { EMPTY_REF, type SnapshotRef } from '../format/pages.js'
-import { inLanes } from '../pacing.js'
 import { PACKS } from './catalog.js'
 
 const HOLDS = 'holds/'

@@ -1,8 +1,8 @@
 import { constants } from 'node:fs'
 import { open } from 'node:fs/promises'
 import { hasCode } from '../../errors.js'
+import { inLanes } from '../../iterables.js'
 import { childPath, namesIn, native } from '../format/names.js'
-import { inLanes } from '../pacing.js'
 import { inBatches } from './pool.js'
 import { type Actions, unwritable } from './writing.js'
 

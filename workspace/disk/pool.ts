@@ -1,7 +1,8 @@
 import { availableParallelism } from 'node:os'
 import type { Tinypool } from 'tinypool'
 import { SnapshotError } from '../../errors.js'
-import { inLanes, paced } from '../pacing.js'
+import { inLanes } from '../../iterables.js'
+import { paced } from '../pacing.js'
 import { type Outcome, type Tasks, tasks } from './worker.js'
 
 // Costs are rough milliseconds. They decide how work is cut up and where it runs, and never what it does.

@@ -10,7 +10,7 @@ import { judgedStamp, type Stamp, stampOf } from './stamps.js'
 
 const { O_RDONLY, O_NOFOLLOW, O_NONBLOCK } = fs.constants
 
-export const unreadable = (path: string, cause: unknown) =>
+const unreadable = (path: string, cause: unknown) =>
   new SnapshotError(
     'capture_failed',
     `Cannot read ${JSON.stringify(path)} (${messageOf(cause)}). Make it readable, or list it in .belayignore.`,

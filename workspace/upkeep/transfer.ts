@@ -1,4 +1,5 @@
 import { HistoryError, hasKind, UsageError } from '../../errors.js'
+import { groupInto, inLanes } from '../../iterables.js'
 import type { Store } from '../../store-adapters/store.js'
 import { catalogOf, PACKS } from '../content/catalog.js'
 import { Framer } from '../content/framer.js'
@@ -14,7 +15,7 @@ import { idOf } from '../format/bytes.js'
 import { listPaths } from '../format/names.js'
 import { decodeTable, decompress, encodePack, objectIn } from '../format/packs.js'
 import { isPage, type SnapshotRef, totalSize } from '../format/pages.js'
-import { groupInto, inLanes, paced, pacedEach } from '../pacing.js'
+import { paced, pacedEach } from '../pacing.js'
 
 /** A pack of one frame. Its name is the SHA-256 of its bytes, in hex. */
 export interface ContentPiece {
@@ -24,7 +25,7 @@ export interface ContentPiece {
 
 /** No piece is larger. Refuse a larger one before reading it into memory. */
 export const MAX_PIECE_BYTES = 4 * 1024 * 1024
-const DEFAULT_MAX_BYTES = 64 * 1024 ** 3
+export const MAX_IMPORT_BYTES = 64 * 1024 ** 3
 const READ_AHEAD_BYTES = 8 * 1024 * 1024
 
 /** All the objects that these snapshots need, once each, in bounded memory. They are held while it runs. */
@@ -161,7 +162,7 @@ function readTable(bytes: Uint8Array) {
 /** `maxBytes` limits what all pieces together unpack to. Default 64 GiB. */
 export async function importContent(
   store: Store,
-  { maxBytes = DEFAULT_MAX_BYTES }: { maxBytes?: number | undefined } = {},
+  { maxBytes = MAX_IMPORT_BYTES }: { maxBytes?: number | undefined } = {},
 ): Promise<ContentImport> {
   await catalogOf(store).refresh()
   return new ContentImport(store, maxBytes)

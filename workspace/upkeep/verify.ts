@@ -1,3 +1,4 @@
+import { groupInto, inLanes } from '../../iterables.js'
 import type { Store } from '../../store-adapters/store.js'
 import { catalogOf, PACKS, readPackRecord } from '../content/catalog.js'
 import { noteUnreadable, unlessUnwritable } from '../content/objects.js'
@@ -7,7 +8,7 @@ import { Reach, type Reached } from '../content/reach.js'
 import { checkRef } from '../content/trees.js'
 import { runnerFor } from '../disk/pool.js'
 import { type SnapshotRef, totalSize } from '../format/pages.js'
-import { groupInto, inLanes, pacedEach } from '../pacing.js'
+import { pacedEach } from '../pacing.js'
 
 export interface ContentProblem {
   readonly kind: 'snapshot_not_found' | 'damaged'

@@ -130,11 +130,6 @@ export interface Loop<Input = unknown, Output = unknown, Resources = unknown, It
   stop?(resources: Resources): unknown
 }
 
-export function checkName(what: string, name: string) {
-  if (typeof name === 'string' && name !== '' && name.length <= 1000) return
-  throw new UsageError('invalid_argument', `${what} needs a name: a string of 1 to 1,000 characters.`)
-}
-
 export function checkLoop(loop: Loop): void {
   const refuse = (what: string) => new UsageError('invalid_argument', `A loop needs ${what}. See defineLoop.`)
   if (typeof loop?.name !== 'string' || loop.name === '') throw refuse('a name')

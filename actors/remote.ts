@@ -1,5 +1,5 @@
-import { checkOptions, SessionError, UsageError } from '../errors.js'
-import { blankState, currentTurn, isUnfinished, type SessionState } from '../events/state.js'
+import { SessionError } from '../errors.js'
+import { blankState, currentTurn, isUnfinished } from '../events/state.js'
 import { copyValue } from '../events/value.js'
 import { checkSessionId, turnIdFor } from '../journal/ids.js'
 import { findLetter, post } from '../journal/mail.js'
@@ -8,31 +8,10 @@ import { readEvents } from '../journal/read.js'
 import { Summary } from '../journal/summary.js'
 import { randomSegment } from '../store-adapters/records.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
+import { checkName, checkQueue, checkSendOptions, checkTurnId } from './checks.js'
 import type { SendOptions, SessionHandle, Submission } from './handles.js'
-import { checkName } from './loop.js'
-import { failedSession, findKeyed, findTurn, followResult, outputOf, parkedSession } from './results.js'
-import { handled, Lock } from './waiting.js'
-
-export const MAX_QUEUED_TURNS = 10_000
-
-export function checkSendOptions(options: SendOptions | undefined): void {
-  const key = checkOptions(options)?.key
-  if (key === undefined || (typeof key === 'string' && key !== '' && key.length <= 1000)) return
-  throw new UsageError('invalid_argument', 'A key must be a string of 1 to 1,000 characters.')
-}
-
-export function checkTurnId(turnId: unknown): void {
-  if (turnId === undefined || (typeof turnId === 'string' && turnId !== '')) return
-  throw new UsageError(
-    'invalid_argument',
-    'interrupt needs the turnId that submit returned, or nothing for the current turn.',
-  )
-}
-
-export function checkQueue({ id, queue }: SessionState): void {
-  if (queue.length < MAX_QUEUED_TURNS) return
-  throw new SessionError('overloaded', `Session ${id} has ${MAX_QUEUED_TURNS} turns waiting. Send again later.`)
-}
+import { failedSession, findKeyed, findTurn, followResult, lazySubmission, outputOf, parkedSession } from './results.js'
+import { Lock } from './waiting.js'
 
 /** How a handle finds the session, and tells its owner that there is mail, if the owner is in this process. */
 export interface Route {
@@ -89,19 +68,11 @@ export function mailHandle<Input, Output>(store: Store, id: string, route: Route
         await post(store, state, { type: 'input', turnId, key, input }, state.seq)
         await route.posted?.()
       }
-      let result: Promise<Output> | undefined
-      const awaitResult = async () => {
-        if (typeof sent === 'object') return outputOf(sent)
+      return lazySubmission(turnId, async () => {
+        if (typeof sent === 'object') return outputOf(sent) as Output
         if (sent && state.parked) throw parkedSession(id, state.error)
-        return followResult(store, state, turnId)
-      }
-      return {
-        turnId,
-        // Following a journal keeps the process alive, so it begins only for those who want the result.
-        get result() {
-          return (result ??= handled(awaitResult() as Promise<Output>))
-        },
-      }
+        return (await followResult(store, state, turnId)) as Output
+      })
     })
   }
 

@@ -15,9 +15,8 @@ import { salvage } from '../journal/salvage.js'
 import { cacheOf, foldRecordOf } from '../journal/summary.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
 import { removeTree } from '../workspace/index.js'
-import { isHere } from './session/folders.js'
+import { isHere, sessionIdOf } from './session/folders.js'
 import { sweepStarts } from './session/starts.js'
-import { sessionIdOf } from './tending.js'
 import { killOrphans } from './turn/process-groups.js'
 
 export interface RemoveOptions {

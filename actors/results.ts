@@ -7,6 +7,8 @@ import { patiently } from '../journal/patience.js'
 import { readEvent, subscribe } from '../journal/read.js'
 import type { Summary } from '../journal/summary.js'
 import type { Store } from '../store-adapters/store.js'
+import type { Submission } from './handles.js'
+import { handled } from './waiting.js'
 
 export type TurnEnd = SessionEvent<'turn.completed' | 'turn.failed'>
 
@@ -33,9 +35,8 @@ export function findKeyed(store: Store, summary: Summary, key: string): Promise<
 
 /** Whether a keyed turn has been sent before, and if it has ended, how. */
 export async function findTurn(store: Store, summary: Summary, turnId: string): Promise<TurnEnd | boolean> {
-  return (
-    isUnfinished(summary.state, turnId) || ((await findKeyed(store, summary, turnId)) as TurnEnd | undefined) || false
-  )
+  if (isUnfinished(summary.state, turnId)) return true
+  return ((await findKeyed(store, summary, turnId)) as TurnEnd | undefined) ?? false
 }
 
 export const failedSession = (id: string, error: StoredError | undefined) =>
@@ -51,6 +52,17 @@ export const parkedSession = (id: string, error: StoredError | undefined) =>
       cause: error && reviveError(error),
     },
   )
+
+/** Following a journal keeps the process alive, so `awaitResult` is called only for those who want the result. */
+export function lazySubmission<Output>(turnId: string, awaitResult: () => Promise<Output>): Submission<Output> {
+  let result: Promise<Output> | undefined
+  return {
+    turnId,
+    get result() {
+      return (result ??= handled(awaitResult()))
+    },
+  }
+}
 
 /** Follows the journal to a turn's end, whoever runs it. */
 export async function followResult(store: Store, { id, seq }: Pick<SessionState, 'id' | 'seq'>, turnId: string) {

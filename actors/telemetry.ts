@@ -111,8 +111,10 @@ export class Telemetry {
   }
 
   private end(span: Api.Span | undefined, error: StoredError | undefined) {
-    if (error) span?.setAttribute('error.type', error.kind ?? error.name)
-    if (error) span?.setStatus({ code: this.api.SpanStatusCode.ERROR, message: error.message })
+    if (error) {
+      span?.setAttribute('error.type', error.kind ?? error.name)
+      span?.setStatus({ code: this.api.SpanStatusCode.ERROR, message: error.message })
+    }
     span?.end()
   }
 }

@@ -1,7 +1,6 @@
-import { basename, dirname } from 'node:path'
+import { dirname } from 'node:path'
 import { checkOptions, SessionError } from '../errors.js'
 import { currentTurn, isAtRest, type SessionState } from '../events/state.js'
-import { isSessionId } from '../journal/ids.js'
 import { presenceOf } from '../journal/presence.js'
 import { foldJournal } from '../journal/read.js'
 import { findState, loadState } from '../journal/summary.js'
@@ -9,7 +8,7 @@ import type { Store } from '../store-adapters/store.js'
 import { type Change, openFolder, planBetween, snapshot } from '../workspace/index.js'
 import type { RestoreOptions, Session } from './handles.js'
 import { opener } from './rig.js'
-import { defaultSessionsDir, identityOf, isHere } from './session/folders.js'
+import { defaultSessionsDir, identityOf, isHere, sessionIdOf } from './session/folders.js'
 import { readBoundary } from './session/moments.js'
 import { checkCanRestore } from './session/restore.js'
 import { never } from './waiting.js'
@@ -28,13 +27,10 @@ async function tend<T>(store: Store, state: SessionState, discard: boolean, work
       `The folder of session ${id}, ${last.root}, is not on this machine. Fork the session instead.`,
     )
   }
-  const workspace = last && {
-    ...last,
-    dir: !isOwn ? last.root : isPresent ? dirname(last.root) : defaultSessionsDir(store),
-  }
-  const session = await opener.resume({ store, workspace, loop: { name: state.loop, turn: never } }, id, {
-    isPassive: true,
-  })
+  const aroundOwn = (root: string) => (isPresent ? dirname(root) : defaultSessionsDir(store))
+  const workspace = last && { ...last, dir: isOwn ? aroundOwn(last.root) : last.root }
+  const rig = { store, workspace, loop: { name: state.loop, turn: never } }
+  const session = await opener.resume(rig, id, { isPassive: true })
   try {
     return await work(session)
   } finally {
@@ -65,9 +61,6 @@ async function changesBackTo(store: Store, state: SessionState, ref: string | un
     await folder.close()
   }
 }
-
-/** The id of the session that a folder is named for, if it is named as Belay names them. */
-export const sessionIdOf = (root: string) => [basename(root).replace(/\.\d+$/, '')].find(isSessionId)
 
 /**
  * Removes a per-session folder that no live session uses, once what is in it has been saved. Any other folder is left

@@ -1,6 +1,5 @@
-import { UsageError } from '../errors.js'
-
-const LONGEST_TIMER = 60_000
+/** The wall clock may be set, or run on while the machine sleeps, so it is looked at this often. */
+const LONGEST_NAP = 60_000
 const settled = Promise.resolve()
 
 export const ignore = () => {}
@@ -23,14 +22,9 @@ export function deferred<T = void>() {
 }
 export type Deferred<T = void> = ReturnType<typeof deferred<T>>
 
-export function checkDuration(name: string, ms: number | undefined): void {
-  if (ms === undefined || (typeof ms === 'number' && ms >= 0)) return
-  throw new UsageError('invalid_argument', `${name} must be a number of milliseconds, 0 or more, not ${String(ms)}.`)
-}
-
 /** Calls back at a time of the wall clock, however far off. Returns a way to call it off. */
 export function at(time: number, callback: () => void): () => void {
-  const arm = () => setTimeout(check, Math.max(0, Math.min(time - Date.now(), LONGEST_TIMER)))
+  const arm = () => setTimeout(check, Math.max(0, Math.min(time - Date.now(), LONGEST_NAP)))
   const check = () => (Date.now() >= time ? callback() : (timer = arm()))
   let timer = arm()
   return () => clearTimeout(timer)

@@ -5,15 +5,16 @@ import { outcomeOf } from '../../events/timeline.js'
 import type { SessionEvent } from '../../events/types.js'
 import { copyValue } from '../../events/value.js'
 import { turnIdFor } from '../../journal/ids.js'
+import { checkDuration, checkQueue, checkSendOptions, checkTurnId } from '../checks.js'
 import type { RestoreOptions, SendOptions, Session, SessionHandle, ShutdownOptions, Submission } from '../handles.js'
 import type { SessionHooks } from '../parts.js'
-import { checkQueue, checkSendOptions, checkTurnId, mailHandle } from '../remote.js'
+import { mailHandle } from '../remote.js'
 import { isTurnEnd, outputOf, type TurnEnd } from '../results.js'
-import { noWorkspace } from '../turn/api.js'
+import { currentAttempt } from '../turn/attempt.js'
 import { freeze } from '../turn/memory.js'
-import { currentAttempt } from '../turn/step.js'
 import type { Turns } from '../turn/turns.js'
-import { checkDuration, type Deferred, deferred, handled, ignore, Lock } from '../waiting.js'
+import { type Deferred, deferred, handled, ignore, Lock } from '../waiting.js'
+import { noWorkspace } from './files.js'
 import type { Lifecycle } from './lifecycle.js'
 import { checkCanRestore, restore, rewind } from './restore.js'
 
@@ -103,13 +104,12 @@ export class Controller implements Session {
     return new SessionError('session_closed', `Session ${this.id} was shut down here. Resume it to carry on.`)
   }
 
-  /** The session's parts, if it is live. */
-  #parts() {
+  /** Throws why the session is not live, or else returns its parts. */
+  #checkLive() {
     const { isLive, tenure, actor } = this.#life
     if (isLive) return tenure
-    throw (
-      tenure.journal.failure ?? (actor.getSnapshot().context.ending?.error as Error | undefined) ?? this.#closedError()
-    )
+    const reason = actor.getSnapshot().context.ending?.error as Error | undefined
+    throw tenure.journal.failure ?? reason ?? this.#closedError()
   }
 
   #endOf(turnId: string): Promise<TurnEnd> {
@@ -134,15 +134,15 @@ export class Controller implements Session {
     const input = copyValue(given, 'input')
     const turnId = turnIdFor(key)
     const take = () => {
-      checkQueue(this.#parts().journal.state)
+      checkQueue(this.#checkLive().journal.state)
       const end = this.#endOf(turnId)
       inbox?.record({ type: 'input', turnId, key, input })
       return { turnId, end }
     }
-    this.#parts()
+    this.#checkLive()
     if (!inbox || (key === undefined && !inbox.isBusy)) return take()
     return inbox.inOrder(async () => {
-      this.#parts()
+      this.#checkLive()
       // Waiting begins before looking, because the turn may end in between.
       const end = this.#endOf(turnId)
       const sent = key !== undefined && (await inbox.find(turnId))
@@ -161,7 +161,8 @@ export class Controller implements Session {
 
   async send(input: unknown, options?: SendOptions): Promise<unknown> {
     this.#checkOutsideSteps('send')
-    return outputOf(await (await this.#take(input, options)).end)
+    const { end } = await this.#take(input, options)
+    return outputOf(await end)
   }
 
   answer(askId: string, value: unknown): Promise<void> {
@@ -179,7 +180,7 @@ export class Controller implements Session {
     if (inbox?.isBusy) await inbox.inOrder(async () => {})
     const turnId = given ?? currentTurn(tenure.journal.state)?.turnId
     if (!turnId || !isUnfinished(tenure.journal.state, turnId)) return
-    this.#parts()
+    this.#checkLive()
     const end = this.#endOf(turnId)
     inbox?.record({ type: 'interrupt', turnId })
     // A step that interrupts its own turn cannot wait for the turn to end.
@@ -187,7 +188,7 @@ export class Controller implements Session {
   }
 
   async idle(): Promise<void> {
-    this.#parts()
+    this.#checkLive()
     const { promise } = (this.#idle ??= deferred())
     this.#life.onActivity?.()
     await promise
@@ -204,11 +205,11 @@ export class Controller implements Session {
   }
 
   async checkpointWorkspace(): Promise<string> {
-    const { files, journal } = this.#parts()
+    const { files, journal } = this.#checkLive()
     if (!files) throw noWorkspace(this.id)
     this.#checkOutsideSteps('checkpointWorkspace')
     const ref = await files.lock.hold(async () => {
-      this.#parts()
+      this.#checkLive()
       journal.recordAll(await files.changes('manual'))
       return journal.state.ref as string
     })
@@ -218,14 +219,14 @@ export class Controller implements Session {
 
   /** Runs a restore or a rewind between turns. */
   #betweenTurns<T>(work: () => Promise<T>): Promise<T> {
-    const { journal, files } = this.#parts()
+    const { journal, files } = this.#checkLive()
     checkCanRestore(journal.state, files?.straggler !== undefined)
     return (this.#life.turns as Turns).between(work)
   }
 
   async restoreWorkspace(ref: string, options: RestoreOptions = {}) {
     checkOptions(options)
-    const session = this.#parts()
+    const session = this.#checkLive()
     if (!session.files) throw noWorkspace(this.id)
     return this.#betweenTurns(() =>
       restore(session, { type: 'workspace.restoring', ref, cause: 'restore' }, [], options),
@@ -234,11 +235,11 @@ export class Controller implements Session {
 
   async rewind(seq: number, options: RestoreOptions = {}) {
     checkOptions(options)
-    return this.#betweenTurns(() => rewind(this.#parts(), seq, options))
+    return this.#betweenTurns(() => rewind(this.#checkLive(), seq, options))
   }
 
   #pausedTurn() {
-    const { turn } = this.#parts().journal.state
+    const { turn } = this.#checkLive().journal.state
     if (turn?.paused) return turn
     throw new SessionError(
       'turn_not_paused',
@@ -258,7 +259,7 @@ export class Controller implements Session {
   }
 
   async proceed(): Promise<unknown> {
-    const { journal } = this.#parts()
+    const { journal } = this.#checkLive()
     // A turn whose every step was recorded ends by itself, which may be before this call.
     if (journal.state.turn?.paused || !this.#pausedEnd)
       journal.record({ type: 'turn.paused', turnId: this.#pausedTurn().turnId, paused: false })

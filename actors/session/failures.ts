@@ -9,6 +9,10 @@ const FAILURES: Partial<Record<Phase, [kind: LifecycleError['kind'], doing: stri
   startingLoop: ['loop_failed', 'start the loop'],
 }
 
+/** An append may be found to have failed in a later state than the one that it belongs to. */
+const phaseOfAppend = ({ during, error }: Ending): Phase =>
+  during === 'allocating' || hasKind(error, 'session_exists') ? 'allocating' : 'checkpointing'
+
 /** The error that callers are given for an ending. `isJournal` tells that its cause is the journal's own failure. */
 export function errorOf(ending: Ending, isResume: boolean, isJournal: boolean): Error | undefined {
   const { during, error: cause, isAbort } = ending
@@ -20,8 +24,6 @@ export function errorOf(ending: Ending, isResume: boolean, isJournal: boolean): 
     : during === 'allocating' && hasKind(cause, 'session_busy', 'root_busy')
   if (isResume && isTaken) return new SessionError('session_busy', messageOf(cause), { cause })
 
-  // An append may be found to have failed in a later state than the one that it belongs to.
-  const isClaim = during === 'allocating' || hasKind(cause, 'session_exists')
-  const [kind = 'loop_failed', doing] = FAILURES[!isJournal ? during : isClaim ? 'allocating' : 'checkpointing'] ?? []
+  const [kind = 'loop_failed', doing] = FAILURES[isJournal ? phaseOfAppend(ending) : during] ?? []
   return new LifecycleError(kind, `Could not ${doing}: ${messageOf(cause)}`, { cause })
 }

@@ -1,5 +1,5 @@
 import { isAbsolute, relative, resolve } from 'node:path'
-import { StepError } from '../../errors.js'
+import { SessionError, StepError } from '../../errors.js'
 import type { CheckpointCause, Fact, FilesLeft, Workspace } from '../../events/types.js'
 import { patiently } from '../../journal/patience.js'
 import type { Journal } from '../../journal/writer.js'
@@ -9,6 +9,9 @@ import type { Telemetry } from '../telemetry.js'
 import { Lock } from '../waiting.js'
 
 type Place = { turnId?: string; stepId?: number }
+
+export const noWorkspace = (id: string) =>
+  new SessionError('no_workspace', `Session ${id} has no files. Give its rig a workspace.`)
 
 /** A session's folder, kept in agreement with its journal. Whoever captures or changes it holds `lock`. */
 export class SessionFiles {

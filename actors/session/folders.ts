@@ -1,8 +1,9 @@
 import { mkdirSync, readdirSync, realpathSync, rmdirSync, statSync } from 'node:fs'
-import { join } from 'node:path'
+import { basename, join } from 'node:path'
 import envPaths from 'env-paths'
 import { hasCode } from '../../errors.js'
 import type { Workspace } from '../../events/types.js'
+import { isSessionId } from '../../journal/ids.js'
 import { checkStore, type Store } from '../../store-adapters/store.js'
 
 /** Where per-session folders go when no rig says. */
@@ -46,10 +47,16 @@ export function* folderNames(dir: string, id: string, from = 1): Generator<strin
   for (let count = from; ; count++) yield join(dir, count === 1 ? id : `${id}.${count}`)
 }
 
+/** The id of the session that a folder is named for, if it is named as Belay names them. */
+export function sessionIdOf(root: string): string | undefined {
+  const id = basename(root).replace(/\.\d+$/, '')
+  return isSessionId(id) ? id : undefined
+}
+
 /** Which of its session's names a folder has. */
 export const folderNumber = (root: string) => Number(/\.(\d{1,9})$/.exec(root)?.[1] ?? 1)
 
-/** Resolves to false if the path is taken. */
+/** Returns false if the path is taken. */
 export function makeFolder(path: string): boolean {
   try {
     mkdirSync(path)

@@ -4,9 +4,10 @@ import { currentTurn, type SessionState } from '../../events/state.js'
 import { storeError } from '../../events/stored-error.js'
 import type { EarlyPhase, Phase, SessionEvent } from '../../events/types.js'
 import { type Effect, type Ending, sessionMachine } from '../../machines/session.js'
+import { Hosts } from '../hosts.js'
 import type { Opener, RigOptions } from '../parts.js'
+import { SETTLE_TIME } from '../turn/attempt.js'
 import { maskerFor } from '../turn/secrets.js'
-import { SETTLE_TIME } from '../turn/step.js'
 import { Turns } from '../turn/turns.js'
 import { Cancellation, deferred, handled, ignore, settlesWithin } from '../waiting.js'
 import { errorOf } from './failures.js'
@@ -27,11 +28,10 @@ export interface Opening {
   checkpoint(start: Cancellation, entered: Readonly<Record<EarlyPhase, number>>): Promise<void>
 }
 
-// Providing a chart is costly, so it is done once, and each actor finds its own effects here.
-const hosts = new WeakMap<object, Lifecycle>()
+const hosts = new Hosts<Lifecycle>()
 const machine = sessionMachine.provide({
   actions: {
-    perform: ({ self, context }, { state, effect }) => hosts.get(self)?.perform(state, effect, context.ending),
+    perform: (args, { state, effect }) => hosts.of(args).perform(state, effect, args.context.ending),
   },
 })
 
@@ -139,7 +139,10 @@ export class Lifecycle {
 
     if (effect === 'serve') return this.serve()
     const done = () => this.state === state && this.actor.send({ type: 'done' })
-    if (effect === 'unwind') return void this.unwind(ending as Ending).then(done)
+    if (effect === 'unwind') {
+      void this.unwind(ending as Ending).then(done)
+      return
+    }
     this.effect = effect === 'startLoop' ? this.startLoop() : this.opening[effect](this.start, this.entered)
     this.effect.then(done, (error: unknown) => this.state === state && this.end({ error }))
   }
@@ -190,6 +193,11 @@ export class Lifecycle {
     else this.turns?.start()
   }
 
+  /** When the next owner will have work. An owner who ran no turns leaves that as it was found. */
+  private get wakeAt(): number | undefined {
+    return this.turns && !this.isPassive ? this.turns.wakeAt : this.opening.dueAt
+  }
+
   /** Never rejects. */
   private async unwind(ending: Ending): Promise<void> {
     const { tenure, outcome, opening } = this
@@ -203,7 +211,7 @@ export class Lifecycle {
     if (tenure.hasClaimed) await tenure.journal.durable().catch(ignore)
     outcome.faults = await tenure.releaseAll({ ...ending, isFailedStart })
 
-    const wakeAt = isFailedStart ? undefined : this.turns && !this.isPassive ? this.turns.wakeAt : opening.dueAt
+    const wakeAt = isFailedStart ? undefined : this.wakeAt
     const noteFault = (fault: unknown) => outcome.faults.push(fault)
     if (tenure.hasClaimed && !tenure.journal.isLost) {
       const reason = outcome.error ?? outcome.faults[0]

@@ -54,7 +54,8 @@ export function readOptions(options: readonly unknown[]): Wishes {
     if (typeof option !== 'function') {
       return [new SessionOptionError('invalid_option', `${which} is not an option. Make one with a with… function.`)]
     }
-    const [draft, wishes] = [Object.freeze({}), [] as Wish[]]
+    const draft = Object.freeze({})
+    const wishes: Wish[] = []
     drafts.set(draft, wishes)
     try {
       option(draft)

@@ -157,8 +157,10 @@ export class Resuming implements Opening {
 
     if (this.isBare) {
       // A person's folder is otherwise taken as found, so a crash from here on must leave word to finish the job.
-      if (!isOwn) journal.record(target)
-      if (!isOwn) await journal.durable()
+      if (!isOwn) {
+        journal.record(target)
+        await journal.durable()
+      }
       await files.folder.seed(target.ref, { signal, onProgress: rig.onProgress })
       if (journal.state.restoring) journal.record(files.checkpointOf(target.ref, 'restore'))
       return
@@ -167,7 +169,8 @@ export class Resuming implements Opening {
     const isTrusted = filesLeft === 'saved' && !(owner && hasRebootedSince(rig.store, owner.process))
     this.found = await files.capture(undefined, signal)
     if (!restoring && (!isOwn || isTrusted || this.found === ref)) return
-    await (await files.planRestore(target, this.found)).commit()
+    const rollback = await files.planRestore(target, this.found)
+    await rollback.commit()
     this.found = undefined
   }
 

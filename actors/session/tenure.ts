@@ -85,7 +85,10 @@ export class Tenure implements SessionParts {
     const { displaced, release } = await claimRoot(store, root, id)
     this.hold(() => {
       const straggler = this.files?.straggler
-      return straggler ? void straggler.then(release).catch(ignore) : release()
+      if (!straggler) return release()
+      // The root stays claimed for as long as a step may write to it, but unwinding does not wait for that.
+      straggler.then(release).catch(ignore)
+      return undefined
     })
     for (const other of displaced.filter((other) => other !== id)) {
       const state = await findState(store, other)

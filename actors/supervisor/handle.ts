@@ -2,8 +2,8 @@ import { hasKind } from '../../errors.js'
 import type { Store } from '../../store-adapters/store.js'
 import type { SendOptions, Session, SessionHandle, Submission } from '../handles.js'
 import { mailHandle } from '../remote.js'
-import { followResult } from '../results.js'
-import { handled, Lock } from '../waiting.js'
+import { followResult, lazySubmission } from '../results.js'
+import { Lock } from '../waiting.js'
 
 /** A supervisor's sessions, as its handles see them. */
 export interface Locals {
@@ -33,19 +33,13 @@ export function supervisedHandle(store: Store, id: string, locals: Locals): Sess
       if (!hasMovedOn(error) || isUncertain) throw error
     })
     if (!submitted) return undefined
-    const { turnId } = submitted
-    let result: Promise<unknown> | undefined
-    return {
-      turnId,
-      get result() {
-        return (result ??= handled(
-          submitted.result.catch((error: unknown) => {
-            if (!hasMovedOn(error)) throw error
-            return followResult(store, { id, seq }, turnId)
-          }),
-        ))
-      },
-    }
+    const { turnId, result } = submitted
+    return lazySubmission(turnId, () =>
+      result.catch((error: unknown) => {
+        if (!hasMovedOn(error)) throw error
+        return followResult(store, { id, seq }, turnId)
+      }),
+    )
   }
 
   const submit = (input: unknown, options?: SendOptions): Promise<Submission<unknown>> =>

@@ -49,7 +49,9 @@ export class Lookout {
   private async checkAll() {
     const gone: typeof this.owners = new Map()
     await Promise.allSettled(
-      Array.from(this.owners, async ([id, look]) => (await look()) === 'gone' && gone.set(id, look)),
+      Array.from(this.owners, async ([id, look]) => {
+        if ((await look()) === 'gone') gone.set(id, look)
+      }),
     )
     if (gone.size === 0) return
     // Forgotten first, so that one who is met again in the meantime is looked at afresh.

@@ -7,6 +7,7 @@ import { presenceOf } from '../../journal/presence.js'
 import { findState } from '../../journal/summary.js'
 import { listRecords, parseRecord, readRecord } from '../../store-adapters/records.js'
 import type { Store } from '../../store-adapters/store.js'
+import { at } from '../waiting.js'
 import { Lookout, PATROL } from './lookout.js'
 
 const REVIEWS_AT_ONCE = 16
@@ -28,7 +29,7 @@ export class Scout {
   private readonly lookout: Lookout
   private readonly stopper = new AbortController()
   private earliest = Infinity
-  private alarm: NodeJS.Timeout | undefined
+  private callOffAlarm: (() => void) | undefined
 
   constructor(
     private readonly store: Store,
@@ -46,7 +47,7 @@ export class Scout {
 
   async stop(): Promise<void> {
     this.stopper.abort()
-    clearTimeout(this.alarm)
+    this.callOffAlarm?.()
     this.lookout.stop()
     await Promise.all(this.reviewing.values())
   }
@@ -65,8 +66,8 @@ export class Scout {
   private setAlarm(time: number) {
     if (time >= this.earliest) return
     this.earliest = time
-    clearTimeout(this.alarm)
-    this.alarm = setTimeout(() => this.ring(), Math.min(time - Date.now(), 60_000))
+    this.callOffAlarm?.()
+    this.callOffAlarm = at(time, () => this.ring())
   }
 
   lookSoon(id: string): void {

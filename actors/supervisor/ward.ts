@@ -2,6 +2,7 @@ import { type Actor, createActor } from 'xstate'
 import { hasKind, isOutage } from '../../errors.js'
 import { type WardPolicy, wardMachine } from '../../machines/supervisor.js'
 import type { Session } from '../handles.js'
+import { Hosts } from '../hosts.js'
 import type { SessionHooks } from '../parts.js'
 import { deferred, ignore } from '../waiting.js'
 
@@ -19,16 +20,24 @@ export interface Warden {
 export type WardState =
   'waiting' | 'opening' | 'busy' | 'idle' | 'closing' | 'backingOff' | 'parking' | 'parked' | 'gone'
 
-// Providing a chart is costly, so it is done once, and each actor finds its own effects here.
-const hosts = new WeakMap<object, Ward>()
-const hostOf = ({ self }: { self: object }) => hosts.get(self) as Ward
+const hosts = new Hosts<Ward>()
 const machine = wardMachine.provide({
   actions: {
-    open: (args) => void hostOf(args).open(),
-    shutDown: (args) => hostOf(args).shutDown(),
-    park: (args) => void hostOf(args).park(),
+    open: (args) => void hosts.of(args).open(),
+    shutDown: (args) => hosts.of(args).shutDown(),
+    park: (args) => void hosts.of(args).park(),
   },
 })
+
+/** A session that another has, or nobody, is not ours to restart. */
+const isNotOurs = (error: unknown) =>
+  hasKind(error, 'session_lost', 'session_busy', 'session_not_found', 'session_failed') ||
+  hasKind((error as Error).cause, 'session_exists')
+
+function faultOf(error: unknown) {
+  if (isOutage(error)) return 'outage'
+  return hasKind(error, 'replay_mismatch', 'rig_mismatch', 'newer_format') ? 'hopeless' : 'fault'
+}
 
 /** One session in a supervisor's care. */
 export class Ward {
@@ -89,17 +98,9 @@ export class Ward {
     }
     const { error } = this
     this.session = undefined
-    // A start that fails is its caller's to hear of, and a session that another has, or nobody, is not ours to restart.
-    const isNotOurs =
-      hasKind(error, 'session_lost', 'session_busy', 'session_not_found', 'session_failed') ||
-      hasKind((error as Error | undefined)?.cause, 'session_exists')
-    if (!error || !this.id || isNotOurs) return actor.send({ type: 'ended' })
-    const fault = isOutage(error)
-      ? 'outage'
-      : hasKind(error, 'replay_mismatch', 'rig_mismatch', 'newer_format')
-        ? 'hopeless'
-        : 'fault'
-    actor.send({ type: 'failed', fault, hasProgressed })
+    // Without an id, it is a start that failed, which its caller hears of.
+    if (!error || !this.id || isNotOurs(error)) return actor.send({ type: 'ended' })
+    actor.send({ type: 'failed', fault: faultOf(error), hasProgressed })
   }
 
   shutDown(): void {

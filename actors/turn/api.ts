@@ -1,18 +1,19 @@
 import { basename } from 'node:path'
-import { checkOptions, SessionError, UsageError } from '../../errors.js'
+import { checkOptions, UsageError } from '../../errors.js'
 import { copyValue } from '../../events/value.js'
-import { checkName, type Turn } from '../loop.js'
-import { checkDuration, handled } from '../waiting.js'
+import { checkDuration, checkName } from '../checks.js'
+import { type Turn } from '../loop.js'
+import { noWorkspace } from '../session/files.js'
+import { handled } from '../waiting.js'
+import { currentAttempt } from './attempt.js'
+import { spawnChild } from './children.js'
 import { checkProcess } from './exec.js'
 import type { TurnRun } from './run.js'
 import { secretsIn } from './secrets.js'
-import { checkStep, currentAttempt, performStep, type StepSpec } from './step.js'
+import { callStep } from './step.js'
 import { performAsk, performSleep } from './waits.js'
 
 const MAX_NAME = 200
-
-export const noWorkspace = (id: string) =>
-  new SessionError('no_workspace', `Session ${id} has no files. Give its rig a workspace.`)
 
 function attemptIn(run: TurnRun) {
   const attempt = currentAttempt.getStore()
@@ -35,18 +36,8 @@ function calling<T>(run: TurnRun, name: string, call: () => Promise<T>): Promise
   }
 }
 
-export function callStep<T>(run: TurnRun, given: StepSpec): Promise<T> {
-  checkName('A step', given.name)
-  checkStep(given)
-  const spec = { ...given }
-  if (given.input !== undefined) spec.input = run.masker.value(copyValue(given.input, `input of step "${given.name}"`))
-  if (given.files) spec.files = run.session.files?.resolve(given.files)
-  const call = { kind: 'step', name: given.name } as const
-  return run.sequencer.call(call, given.signal, (operation) => performStep(run, operation, spec))
-}
-
 /** What a loop's `turn` function is given. Its methods do not need their `this`. */
-export function createTurn(run: TurnRun, resources: unknown, spawn: Turn['spawn']): Turn {
+export function createTurn(run: TurnRun, resources: unknown): Turn {
   const { session, sequencer, turnId } = run
   const { files, journal } = session
   const sessionId = journal.state.id
@@ -102,7 +93,7 @@ export function createTurn(run: TurnRun, resources: unknown, spawn: Turn['spawn'
         )
       }),
 
-    spawn: (...args) => calling(run, 'spawn', () => spawn(...args)),
+    spawn: (loop, input, options) => calling(run, 'spawn', () => spawnChild(run, loop, input, options)),
 
     emit(name, data) {
       checkName('Progress', name)

@@ -19,9 +19,9 @@ import {
   withSessionId,
 } from '../session/options.js'
 import { handled, ignore } from '../waiting.js'
-import { callStep } from './api.js'
+import type { Attempt } from './attempt.js'
 import type { Dependant, TurnRun } from './run.js'
-import type { Attempt } from './step.js'
+import { callStep } from './step.js'
 
 const KEY = 'task'
 
@@ -85,12 +85,14 @@ class Child implements Dependant {
 
   async release(grace: number): Promise<void> {
     this.isReleased = true
-    await (await this.opening)?.shutdown({ grace })
+    const session = await this.opening
+    await session?.shutdown({ grace })
   }
 
   /** Its files are all in the journal, so its folder goes. */
   private async close() {
-    await (await this.opening?.catch(ignore))?.shutdown({ discard: true })
+    const session = await this.opening?.catch(ignore)
+    await session?.shutdown({ discard: true })
   }
 }
 

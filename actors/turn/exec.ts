@@ -8,8 +8,9 @@ import { checkOptions, hasCode, messageOf, StepError, UsageError } from '../../e
 import type { Workspace } from '../../events/types.js'
 import { environmentFor, inspectProcess, type ProcessIdentity, systemProcesses } from '../../processes.js'
 import { decodeExactly } from '../../workspace/index.js'
+import { checkDuration } from '../checks.js'
 import type { ExecResult, ProcessOptions } from '../loop.js'
-import { type Cancellation, checkDuration, handled, ignore, settlesWithin } from '../waiting.js'
+import { type Cancellation, handled, ignore, settlesWithin } from '../waiting.js'
 import { groupEndsWithin, killGroup, TAG_VARIABLE, tagOf } from './process-groups.js'
 import { type Masker, secretsIn } from './secrets.js'
 
@@ -132,7 +133,8 @@ export async function runProcess(
       ahead += text.length
       if (ahead < OUTPUT_AHEAD) continue
       ahead = 0
-      await (catchingUp = host.durable())
+      catchingUp = host.durable()
+      await catchingUp
     }
   }
   const relays = handled(Promise.all([relay('stdout', stdout), relay('stderr', stderr)]))
@@ -150,8 +152,10 @@ export async function runProcess(
   } finally {
     if (!hasEnded) await killGroup(leader, TERM_GRACE)
     // A daemon that left the group may hold the pipes open for ever. What is in them already is still read.
-    for (let awaited: typeof catchingUp; !(await settlesWithin(relays, LINGER)) && awaited !== catchingUp; ) {
-      await (awaited = catchingUp)?.catch(ignore)
+    let awaited: typeof catchingUp
+    while (!(await settlesWithin(relays, LINGER)) && awaited !== catchingUp) {
+      awaited = catchingUp
+      await awaited?.catch(ignore)
     }
     for (const pipe of child.stdio) pipe?.destroy()
   }

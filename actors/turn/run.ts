@@ -6,10 +6,11 @@ import type { Fact } from '../../events/types.js'
 import { copyValue } from '../../events/value.js'
 import type { SessionParts } from '../parts.js'
 import { Cancellation, deferred, never, settlesWithin } from '../waiting.js'
+import { SETTLE_TIME } from './attempt.js'
+import type { StepHost } from './host.js'
 import { TurnMemory } from './memory.js'
 import { type Masker, maskerFor } from './secrets.js'
 import { type Operation, Sequencer } from './sequencer.js'
-import { SETTLE_TIME, type StepHost } from './step.js'
 
 /** A child session that a turn has started and has no result from. */
 export interface Dependant {

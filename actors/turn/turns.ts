@@ -1,5 +1,5 @@
 import { type Actor, createActor } from 'xstate'
-import type { OpenTurn } from '../../events/state.js'
+import { currentTurn, type OpenTurn } from '../../events/state.js'
 import { outcomeOf, Timeline, type TurnRecord } from '../../events/timeline.js'
 import type { SessionEvent } from '../../events/types.js'
 import { copyValue } from '../../events/value.js'
@@ -7,24 +7,21 @@ import { patiently } from '../../journal/patience.js'
 import { readRuns } from '../../journal/read.js'
 import { turnMachine } from '../../machines/turn.js'
 import { keepAlive } from '../../processes.js'
+import { Hosts } from '../hosts.js'
 import type { SessionParts } from '../parts.js'
 import { type Deferred, deferred, Lock } from '../waiting.js'
 import { createTurn } from './api.js'
-import { spawnChild } from './children.js'
 import { TurnRun } from './run.js'
 
-// Providing a chart is costly, so it is done once, and each actor finds its own effects here.
-const hosts = new WeakMap<object, Turns>()
-const hostOf = ({ self }: { self: object }) => hosts.get(self) as Turns
-
+const hosts = new Hosts<Turns>()
 const machine = turnMachine.provide({
   actions: {
-    replayTurn: (args) => hostOf(args).replay(),
-    beginTurn: (args) => hostOf(args).begin(),
-    releaseSteps: (args) => hostOf(args).run?.sequencer.goLive(),
-    finishSteps: (args) => void hostOf(args).run?.drain(args.context.grace ?? 0),
-    closeTurn: (args) => hostOf(args).close(),
-    abandonTurn: (args) => hostOf(args).abandon(),
+    replayTurn: (args) => hosts.of(args).replay(),
+    beginTurn: (args) => hosts.of(args).begin(),
+    releaseSteps: (args) => hosts.of(args).run?.sequencer.goLive(),
+    finishSteps: (args) => void hosts.of(args).run?.drain(args.context.grace ?? 0),
+    closeTurn: (args) => hosts.of(args).close(),
+    abandonTurn: (args) => hosts.of(args).abandon(),
   },
 })
 
@@ -149,7 +146,7 @@ export class Turns {
     // A turn may be waiting for nothing but another process's answer.
     keepAlive(1)
     if (session.files) session.files.mayHaveDrifted = true
-    const api = createTurn(run, this.resources, (loop, input, options) => spawnChild(run, loop, input, options))
+    const api = createTurn(run, this.resources)
     run.start(() => session.rig.loop.turn(api, copyValue(turn.input)))
     return run
   }
@@ -164,17 +161,21 @@ export class Turns {
   }
 
   abandon(): void {
-    const { run, session } = this
-    const { turn, asks } = session.journal.state
-    const deadlines = [...asks, ...(turn?.sleeps ?? [])].flatMap(({ until }) => until ?? [])
-    const earliest = deadlines.length > 0 ? Math.min(...deadlines) : undefined
     const stopped = (this.stopped ??= deferred())
-    this.wakeAt = this.isIdle ? earliest : turn || session.journal.state.queue.length > 0 ? 0 : undefined
-    if (run)
-      void run
+    this.wakeAt = this.nextWork()
+    if (this.run)
+      void this.run
         .abandon()
         .then(stopped.resolve)
         .then(() => this.forgetRun())
     else void this.interludes.hold(async () => stopped.resolve())
+  }
+
+  /** When there will be something to do, where 0 is at once. */
+  private nextWork(): number | undefined {
+    const { state } = this.session.journal
+    if (!this.isIdle) return currentTurn(state) ? 0 : undefined
+    const deadlines = [...state.asks, ...(state.turn?.sleeps ?? [])].flatMap(({ until }) => until ?? [])
+    return deadlines.length > 0 ? Math.min(...deadlines) : undefined
   }
 }

@@ -1,15 +1,16 @@
 import { StepError } from '../../errors.js'
 import { storeError } from '../../events/stored-error.js'
-import type { Fact } from '../../events/types.js'
 import type { AskOptions } from '../loop.js'
 import { at, ignore } from '../waiting.js'
+import type { StepHost } from './host.js'
 import type { Operation } from './sequencer.js'
-import type { StepHost } from './step.js'
 
 // Deadlines are journaled as times, not durations, so that they hold across owners.
 
-const deadlineOf = ({ earlier }: Operation, ms: number | undefined) =>
-  earlier ? earlier.until : ms === undefined || ms === Infinity ? undefined : Date.now() + Math.ceil(ms)
+function deadlineOf({ earlier }: Operation, ms = Infinity): number | undefined {
+  if (earlier) return earlier.until
+  return ms === Infinity ? undefined : Date.now() + Math.ceil(ms)
+}
 
 export async function performSleep(host: StepHost, operation: Operation, ms: number): Promise<void> {
   const { turnId, session } = host
@@ -47,5 +48,5 @@ export async function performAsk(
   await operation.until(operation.result.promise.catch(ignore))
   callOff?.()
   if (host.isAbandoned || !journal.state.asks.some((ask) => ask.askId === askId)) return
-  journal.record({ type: 'ask.closed', turnId, stepId, askId, error: storeError(operation.reason) } satisfies Fact)
+  journal.record({ type: 'ask.closed', turnId, stepId, askId, error: storeError(operation.reason) })
 }

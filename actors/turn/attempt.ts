@@ -1,0 +1,117 @@
+import { AsyncLocalStorage } from 'node:async_hooks'
+import { StepError } from '../../errors.js'
+import { copyValue } from '../../events/value.js'
+import type { StepContext, StepOptions } from '../loop.js'
+import type { SessionFiles } from '../session/files.js'
+import { at, Cancellation, settlesWithin } from '../waiting.js'
+import { checkProcess, runProcess } from './exec.js'
+import type { StepHost } from './host.js'
+
+/** How long code that was told to stop is waited for. */
+export const SETTLE_TIME = 5000
+
+export interface StepSpec extends StepOptions {
+  readonly name: string
+  readonly fn: (step: StepContext, attempt: Attempt) => unknown
+  /** For a step that only waits for others, and so cannot be why its process died. */
+  readonly isBystander?: boolean
+}
+
+/** The attempt whose function the calling code runs in. */
+export const currentAttempt = new AsyncLocalStorage<Attempt | undefined>()
+
+type Result = { value: unknown } | { error: unknown; isFinal?: boolean }
+
+/** One run of a step's function. */
+export class Attempt extends Cancellation {
+  isOver = false
+  /** Set by Belay's own steps when they end for a reason that is not the loop's business. Nothing is recorded. */
+  isVoid = false
+  private readonly processes: Promise<unknown>[] = []
+
+  constructor(
+    readonly host: StepHost,
+    readonly stepId: number,
+    readonly number: number,
+  ) {
+    super()
+  }
+
+  emit(name: string, data: unknown): void {
+    const { host, stepId, number: attempt } = this
+    if (this.isOver || host.isAbandoned) return
+    host.session.journal.recordProgress({ type: 'turn.emitted', turnId: host.turnId, stepId, attempt, name, data })
+  }
+
+  /** Resolves when the function has settled, or when it has been cancelled and waited for long enough. */
+  async run({ name, fn, timeout }: StepSpec, files: SessionFiles | undefined): Promise<Result> {
+    const timedOut = () => this.cancel(new StepError('step_timeout', `Step "${name}" took longer than ${timeout} ms.`))
+    const callOff = timeout === undefined ? undefined : at(Date.now() + timeout, timedOut)
+    const running = this.call(name, fn)
+    const result = await this.until(running)
+    callOff?.()
+    const { reason } = this
+    if (!result && files && !(await settlesWithin(running, SETTLE_TIME))) {
+      files.straggler = running.then(() => {
+        files.straggler = undefined
+        files.mayHaveDrifted = true
+      })
+    }
+    if (this.processes.length > 0) {
+      this.cancel(new StepError('cancelled', `Step "${name}" ended without waiting for this process.`))
+      await Promise.allSettled(this.processes)
+    }
+    this.isOver = true
+    return result ?? { error: reason }
+  }
+
+  private async call(name: string, fn: StepSpec['fn']): Promise<Result> {
+    let value: unknown
+    try {
+      if (this.reason) throw this.reason
+      const run = () => currentAttempt.run(this, fn, this.context(), this)
+      const { telemetry } = this.host.session
+      value = await (telemetry ? telemetry.inStep(this.stepId, run) : run())
+    } catch (error) {
+      return { error }
+    }
+    try {
+      return { value: copyValue(value, `result of step "${name}"`) }
+    } catch (error) {
+      return { error, isFinal: true }
+    }
+  }
+
+  private context(): StepContext {
+    const { host, stepId } = this
+    const { turnId, session } = host
+    const signalOf = () => this.signal
+    return {
+      get signal() {
+        return signalOf()
+      },
+      attempt: this.number,
+      key: `${session.journal.state.id}.${turnId}.${stepId}`,
+      exec: async (command, args = [], options = {}) => {
+        if (this.reason || this.isOver) throw this.reason ?? new StepError('cancelled', 'This step has ended.')
+        checkProcess(command, args, options)
+        const running = runProcess(
+          {
+            workspace: session.files?.workspace,
+            cancellation: this,
+            masker: host.masker,
+            spawned: (leader) =>
+              host.isAbandoned || session.journal.record({ type: 'step.spawned', turnId, stepId, leader }),
+            output: (stream, text) => this.emit(stream, text),
+            durable: () => session.journal.durable(),
+          },
+          command,
+          args,
+          options,
+        )
+        this.processes.push(running)
+        return running
+      },
+    }
+  }
+}

@@ -46,7 +46,7 @@ export interface ProcessOptions {
   stdin?: string | Uint8Array
   /** Characters of each stream to return, taken from its start and its end. Default 8 Mi. All of it is emitted. */
   maxOutput?: number
-  /** Milliseconds that its background processes get to finish, once it has exited, before they are killed. Default 2,000. */
+  /** Milliseconds that its background processes may outlive it before they are killed. Default 2,000. */
   linger?: number
 }
 

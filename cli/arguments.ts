@@ -7,6 +7,7 @@ export interface CommonOptions {
   json?: boolean
 }
 
+export const ID_HELP = 'a session id, or the start of one'
 export const MOMENT_HELP = 'ID, ID@SEQ or a ref'
 
 export function wholeNumber(text: string): number {

@@ -4,9 +4,6 @@ import { clip, count, formatDuration, safe, shellWord } from './text.js'
 
 type Standing = Omit<SessionState, 'state'> & Partial<Pick<ListedSession, 'state' | 'crashed'>>
 
-/** A session's state, or the trouble that it is in. */
-export const statusOf = ({ state, crashed, parked }: Standing) => (crashed ? 'crashed' : parked ? 'parked' : `${state}`)
-
 export const describeError = ({ name, kind, message }: StoredError) => clip(`${kind ?? name}: ${message}`, 300)
 
 /** The input of a turn, or for a shell session its command line. */

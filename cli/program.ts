@@ -29,7 +29,8 @@ for (const [group, members] of Object.entries(commands)) {
     const command = program.command(name).summary(summary).helpGroup(`${group}:`)
     program.hook('preSubcommand', async (_, chosen) => {
       if (chosen !== command) return
-      ;(await load()).default(command)
+      const { default: define } = await load()
+      define(command)
       withCommonOptions(command).hook('preAction', () => {
         Object.assign(command.opts(), command.optsWithGlobals())
         wantsJson = command.opts().json === true

@@ -23,11 +23,8 @@ export const withWorkerOptions = (command: Command) =>
     .option('--max-live <count>', 'sessions live at once (default: 10000)', wholeNumber)
 
 function reportFault({ id, error, parked }: SessionFault) {
-  note(
-    safe(
-      `Session ${id} ${parked ? 'is parked' : 'will restart'}: ${error instanceof Error ? error.message : String(error)}`,
-    ),
-  )
+  const why = error instanceof Error ? error.message : String(error)
+  note(safe(`Session ${id} ${parked ? 'is parked' : 'will restart'}: ${why}`))
 }
 
 export function supervise(store: Store, module: LoopModule, options: WorkerOptions) {

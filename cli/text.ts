@@ -21,8 +21,17 @@ export const safeLines = (text: string) =>
 export const shortRef = (ref: string) => ref.slice(0, 12)
 
 // Not toLocaleString, whose first call takes as long as starting Node.
-export const count = (n: number, noun: string, plural = `${noun}s`) =>
-  `${String(n).replace(/\B(?=(\d{3})+$)/g, ',')} ${n === 1 ? noun : plural}`
+export const numeral = (n: number) => String(n).replace(/\B(?=(\d{3})+$)/g, ',')
+
+export const count = (n: number, noun: string, plural = `${noun}s`) => `${numeral(n)} ${n === 1 ? noun : plural}`
+
+export const TROUBLES = ['crashed', 'parked', 'failed', 'damaged']
+
+/** A session's state, or the trouble that it is in. */
+export function statusOf({ state, crashed, parked }: { state?: string; crashed?: boolean; parked: boolean }): string {
+  if (crashed) return 'crashed'
+  return parked ? 'parked' : `${state}`
+}
 
 export function formatBytes(bytes: number): string {
   const power = Math.min(Math.floor(Math.log10(Math.max(bytes, 1)) / 3), 4)

@@ -6,7 +6,7 @@ import { reviveError, storeError } from './stored-error.js'
 export const MAX_VALUE_BYTES = 256 * 1024 * 1024
 export const MAX_VALUE_DEPTH = 500
 
-/** Stands for a value that plain data cannot. Objects with a `$` of their own are wrapped too, so nothing is ambiguous. */
+/** Stands for a value that plain data cannot. To be unambiguous, objects with a `$` of their own are wrapped too. */
 type Tagged = { $: string; v?: unknown }
 
 const BINARY_TYPES = [

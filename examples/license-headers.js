@@ -3,7 +3,8 @@ import { readFile, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { defineLoop } from 'belay'
 
-const SOURCES = `find . -name node_modules -prune -o -name .git -prune -o -name dist -prune -o -type f -name '*.[jt]s' -print0`
+const PRUNED = '-name node_modules -prune -o -name .git -prune -o -name dist -prune'
+const SOURCES = `find . ${PRUNED} -o -type f -name '*.[jt]s' -print0`
 
 /** `halfway` is called when half of the files have been changed. */
 export const licenseHeaders = (halfway = async () => {}) =>

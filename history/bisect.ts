@@ -43,7 +43,7 @@ export type Bisection = { readonly runs: readonly BisectRun[] } & (
   | { readonly outcome: 'passes_at_end' | 'fails_at_start'; readonly culprit?: undefined }
 )
 
-/** The distinct states that led to a revision, oldest first. What a rewind or a rollback abandoned is not among them. */
+/** The distinct states that led to a revision, oldest first. It skips what a rewind or a rollback abandoned. */
 function lineageOf(latest: Revision, from: number): Checkpoint[] {
   const lineage: Checkpoint[] = []
   for (let at: Revision | undefined = latest; at; at = at.restored ?? at.previous) {
@@ -112,7 +112,8 @@ async function judge(
 
 function inconclusive(suspects: readonly Checkpoint[]) {
   const named = suspects.slice(0, 10).map(({ seq, step }) => `${seq}${step ? ` (${step})` : ''}`)
-  const message = `Skipped runs hide where the check began to fail: at seq ${named.join(', ')}${suspects.length > 10 ? ' or later' : ''}, if at all. Make it pass or fail there.`
+  const where = `at seq ${named.join(', ')}${suspects.length > 10 ? ' or later' : ''}`
+  const message = `Skipped runs hide where the check began to fail: ${where}, if at all. Make it pass or fail there.`
   return Object.assign(new HistoryError('bisect_inconclusive', message), { suspects })
 }
 

@@ -19,7 +19,7 @@ export interface BlamedLine extends Checkpoint {
 
 type Version = { readonly checkpoint: Checkpoint; readonly entry: Entry | undefined }
 
-/** The file at each checkpoint that led to the one at `to`, newest first, and on through the sessions it was forked from. */
+/** The file at each checkpoint that led to the one at `to`, newest first, and on into a fork's parents. */
 async function* versionsOf(store: Store, id: string, path: string, to: number | undefined): AsyncGenerator<Version> {
   const fileAt = async ({ checkpoint }: Revision) => {
     const entry = await entryAt(store, checkpoint.ref, path)

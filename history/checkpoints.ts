@@ -10,7 +10,7 @@ export interface Checkpoint {
   readonly seq: number
   readonly at: number
   readonly ref: string
-  /** `step` comes with `stepId` and `step`. `turn` is a change that no step listed. Others are from outside the loop. */
+  /** `step` comes with `stepId` and `step`. `turn` is a change that no step listed. Others are not the loop's. */
   readonly cause: CheckpointCause
   readonly turnId: string | undefined
   readonly stepId: number | undefined

@@ -22,7 +22,10 @@ export function quotePath(path: string): string {
 }
 
 /** Of the permission bits, git knows only whether the owner may execute. */
-export const modeOf = ({ type, mode }: Entry) => (type === 'link' ? '120000' : mode & 0o100 ? '100755' : '100644')
+export function modeOf({ type, mode }: Entry): string {
+  if (type === 'link') return '120000'
+  return mode & 0o100 ? '100755' : '100644'
+}
 
 export const blobIdOf = (bytes: Buffer | undefined) =>
   bytes ? createHash('sha1').update(`blob ${bytes.length}\0`).update(bytes).digest('hex') : '0'.repeat(40)
@@ -53,7 +56,8 @@ export function hunksOf(old: readonly string[], now: readonly string[], replacem
       growth += added - removed
     }
     const end = Math.min(at + CONTEXT, old.length)
-    const ranges = `-${range(start, end - start)} +${range(start + hunk[0].after - hunk[0].before, end - start + growth)}`
+    const shift = hunk[0].after - hunk[0].before
+    const ranges = `-${range(start, end - start)} +${range(start + shift, end - start + growth)}`
     text += `@@ ${ranges} @@\n${body}${marked(' ', old, at, end)}`
   }
   return text

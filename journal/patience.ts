@@ -5,7 +5,7 @@ import type { Store } from '../store-adapters/store.js'
 export interface Patience {
   /** Ends the waiting at the next failure. */
   signal?: AbortSignal
-  /** Called when patience runs out. With it, the tries go on until the store closes, without keeping the process alive. */
+  /** Called when patience runs out. With it, tries go on until the store closes, but keep no process alive. */
   onStall?: (error: unknown) => void
 }
 

@@ -93,7 +93,8 @@ export interface SubscribeAllOptions {
 /** The store's place before a batch, and how far into their next batches some sessions have been read. */
 type Cursor = [place: string | null, partly: [id: string, seq: number][]]
 
-function parseCursor(text: string): Cursor {
+function parseCursor(text: string | undefined): Cursor {
+  if (!text) return [null, []]
   try {
     const [place, partly] = JSON.parse(Buffer.from(text, 'base64url').toString()) as Cursor
     return [place, [...new Map(partly)]]
@@ -106,7 +107,7 @@ function parseCursor(text: string): Cursor {
 export async function* subscribeAll(store: Store, options: SubscribeAllOptions = {}) {
   checkStore(store)
   const { after, signal } = checkOptions(options)
-  const start: Cursor = after === 'now' ? [await store.logs.cursor(), []] : after ? parseCursor(after) : [null, []]
+  const start: Cursor = after === 'now' ? [await store.logs.cursor(), []] : parseCursor(after)
   let [place] = start
   const partly = new Map(start[1])
   for await (const batch of store.logs.followAll(place ?? undefined, signal)) {

@@ -44,7 +44,8 @@ async function adapterAt(location: unknown, options: StoreOptions): Promise<Stor
   if (typeof location !== 'string' || location.trim() === '' || location.includes('\0')) {
     throw refuse('The location of the store is empty, or is not text.')
   }
-  // A folder with a colon in its name can be written as ./a:b. The rest of a URL may hold a password, so it is not shown.
+  // A folder with a colon in its name can be written as ./a:b. The rest of a URL may hold a password, so it is not
+  // shown.
   const scheme = /^\s*([a-z][a-z\d+.-]*):/i.exec(location)?.[1]?.toLowerCase()
   if (location === 'memory:') return memoryAdapter()
   if (scheme === 'nats' || scheme === 'tls') return natsAdapter(location, options)

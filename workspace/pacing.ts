@@ -8,7 +8,12 @@ export async function paced<T>(work: () => T): Promise<T> {
   while (nextTurn && performance.now() - sliceBegan > SLICE_MS) await nextTurn
   if (!nextTurn) {
     sliceBegan = performance.now()
-    nextTurn = new Promise((resolve) => setImmediate(() => resolve((nextTurn = undefined))))
+    nextTurn = new Promise((resolve) => {
+      setImmediate(() => {
+        nextTurn = undefined
+        resolve()
+      })
+    })
   }
   return work()
 }

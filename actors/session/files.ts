@@ -67,8 +67,8 @@ export class SessionFiles {
   }
 
   /**
-   * Plans to make the files, just captured as `found`, equal a ref. Committing first journals what is there and the target, with any other facts,
-   * so that it can be undone, and finished after a crash.
+   * Plans to make the files, just captured as `found`, equal a ref. Committing first journals what is there and the
+   * target, with any other facts, so that it can be undone, and finished after a crash.
    */
   async planRestore(target: Fact<'workspace.restoring'>, found: string) {
     const { store, journal, folder } = this

@@ -121,7 +121,9 @@ export class Tenure implements SessionParts {
     return revision !== undefined
   }
 
-  /** After a long outage the journal ends late. An entry that names a process which is well would never be looked at. */
+  /**
+   * After a long outage the journal ends late. An entry that names a process which is well would never be looked at.
+   */
   private askForLook() {
     const { store } = this.rig
     patiently(store, () => putOnAgenda(store, this.journal.state, { wakeAt: 0 }), { onStall: ignore }).catch(ignore)

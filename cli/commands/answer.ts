@@ -1,6 +1,6 @@
 import type { Command } from 'commander'
 import { type Ask, connect, loadState, SessionError, type SessionState, UsageError } from '../../index.js'
-import { type CommonOptions, examples } from '../arguments.js'
+import { type CommonOptions, examples, ID_HELP } from '../arguments.js'
 import { resolveId } from '../names.js'
 import { printJson } from '../output.js'
 import { withStore } from '../store.js'
@@ -9,7 +9,7 @@ import { readValue, TEXT_HELP, VALUE_HELP } from '../values.js'
 export default (command: Command) =>
   command
     .description("Answer a session's open question. The first answer wins.")
-    .argument('<id>', 'a session id, or the start of one')
+    .argument('<id>', ID_HELP)
     .argument('<question>', 'its name or its id, as "belay ls" shows them')
     .argument('<value>', VALUE_HELP)
     .option('--text', TEXT_HELP)

@@ -43,8 +43,8 @@ async function crashtest(module: LoopModule, scratch: string, options: Options, 
 export default (command: Command) =>
   command
     .description(
-      'Run a loop untouched, then with a kill -9 before and after each append, and compare outputs, memory and files. ' +
-        'Its steps really run, many times. Without --store, it uses a scratch store.',
+      'Run a loop untouched, then with a kill -9 before and after each append, and compare outputs, ' +
+        'memory and files. Its steps really run, many times. Without --store, it uses a scratch store.',
     )
     .argument('<module>', 'exports a loop as its default, and may export inputs, answer(ask) and normalize(outcome)')
     .option('--seed <dir>', 'the files that each run begins with')
@@ -64,7 +64,10 @@ export default (command: Command) =>
       const report = await crashtest(module, scratch, options, signal).finally(() =>
         rm(scratch, { recursive: true, force: true }),
       )
-      if (signal.aborted) return void (process.exitCode = exitCodeFor(signal.reason as NodeJS.Signals))
+      if (signal.aborted) {
+        process.exitCode = exitCodeFor(signal.reason as NodeJS.Signals)
+        return
+      }
       await (options.json ? printJson(report) : print(reportLines(report)))
       process.exitCode = report.ok ? 0 : 1
     })

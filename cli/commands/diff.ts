@@ -57,7 +57,7 @@ function colourPatch(text: string): string {
 }
 
 async function showStat(patches: AsyncIterable<FilePatch>, { json }: Options) {
-  const files = []
+  const files: (Omit<FilePatch, 'bytes' | 'form'> & { binary: boolean })[] = []
   for await (const { path, change, form, added, removed } of patches)
     files.push({ path, change, binary: form !== 'text', added, removed })
   if (json) return printJson(files)
@@ -70,8 +70,8 @@ async function showStat(patches: AsyncIterable<FilePatch>, { json }: Options) {
     `| ${binary ? 'binary' : added + removed}`,
     paint.green(bar('+', added)) + paint.red(bar('-', removed)),
   ])
-  let [added, removed] = [0, 0]
-  for (const file of files) [added, removed] = [added + file.added, removed + file.removed]
-  const totals = `${count(files.length, 'file')} changed, ${count(added, 'insertion')}(+), ${count(removed, 'deletion')}(-)`
-  await print([...table(rows), ` ${totals}`])
+  const total = (field: 'added' | 'removed') => files.reduce((sum, file) => sum + file[field], 0)
+  const insertions = count(total('added'), 'insertion')
+  const deletions = count(total('removed'), 'deletion')
+  await print([...table(rows), ` ${count(files.length, 'file')} changed, ${insertions}(+), ${deletions}(-)`])
 }

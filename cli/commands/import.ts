@@ -23,9 +23,8 @@ export default (command: Command) =>
           const archived = await importSession(store, file, { maxBytes: options.maxBytes, signal })
           if (options.json) return printJson(archived)
           await print(archived.id)
-          note(
-            `Imported ${count(archived.seq, 'event')}. See them with: ${suggestion(store, options, 'log', archived.id)}`,
-          )
+          const looking = suggestion(store, options, 'log', archived.id)
+          note(`Imported ${count(archived.seq, 'event')}. See them with: ${looking}`)
         }),
       )
     })

@@ -1,6 +1,6 @@
 import type { Command } from 'commander'
 import { connect, loadState, SessionError, type SessionState, type Store } from '../../index.js'
-import { type CommonOptions, examples } from '../arguments.js'
+import { type CommonOptions, examples, ID_HELP } from '../arguments.js'
 import { onlyOne, resolveId } from '../names.js'
 import { note, printJson } from '../output.js'
 import { isShell, rigFor, SHELL } from '../rigs.js'
@@ -9,7 +9,7 @@ import { withStore } from '../store.js'
 export default (command: Command) =>
   command
     .description('End a turn with an "interrupted" error. The session carries on with its next input.')
-    .argument('<id>', 'a session id, or the start of one')
+    .argument('<id>', ID_HELP)
     .argument('[turn]', 'the id of an open or queued turn, or the start of one (default: the current turn)')
     .addHelpText('after', examples('belay interrupt 3f9a'))
     .action((name: string, turn: string | undefined, options: CommonOptions) =>
@@ -20,13 +20,8 @@ async function interrupt(store: Store, name: string, turn: string | undefined, {
   const state = await loadState(store, await resolveId(store, name))
   const { id, owner } = state
   const unfinished = [state.turn ?? [], state.queue].flat().map(({ turnId }) => turnId)
-  const turnId =
-    turn === undefined
-      ? unfinished[0]
-      : onlyOne(
-          turn,
-          unfinished.filter((each) => each.startsWith(turn)),
-        )
+  const matches = unfinished.filter((each) => each.startsWith(turn ?? ''))
+  const turnId = turn === undefined ? matches[0] : onlyOne(turn, matches)
   // A turn that the journal does not have may still be in the mail.
   await connect(store, id).interrupt(turnId ?? turn)
 

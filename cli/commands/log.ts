@@ -1,6 +1,6 @@
 import type { Command } from 'commander'
 import { diff, type EventType, readEvents, type SessionEvent, type Store, subscribe } from '../../index.js'
-import { type CommonOptions, examples, repeated, wholeNumber } from '../arguments.js'
+import { type CommonOptions, examples, ID_HELP, repeated, wholeNumber } from '../arguments.js'
 import { printedIn } from '../attend.js'
 import { describeError, describeInput, preview } from '../describe.js'
 import { toJson } from '../json.js'
@@ -23,7 +23,7 @@ interface Options extends CommonOptions {
 export default (command: Command) =>
   command
     .description('Show the events of a session, oldest first. The first column is the SEQ of ID@SEQ.')
-    .argument('<id>', 'a session id, or the start of one')
+    .argument('<id>', ID_HELP)
     .option('-f, --follow', 'keep showing new events')
     .option('--after <seq>', 'begin after this event', wholeNumber)
     .option('--turn <id>', 'only the turn whose id begins so')
@@ -57,7 +57,8 @@ async function log(store: Store, name: string, options: Options) {
       size += line.length
       if (!follow && size < CHARACTERS_AT_ONCE) continue
       await print(lines)
-      ;[lines, size] = [[], 0]
+      lines = []
+      size = 0
     }
   } finally {
     // What comes before a damaged record is still worth seeing.
@@ -116,7 +117,8 @@ function lineOf(event: SessionEvent, loop: string): string {
   const type = (COLOURS[event.type] ?? String)(event.type.padEnd(22))
   const where = 'turnId' in event && event.turnId ? [event.turnId.slice(0, 6), stepIdOf(event)] : []
   const parts = [paint.dim(safe(where.filter((part) => part !== undefined).join('/'))), ...detailsOf(event, loop)]
-  const line = `${paint.yellow(String(event.seq).padStart(4))} ${paint.dim(time)} ${type} ${parts.filter(Boolean).join(' ')}`
+  const seq = paint.yellow(String(event.seq).padStart(4))
+  const line = `${seq} ${paint.dim(time)} ${type} ${parts.filter(Boolean).join(' ')}`
   const printed = printedIn(event)?.text.replace(/\r?\n$/, '')
   return printed === undefined ? line.trimEnd() : `${line}\n${safeLines(printed).replace(/^/gm, '     | ')}`
 }

@@ -1,13 +1,11 @@
 import { type Command, Option } from 'commander'
 import { type ListedSession, listSessions, type Store } from '../../index.js'
 import { type CommonOptions, examples, labels, wholeNumber } from '../arguments.js'
-import { describeError, describeWait, statusOf } from '../describe.js'
+import { describeError, describeWait } from '../describe.js'
 import { resolveId } from '../names.js'
 import { note, paint, print, printJson, table } from '../output.js'
 import { withStore } from '../store.js'
-import { ago, clip } from '../text.js'
-
-const TROUBLES = ['crashed', 'parked', 'failed', 'damaged']
+import { ago, clip, statusOf, TROUBLES } from '../text.js'
 
 interface Options extends CommonOptions {
   state?: string
@@ -63,10 +61,14 @@ async function list(store: Store, options: Options) {
   if (hasMore && cursor) note(`There are more. Add --all, or --after ${cursor} for the next page.`)
 }
 
+function colourOf(status: string): (text: string) => string {
+  if (TROUBLES.includes(status)) return paint.red
+  return status === 'live' ? paint.green : String
+}
+
 function rowOf(session: ListedSession): string[] {
   const { id, loop, turnsEnded, at, error, forkOf } = session
   const status = statusOf(session)
-  const colour = TROUBLES.includes(status) ? paint.red : status === 'live' ? paint.green : String
   const about = [
     error && describeError(error),
     describeWait(session),
@@ -76,7 +78,7 @@ function rowOf(session: ListedSession): string[] {
   const updated = at ? ago(at) : ''
   return [
     paint.yellow(id),
-    colour(status),
+    colourOf(status)(status),
     clip(loop, 30),
     String(turnsEnded),
     updated,

@@ -11,11 +11,11 @@ import {
   UsageError,
 } from '../../index.js'
 import { type CommonOptions, examples, wholeNumber } from '../arguments.js'
-import { describeError, describeInput, describeWait, preview, statusOf } from '../describe.js'
+import { describeError, describeInput, describeWait, preview } from '../describe.js'
 import { resolvePoint } from '../names.js'
 import { changeLine, paint, print, printJson, table } from '../output.js'
 import { withStore } from '../store.js'
-import { clip, count, formatDuration, safe } from '../text.js'
+import { clip, count, formatDuration, safe, statusOf } from '../text.js'
 
 const CHANGES_SHOWN = 10
 const WIDTH = 200
@@ -84,17 +84,11 @@ async function statesPassed(store: Store, { id, seq }: SessionState): Promise<st
 
 function headingOf(state: SessionState, passed: string[][]): string[][] {
   const { id, seq, at, loop, labels, parent, forkOf, error, ref, workspace } = state
+  const pairs = Object.entries(labels).map((label) => label.join('='))
   const rows: [string, string | undefined][] = [
     ['Session', `${paint.yellow(`${id}@${seq}`)}, ${new Date(at).toISOString()}`],
     ['Loop', safe(loop)],
-    [
-      'Labels',
-      safe(
-        Object.entries(labels)
-          .map((label) => label.join('='))
-          .join(' '),
-      ),
-    ],
+    ['Labels', safe(pairs.join(' '))],
     ['Child of', parent],
     ['Fork of', forkOf && `${forkOf.id}@${forkOf.seq}`],
     ['State', [statusOf(state), describeWait(state), error && describeError(error)].filter(Boolean).join(', ')],
@@ -110,10 +104,12 @@ const indent = (lines: string[]) => lines.map((line) => `  ${line}`.trimEnd())
 const field = (name: string, text: string | false | undefined) => (text ? [`${paint.dim(name.padEnd(8))} ${text}`] : [])
 const shown = (value: unknown) => value !== undefined && preview(value, WIDTH)
 
+const COLOURS = { completed: 'green', failed: 'red', open: 'magenta', queued: 'magenta' } as const
+
 function outcomeOf({ status, seq, at, endSeq, endAt }: Turn | Step): string {
-  const colour = status === 'completed' ? paint.green : status === 'failed' ? paint.red : paint.magenta
   const took = endAt === undefined ? '' : ` in ${formatDuration(endAt - at)}`
-  return `${colour(status)}${took} ${paint.yellow(`@${seq}${endSeq === undefined ? '' : `-${endSeq}`}`)}`
+  const seqs = endSeq === undefined ? `@${seq}` : `@${seq}-${endSeq}`
+  return `${paint[COLOURS[status]](status)}${took} ${paint.yellow(seqs)}`
 }
 
 function linesOfTurn(turn: Turn, loop: string): string[] {

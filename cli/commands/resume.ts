@@ -9,7 +9,7 @@ import {
   type Store,
   UsageError,
 } from '../../index.js'
-import { type CommonOptions, examples } from '../arguments.js'
+import { type CommonOptions, examples, ID_HELP } from '../arguments.js'
 import { attend, Brakes, relayOutput, stateOf } from '../attend.js'
 import { describeError, describeWait } from '../describe.js'
 import { loadModule } from '../module.js'
@@ -27,7 +27,7 @@ type TurnEnd = SessionEvent<'turn.completed' | 'turn.failed'>
 export default (command: Command) =>
   command
     .description('Take over a session and carry on its work, until it has none or has to wait.')
-    .argument('<id>', 'a session id, or the start of one')
+    .argument('<id>', ID_HELP)
     .option('--loop <module>', "the session's loop; a session of belay run needs none")
     .option('--step', 'in a paused fork, run only the next step')
     .option('--force', 'take over an exclusive root whose last owner, on another machine, you know to be dead')

@@ -26,8 +26,7 @@ export default (command: Command) =>
         await print(changes.map((change) => changeLine(change)))
         const files = count(changes.length, 'file')
         if (undo === undefined) return note(`Would rewind to ${id}@${to}, changing ${files}.`)
-        note(
-          `Rewound to ${id}@${to}, changing ${files}. To undo: ${suggestion(store, options, 'rewind', `${id}@${undo}`)}`,
-        )
+        const undoing = suggestion(store, options, 'rewind', `${id}@${undo}`)
+        note(`Rewound to ${id}@${to}, changing ${files}. To undo: ${undoing}`)
       }),
     )

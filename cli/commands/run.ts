@@ -65,7 +65,8 @@ export default (command: Command) =>
 function run(command: string[], options: Options) {
   const brakes = new Brakes('forward')
   return stoppable(async (signal) => {
-    const stdin = options.stdin === false ? '' : await (options.stdin ? readStdin : readPipedStdin)(signal)
+    const read = options.stdin ? readStdin : readPipedStdin
+    const stdin = options.stdin === false ? '' : await read(signal)
     const input = { ...withoutSecrets(command, stdin), maxOutput: OUTPUT_IN_RESULT }
     const { session: name } = options
     if (name !== undefined)
@@ -91,7 +92,8 @@ function checkIsReady(state: SessionState) {
   }
   const unfinished = turn && !turn.paused ? turn : queue[0]
   if (!unfinished) return
-  const next = `Unless it is still running, run it again with "belay resume ${id}", or drop it with "belay interrupt ${id}".`
+  const next =
+    `Unless it is still running, run it again with "belay resume ${id}", ` + `or drop it with "belay interrupt ${id}".`
   throw new SessionError(
     'turn_open',
     `Session ${id} has not finished: ${describeInput(loop, unfinished.input)}. ${next}`,

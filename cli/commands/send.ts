@@ -1,6 +1,6 @@
 import type { Command } from 'commander'
 import { connect, loadState, type Store } from '../../index.js'
-import { type CommonOptions, examples } from '../arguments.js'
+import { type CommonOptions, examples, ID_HELP } from '../arguments.js'
 import { describeWait } from '../describe.js'
 import { resolveId } from '../names.js'
 import { note, print, printJson } from '../output.js'
@@ -17,7 +17,7 @@ export default (command: Command) =>
     .description(
       "Give a session an input, and print the turn's output. A worker runs the turn, which Ctrl-C does not cancel.",
     )
-    .argument('<id>', 'a session id, or the start of one')
+    .argument('<id>', ID_HELP)
     .argument('[input]', VALUE_HELP)
     .option('--key <key>', "sending the same key again runs nothing, and prints the first one's output")
     .option('--text', TEXT_HELP)
@@ -48,7 +48,9 @@ function explainDelays(store: Store, id: string) {
     const news = needsWorker
       ? `waits for a worker that runs the loop "${safe(state.loop)}"`
       : state.asks.length > 0 && describeWait(state)
-    if (news && news !== said) note(`Session ${id} ${(said = news)}`)
+    if (!news || news === said) return
+    said = news
+    note(`Session ${id} ${news}`)
   }
   // Trouble with the store reaches the wait for the result too.
   return setInterval(() => void look().catch(() => {}), LOOK_EVERY)

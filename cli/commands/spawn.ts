@@ -36,9 +36,8 @@ export default (command: Command) =>
     })
 
 async function startsWithin(store: Store, id: string, ms: number): Promise<boolean> {
-  for await (const event of subscribe(store, id, {
-    signal: AbortSignal.timeout(Math.min(Math.ceil(ms), 2 ** 31 - 1)),
-  })) {
+  const signal = AbortSignal.timeout(Math.min(Math.ceil(ms), 2 ** 31 - 1))
+  for await (const event of subscribe(store, id, { signal })) {
     if (event.type !== 'session.entered') continue
     if (event.state === 'live') return true
     if (event.state === 'failed')

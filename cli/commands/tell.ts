@@ -1,6 +1,6 @@
 import type { Command } from 'commander'
 import { connect } from '../../index.js'
-import { type CommonOptions, examples } from '../arguments.js'
+import { type CommonOptions, examples, ID_HELP } from '../arguments.js'
 import { resolveId } from '../names.js'
 import { printJson } from '../output.js'
 import { withStore } from '../store.js'
@@ -11,7 +11,7 @@ type Options = CommonOptions & { key?: string; text?: boolean }
 export default (command: Command) =>
   command
     .description("Answer the current turn's next question of this name, now or when it asks.")
-    .argument('<id>', 'a session id, or the start of one')
+    .argument('<id>', ID_HELP)
     .argument('<name>', "the question's name")
     .argument('<value>', VALUE_HELP)
     .option('--key <key>', 'telling with the same key again does nothing')

@@ -33,12 +33,14 @@ class Feed {
   }
 
   private async run(events: AsyncIterable<SessionEvent>, frameOf: Encode) {
-    let [text, last] = ['', 0]
+    let text = ''
+    let last = 0
     let timer: NodeJS.Timeout | undefined
     const flush = () => {
       clearTimeout(timer)
       if (text) this.publish({ last, bytes: Buffer.from(text) })
-      ;[text, timer] = ['', undefined]
+      text = ''
+      timer = undefined
     }
     try {
       for await (const event of events) {

@@ -31,7 +31,7 @@ export interface Handler {
 }
 
 function listenerFor(fetch: Handler['fetch']): Handler['listener'] {
-  // The adapter's own way to write a body keeps a promise for every chunk, which a stream that runs for days cannot afford.
+  // The adapter's own way to write a body keeps a promise for every chunk, too many for a stream that runs for days.
   const listen = getRequestListener(
     async (request, bindings) => {
       const { status, headers, body } = await fetch(request)

@@ -67,7 +67,10 @@ export function eventStream(
     }
   }
 
-  const start = (given: typeof controller) => void (controller = given)
+  function start(given: typeof controller) {
+    controller = given
+  }
+
   return new Response(new ReadableStream({ start, pull, cancel: release }, { highWaterMark: 0 }), {
     headers: { 'content-type': 'text/event-stream', 'x-accel-buffering': 'no' },
   })

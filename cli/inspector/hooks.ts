@@ -78,4 +78,8 @@ export function useShortcuts(actions: Readonly<Record<string, (event: KeyboardEv
   })
 }
 
-export const useTitle = (title: string) => useEffect(() => void (document.title = `${title} · Belay`), [title])
+export function useTitle(title: string) {
+  useEffect(() => {
+    document.title = `${title} · Belay`
+  }, [title])
+}

@@ -51,7 +51,7 @@ addEventListener('hashchange', () => {
   route.set(readAddress())
 })
 
-/** Moves within a session. The address follows once the movement stops, since browsers limit how often it may change. */
+/** Moves within a session. The address follows once the movement stops, as browsers limit how often it changes. */
 export function go(change: Route): void {
   route.set({ ...route.get(), ...change })
   clearTimeout(settling)

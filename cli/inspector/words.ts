@@ -12,8 +12,6 @@ export function preview(value: unknown): string {
   return safe(text.slice(0, PREVIEW).replaceAll(/\s+/g, ' ')) + (text.length > PREVIEW ? '…' : '')
 }
 
-export const numeral = (count: number) => count.toLocaleString('en-US')
-
 const timeOfDay = new Intl.DateTimeFormat(undefined, { timeStyle: 'medium', hourCycle: 'h23' })
 const dayAndTime = new Intl.DateTimeFormat(undefined, { dateStyle: 'medium', timeStyle: 'medium', hourCycle: 'h23' })
 export const clock = (at: number) => timeOfDay.format(at)

@@ -1,4 +1,5 @@
-// Leaves the session that docs/debugging.md looks into: writes a small project into a new folder, and tidies a copy of it.
+// Leaves the session that docs/debugging.md looks into: writes a small project into a new folder, and tidies a copy of
+// it.
 import { mkdir, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import {

@@ -82,7 +82,7 @@ export class AgentRun {
     return runStep(turn, MODEL_STEP, call, { files: false, retry: retryOf(settings) })
   }
 
-  /** Runs an answer's tool calls, and remembers it together with their results. Resolves to whether the model has more to do. */
+  /** Runs an answer's tool calls, and remembers it with their results. Resolves to whether there is more to do. */
   private async act(answer: Answer): Promise<boolean> {
     const { turn, tools, steps, added } = this
     if ('context' in answer) this.context = answer.context

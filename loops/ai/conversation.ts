@@ -33,12 +33,8 @@ export function messagesFor(input: AgentInput, memory: readonly ModelMessage[]):
     const { error } = modelMessageSchema.safeParse(message)
     if (error) throw refuse(`Message ${index + 1} is not well formed.`, error)
   }
-  const latest = memory.slice(
-    Math.max(
-      0,
-      memory.findLastIndex(({ role }) => role !== 'tool'),
-    ),
-  )
+  const lastOther = memory.findLastIndex(({ role }) => role !== 'tool')
+  const latest = memory.slice(Math.max(0, lastOther))
   const firstOther = given.findIndex(({ role }) => role !== 'tool')
   const answers = firstOther < 0 ? given : given.slice(0, firstOther)
   const content = openCalls([...latest, ...answers])

@@ -11,6 +11,7 @@ export const toJson = (value: unknown): JSONValue => JSON.parse(JSON.stringify(v
 
 /** Providers report some errors as plain objects. */
 export function messageOf(error: unknown): string {
+  if (typeof error === 'string') return error
   const { message } = Object(error) as { message?: unknown }
-  return typeof error === 'string' ? error : typeof message === 'string' ? message : JSON.stringify(error)
+  return typeof message === 'string' ? message : JSON.stringify(error)
 }

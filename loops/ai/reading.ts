@@ -37,7 +37,7 @@ function nextDraft(event: SessionEvent, open: Draft | undefined): Draft | undefi
   return isOver && last !== blank ? { ...blank, status: 'withdrawn' } : undefined
 }
 
-/** The model's answers as they grow, from stored (`readEvents`) or live (`subscribe`) events. Only the latest attempt counts. */
+/** The model's answers as they grow, from stored or live events. Only the latest attempt counts. */
 export async function* draftsIn(events: AsyncIterable<SessionEvent>): AsyncGenerator<Draft> {
   let open: Draft | undefined
   for await (const event of events) {

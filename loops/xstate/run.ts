@@ -163,7 +163,7 @@ export class MachineRun {
     this.inspector?.(event)
   }
 
-  /** XState announces each actor before it uses its logic, however the actor came about. So the logic is changed here. */
+  /** XState announces every actor, however it came about, before it uses its logic. So that is changed here. */
   private adopt(actor: AnyActor) {
     // XState's own ids count across the process, so they would be others in a replay.
     if (actor.id === actor.sessionId) actor.id = `x:${++this.unnamed}`

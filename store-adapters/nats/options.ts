@@ -52,10 +52,11 @@ export function parseTarget(location: string, options: NatsOptions): Target {
   const secure = options.tls || ca || cert || key || urls.some((url) => url.protocol === 'tls:')
   const servers = urls.map((url) => `${url.hostname}:${url.port || 4222}`)
   const { user, pass, token } = options.user || options.token ? options : loginIn(urls, options.pass)
+  const suffix = namespace === 'default' ? '' : `?namespace=${namespace}`
   return {
     servers,
     namespace,
-    location: `${secure ? 'tls' : 'nats'}://${servers.join(',')}${namespace === 'default' ? '' : `?namespace=${namespace}`}`,
+    location: `${secure ? 'tls' : 'nats'}://${servers.join(',')}${suffix}`,
     user,
     pass,
     token,

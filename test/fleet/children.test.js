@@ -9,7 +9,7 @@ import { eachStore } from '../support/stores.js'
 const childLoop = (turn) => defineLoop({ name: 'child', turn })
 
 eachStore('child sessions', (test, { open }) => {
-  test("children start from their parent's files, apart from each other, and one's changes can be applied", async () => {
+  test("children start from their parent's files, each apart, and one's changes can be applied", async () => {
     const store = await open()
     const child = childLoop((turn, n) =>
       turn.step('try', () => {
@@ -68,7 +68,7 @@ eachStore('child sessions', (test, { open }) => {
   }
 
   for (const isAfterCrash of [false, true]) {
-    test(`interrupting a parent interrupts its children and theirs${isAfterCrash ? ', even after a crash' : ''}`, async () => {
+    test(`interrupting a parent interrupts all below it${isAfterCrash ? ', after a crash' : ''}`, async () => {
       const store = await open()
       const deepest = gate()
       const nested = childLoop(async (turn, depth) =>

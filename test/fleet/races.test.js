@@ -69,7 +69,7 @@ eachStore('races in a fleet', (test, { open }) => {
     assert.is((await entry()).value.owner?.id ?? before.value.owner.id, before.value.owner.id)
   })
 
-  test('an input that was acknowledged elsewhere comes before a later one that goes straight to the owner', async () => {
+  test('an input acknowledged elsewhere comes before a later one that goes straight to the owner', async () => {
     const store = await open()
     const unnoticing = await simulate(store)
     const { watch } = unnoticing.records
@@ -98,7 +98,7 @@ eachStore('races in a fleet', (test, { open }) => {
     assert.ok(listings <= 10, `${listings} listings`)
   })
 
-  test('closing the store stops its supervisor first, which then takes back none of the sessions that close', async () => {
+  test('closing the store stops its supervisor first, which then takes no session back', async () => {
     const [store, closing] = [await open(), await open()]
     const cutOff = ({ signal }) => once(signal, 'abort')
     const supervisor = await createSupervisor(rigOf(closing, (turn) => turn.step('s', cutOff)))

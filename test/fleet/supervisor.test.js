@@ -23,7 +23,7 @@ const QUICK = { backoff: { first: 1, most: 5 }, onFault() {} }
 const asleep = (store, id) => until(async () => (await loadState(store, id)).state === 'stopped')
 
 eachStore('supervisors', (test, { open }) => {
-  test('a handle works whether its session is here, elsewhere or asleep, in order and once for each input', async () => {
+  test('a handle sends each input once and in order, whether its session is here, elsewhere or asleep', async () => {
     const store = await open()
     const here = await createSupervisor(rigOf(store, remembering))
     const there = await createSupervisor(rigOf(await open(), remembering))
@@ -40,7 +40,7 @@ eachStore('supervisors', (test, { open }) => {
     await rejects(there.get('nobody').send(1), 'session_not_found')
   })
 
-  test('a session sleeps when idle, on a question or on a timer, and wakes for its input, answer or deadline', async () => {
+  test('a session sleeps when idle, asking or on a timer, and wakes for its input, answer or deadline', async () => {
     const store = await open()
     let starts = 0
     const turn = async (turn) => [await turn.ask('q'), await turn.sleep(400), starts]
@@ -90,7 +90,7 @@ eachStore('supervisors', (test, { open }) => {
     assert.equal([await handles[0].send(0), await handles[1].send(1), most], [0, 1, 2])
   })
 
-  test('the folders of sleeping sessions are a bounded cache, and a session whose folder went gets its files back', async () => {
+  test('the folders of sleeping sessions are a bounded cache, and one that went is rebuilt', async () => {
     const store = await open()
     const dir = writeTree({ 'not-a-session/keep.txt': 'mine' })
     const turn = (turn, files) => turn.step('s', () => readTree(writeTree(files, turn.root)))
@@ -133,7 +133,7 @@ eachStore('supervisors', (test, { open }) => {
     assert.is((await session.closed).error.kind, 'session_lost')
   })
 
-  test('stopping lets a running step finish and hands its turn to another supervisor, with no step run twice', async () => {
+  test('stopping lets a running step finish and hands its turn to another supervisor, repeating no step', async () => {
     const [running, finish, ran] = [gate(), gate(), []]
     const turn = (name) => async (turn) => {
       await turn.step('one', () => (ran.push(`one on ${name}`), running.open(), finish))
@@ -150,7 +150,7 @@ eachStore('supervisors', (test, { open }) => {
     await rejects(old.spawn(), 'session_closed')
   })
 
-  test('a session that keeps failing is restarted, then parked with the reason, while the others carry on', async () => {
+  test('a session that keeps failing is restarted, then parked with the reason, while others carry on', async () => {
     const store = await open()
     let isBroken = false
     const faults = []

@@ -98,7 +98,7 @@ eachStore('archives', (test, { open }) => {
     )
   })
 
-  test('an imported session with an open turn does not run by itself, and removing it leaves the original alone', async () => {
+  test('an imported open turn does not run by itself, and removing its session leaves the original alone', async () => {
     const source = await openStore('memory:')
     const original = await rigOf(source, (turn) => turn.exec('sleep', ['600']), {
       placement: 'per-session',
@@ -165,7 +165,7 @@ eachStore('archives', (test, { open }) => {
     assert.equal((await verify(await open())).problems, [])
   })
 
-  test('an archive that is cut short, altered, too large or has paths in it is refused, and leaves nothing', async () => {
+  test('an archive that is cut short, altered, too large or has paths is refused, and leaves nothing', async () => {
     const source = await openStore('memory:')
     const { id } = await edited(source, { a: noise(9_000_000) }, { one: { b: '1' } })
     const whole = fs.readFileSync(await exported(source, id))

@@ -32,7 +32,9 @@ export async function edited(store, files, ...turns) {
 
 const PREFIXES = ['packs/', 'values/', 'imports/', 'holds/', 'cache/', 'mail/', 'agenda/', 'roots/', 'starts/']
 
-/** The names of all that a store holds for sessions and snapshots, less the empty records that gc leaves to bar a name. */
+/**
+ * The names of all that a store holds for sessions and snapshots, less the empty records that gc leaves to bar a name.
+ */
 export async function inventoryOf(store) {
   const lists = PREFIXES.flatMap((prefix) => [store.records.list(prefix), store.blobs.list(prefix)])
   const found = await Promise.all([store.logs.list(), ...lists].map(collect))
@@ -56,7 +58,8 @@ const forever = gate()
 
 /**
  * Runs `scenario(dying)` once for each moment at which a process could die: before and after each write to the store.
- * `dying(store, prepare)` gives `prepare` a handle, runs the work that it returns until that moment, and tells whether it died.
+ * `dying(store, prepare)` gives `prepare` a handle, runs the work that it returns until that moment, and tells whether
+ * it died.
  */
 export async function atEachWrite(scenario, calls = /append|put|remove/) {
   for (let point = 0, hasDied = true; hasDied; point++) {

@@ -111,7 +111,7 @@ eachStore('reading journals', (test, { open }) => {
     assert.equal([await findSessions(store, 'a'), await findSessions(store, '*')], [['a'], []])
   })
 
-  test('a damaged record is named by session and seq; what is before it, and every other session, still reads', async () => {
+  test('a damaged record is named by session and seq; what is before it, and other sessions, still read', async () => {
     const store = await open()
     const rig = rigOf(store, counting)
     const [good, bad] = [await rig.newSession(), await rig.newSession()]

@@ -15,7 +15,7 @@ const testIn = (cwd) => spawnSync(process.execPath, ['test.mjs'], { cwd }).statu
 eachStore(
   'the adapters in real processes',
   (test, { open, location }) => {
-    test('the coding agent is killed while it waits for approval, and finishes once another process has approved', async () => {
+    test('the coding agent is killed awaiting approval, and finishes once another process approves', async () => {
       assert.is(testIn(example('coding-agent/repo')), 1)
       const store = await open()
       const options = { env: { ...process.env, BELAY_STORE: location() } }
@@ -38,7 +38,7 @@ eachStore(
       )
     })
 
-    test("across a kill, a machine's finished invoke does not run again, and its delay keeps its deadline", async () => {
+    test('across a kill, a finished invoke does not run again, and a delay keeps its deadline', async () => {
       const store = await open()
       const owner = new URL('machine-owner.js', import.meta.url)
       const first = launch(owner, { location: location(), delay: 2000 })

@@ -236,7 +236,7 @@ eachStore(
       assert.equal(await result, numbers)
     })
 
-    test('an event that comes too early is ignored, as in XState, and a malformed or forged one is refused', async () => {
+    test('an early event is ignored, as in XState, and a malformed or forged one is refused', async () => {
       const [store, working] = [await open(), gate()]
       const { session } = await own(
         store,
@@ -257,7 +257,7 @@ eachStore(
       )
     })
 
-    test('a supervisor puts a waiting machine to sleep, and an event wakes it in the state that history kept', async () => {
+    test('a waiting machine is put to sleep, and an event wakes it in the state that history kept', async () => {
       const store = await open()
       const states = { one: { on: { next: 'two' } }, two: { on: { finish: '#m.end' } }, last: { type: 'history' } }
       const loop = machineLoop(

@@ -87,7 +87,7 @@ eachStore(
       assert.is(Math.floor((retryAt - time) / 60_000), 0)
     })
 
-    test('dropped, truncated, failed and stalled streams are tried again, and subscribers end with one answer', async () => {
+    test('dropped, truncated, failed and stalled streams are retried, and subscribers get one answer', async () => {
       const store = await open()
       const breaks = (content, end) => async (response) => {
         begin(response, { content })

@@ -40,7 +40,10 @@ export const finish = (unified) => ({
   usage: { inputTokens: { total: 10 }, outputTokens: { total: 3 } },
 })
 
-/** A model that gives these answers in turn, and then "done". Each is a text, stream parts, or a function that gives a stream. */
+/**
+ * A model that gives these answers in turn, and then "done". Each is a text, stream parts, or a function that gives a
+ * stream.
+ */
 export function modelOf(...answers) {
   const model = new MockLanguageModelV3({
     async doStream(options) {

@@ -14,7 +14,10 @@ const MiB = 2 ** 20
 eachStore(
   'workspace tools',
   (test, { open }) => {
-    /** Has a model make these calls, in one answer, in a person's folder. Gives what it is shown, with `!` before an error. */
+    /**
+     * Has a model make these calls, in one answer, in a person's folder. Gives what it is shown, with `!` before an
+     * error.
+     */
     async function use(dir, calls, options) {
       const [store, model] = [await open(), modelOf(calls.map((given) => call(...given)))]
       const loop = agentLoop({ model, tools: workspaceTools({ needsApproval: false, ...options }) })

@@ -77,7 +77,7 @@ test('an interrupt kills the whole group', async () => {
   assert.is(inspectProcess(Number(readFileSync(join(session.root, 'pid'), 'utf8'))), undefined)
 })
 
-test('git in a session is not pointed at another repository, by the environment or by the folder around it', async () => {
+test('git in a session is not pointed at another repository, by the environment or the folder around', async () => {
   const outer = scratch()
   execFileSync('git', ['init', '-q', outer])
   process.env.GIT_DIR = join(outer, '.git')

@@ -63,10 +63,11 @@ eachStore('ownership', (test, { open, location }) => {
     assert.is(String(await readFile(store, salvage.ref, 'a.txt')), 'half\n')
   })
 
-  test('a frozen owner is replaced in a fresh folder, and on waking records nothing and says that it lost', async () => {
+  test('a frozen owner is replaced in a fresh folder, and on waking records nothing and says it lost', async () => {
     const store = await open({ lease: LEASE })
     const [notes, workspace] = [scratch(), { placement: 'per-session', dir: scratch() }]
-    const script = `if [ -e ${notes}/ran ]; then echo second > file; else echo first > file; touch ${notes}/ran; sleep 600; fi`
+    const first = `echo first > file; touch ${notes}/ran; sleep 600`
+    const script = `if [ -e ${notes}/ran ]; then echo second > file; else ${first}; fi`
     const owner = launch(OWNER, { location: location(), workspace, script, lease: LEASE })
     const { root } = await owner.next()
     await until(() => existsSync(join(notes, 'ran')))

@@ -25,7 +25,7 @@ const resume = async (store, turn, options) => rigOf(await simulate(store), turn
 const named = (name) => (event) => event.name === name
 
 eachStore('recovery', (test, { open }) => {
-  test('recorded steps replay, the one that was cut off runs again on the files it first saw, and the queue survives', async () => {
+  test('recorded steps replay, one cut off runs again on the files it first saw, and the queue survives', async () => {
     const store = await open()
     const [ran, halfway] = [[], gate()]
     const turn = async (turn, input) => {
@@ -65,7 +65,7 @@ eachStore('recovery', (test, { open }) => {
     )
   })
 
-  test('a `once` step that was cut off does not run again, and the loop learns that its outcome is unknown', async () => {
+  test('a `once` step that was cut off does not run again, and the loop learns its outcome is unknown', async () => {
     const store = await open()
     const paying = gate()
     let payments = 0
@@ -140,7 +140,7 @@ eachStore('recovery', (test, { open }) => {
     assert.is(await (await resume(store, turn)).send('input', KEY), 'from afar')
   })
 
-  test('a step that keeps killing its process fails the turn after five attempts, whatever the code catches', async () => {
+  test('a step that keeps killing its process fails the turn after five tries, whatever is caught', async () => {
     const store = await open()
     let [attempts, owner, died] = [0, undefined, gate()]
     const turn = (turn, input) =>
@@ -245,7 +245,7 @@ eachStore('recovery', (test, { open }) => {
     assert.is((await replay(real, session.id)).ref, await snapshot(real, writeTree({ a: 'a' })))
   })
 
-  test('an outage that outlasts patience suspends the session, and its journal catches up when the store is back', async () => {
+  test('an outage that outlasts patience suspends the session, and its journal catches up afterwards', async () => {
     const real = await open()
     let isDown = false
     const store = await simulate(real, {

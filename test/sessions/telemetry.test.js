@@ -21,7 +21,7 @@ async function measured(name) {
   return dataPoints.reduce((sum, { value }) => sum + (value.count ?? value), 0)
 }
 
-test('states, turns and steps have spans, a replayed step has none again, and the metrics count what happened', async () => {
+test('states, turns and steps have spans, a replayed step has none, and metrics count what happened', async () => {
   const store = await openStore('memory:')
   const tracer = trace.getTracer('test')
   const rig = rigOf(

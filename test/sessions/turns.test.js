@@ -256,7 +256,7 @@ eachStore('turns', (test, { open }) => {
     )
   })
 
-  test('of many answers from several processes exactly one is accepted, and it is the one that the turn gets', async () => {
+  test('of many answers from several processes exactly one is accepted, and the turn gets that one', async () => {
     const store = await open()
     const session = await rigOf(store, (turn) => turn.ask('approve', { amount: 5 })).newSession()
     const { result } = await session.submit()

@@ -22,7 +22,7 @@ async function assertNothingLeft(store, dir) {
 }
 
 eachStore('starting and unwinding', (test, { open }) => {
-  test('a seeded session passes the seven states, and its seed is durable, as seq 1, before its loop starts', async () => {
+  test('a seeded session passes seven states, and its seed is durable at seq 1 before its loop starts', async () => {
     const [store, other] = [await open(), await open()]
     const ref = await snapshot(store, writeTree(FILES))
     const states = []

@@ -14,7 +14,10 @@ import { startNats } from '../support/nats.js'
 import { rigOn, SEED, VALUE } from './scenario.js'
 
 process.env.BELAY_CACHE = scratch()
-const sets = fs.readdirSync(import.meta.dirname).filter((name) => !name.endsWith('.js')).map((name) => join(import.meta.dirname, name))
+const sets = fs
+  .readdirSync(import.meta.dirname)
+  .filter((name) => !name.endsWith('.js'))
+  .map((name) => join(import.meta.dirname, name))
 
 function embeddedCopy(set) {
   const dir = scratch()
@@ -33,7 +36,9 @@ async function onJetStream(set, metadata, work) {
       if (config) await streams.add({ ...config, metadata: { ...config.metadata, ...metadata } })
       else await connection.jetstream().publish(subject, Buffer.from(data, 'base64'))
     }
-    await work(server.url, async () => (await collect(streams.list())).map(({ config, state }) => [config, state.last_seq]))
+    await work(server.url, async () =>
+      (await collect(streams.list())).map(({ config, state }) => [config, state.last_seq]),
+    )
   } finally {
     await connection.close()
     await server.kill()
@@ -47,15 +52,24 @@ async function using(location, work) {
 
 async function checkSession(store, id) {
   const { turns, memory, labels, asks } = await belay.replay(store, id, { turns: true })
-  assert.equal([turns.map(({ status }) => status), memory, labels], [['completed', 'completed', 'open'], ['kept'], { team: 'é' }])
+  assert.equal(
+    [turns.map(({ status }) => status), memory, labels],
+    [['completed', 'completed', 'open'], ['kept'], { team: 'é' }],
+  )
   assert.is((await belay.blame(store, id, 'kept'))[0].step, 'write')
 
   const session = await rigOn(store, scratch()).resumeSession(id)
   const at = (path) => join(session.root, path)
-  for (const [path, content] of Object.entries(SEED)) assert.ok(fs.readFileSync(at(path)).equals(Buffer.from(content)), path)
-  assert.equal([fs.readlinkSync(at('link')), fs.statSync(at('packed.bin')).mode & 0o777, fs.existsSync(at('rewound'))], ['notes/é.txt', 0o755, false])
+  for (const [path, content] of Object.entries(SEED))
+    assert.ok(fs.readFileSync(at(path)).equals(Buffer.from(content)), path)
+  assert.equal(
+    [fs.readlinkSync(at('link')), fs.statSync(at('packed.bin')).mode & 0o777, fs.existsSync(at('rewound'))],
+    ['notes/é.txt', 0o755, false],
+  )
   await session.answer(asks[0].askId, 'yes')
-  assert.ok(isDeepStrictEqual(await session.send('', { key: 'open' }), { value: VALUE, error: 'RangeError', answer: 'yes' }))
+  assert.ok(
+    isDeepStrictEqual(await session.send('', { key: 'open' }), { value: VALUE, error: 'RangeError', answer: 'yes' }),
+  )
   await session.send('not run again', { key: 'key' })
   if (id === 'native') await session.send('not this input', { key: 'mail' })
   assert.equal(session.view.get().context.memory, id === 'native' ? ['kept', 'asking', 'mailed'] : ['kept', 'asking'])
@@ -71,7 +85,8 @@ async function checkStore(store) {
 for (const set of sets) {
   const name = set.split('/').at(-1)
   test(`an embedded store of ${name} opens whole, and resumes`, () => using(embeddedCopy(set), checkStore))
-  test(`the JetStream records of ${name} open whole, and resume`, () => onJetStream(set, {}, (url) => using(url, checkStore)))
+  test(`the JetStream records of ${name} open whole, and resume`, () =>
+    onJetStream(set, {}, (url) => using(url, checkStore)))
   test(`an archive of ${name} imports, and resumes`, () =>
     using('memory:', async (store) => {
       await belay.importSession(store, join(set, 'session.belay'))

@@ -3,8 +3,18 @@ import { createRig, defineLoop } from 'belay'
 import { writeTree } from '../support/files.js'
 import { noise } from '../workspace/support.js'
 
-export const SEED = { 'notes/é.txt': 'first\r\n', 'chunked.txt': 'a line of text\n'.repeat(40_000), 'packed.bin': noise(34_000) }
-export const VALUE = { big: 2n ** 70n, when: new Date(0), map: new Map([['set', new Set([-0])]]), bytes: Uint8Array.of(1), long: 'x'.repeat(3000) }
+export const SEED = {
+  'notes/é.txt': 'first\r\n',
+  'chunked.txt': 'a line of text\n'.repeat(40_000),
+  'packed.bin': noise(34_000),
+}
+export const VALUE = {
+  big: 2n ** 70n,
+  when: new Date(0),
+  map: new Map([['set', new Set([-0])]]),
+  bytes: Uint8Array.of(1),
+  long: 'x'.repeat(3000),
+}
 
 const loop = defineLoop({
   name: 'stored',

@@ -23,7 +23,11 @@ async function record(store, id) {
   const dir = writeTree(SEED)
   fs.symlinkSync('notes/é.txt', join(dir, 'link'))
   fs.chmodSync(join(dir, 'packed.bin'), 0o755)
-  const session = await rigOn(store, scratch()).newSession(belay.withSessionId(id), belay.withSeedSnapshot(await belay.snapshot(store, dir)), belay.withLabels({ team: 'é' }))
+  const session = await rigOn(store, scratch()).newSession(
+    belay.withSessionId(id),
+    belay.withSeedSnapshot(await belay.snapshot(store, dir)),
+    belay.withLabels({ team: 'é' }),
+  )
   await session.send('kept', { key: 'key' })
   const { seq } = session.view.get().context
   await session.send('rewound')

@@ -62,11 +62,12 @@ test('a creds file works, however it was saved', async () => {
   }
   const unlimited = { subs: -1, data: -1, payload: -1 }
   const limits = { ...unlimited, conn: -1, imports: -1, exports: -1, wildcards: true, disk_storage: -1, streams: -1 }
+  const noJetStream = { ...limits, disk_storage: 0, streams: 0 }
   const config = `operator: ${jwt(operator, operator, { type: 'operator' })}
     system_account: ${system.getPublicKey()}
     resolver: MEMORY
     resolver_preload {
-      ${system.getPublicKey()}: ${jwt(operator, system, { type: 'account', limits: { ...limits, disk_storage: 0, streams: 0 } })}
+      ${system.getPublicKey()}: ${jwt(operator, system, { type: 'account', limits: noJetStream })}
       ${account.getPublicKey()}: ${jwt(operator, account, { type: 'account', limits })}
     }`
   const block = (label, text) => `-----BEGIN ${label}-----\n${text}\n------END ${label}------\n\n`

@@ -81,7 +81,7 @@ test('a replica that lags cannot hide a write, or show what was removed', async 
   await deleteStreams()
 })
 
-test('a leader without a majority does not call a log absent or an append misplaced, and its client moves on', async () => {
+test('a leader without a majority calls no log absent and no append misplaced, and its client moves on', async () => {
   const options = { namespace: 'alone' }
   const writer = await open(cluster.url, options)
   await writer.logs.append('a', batch(1))

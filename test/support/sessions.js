@@ -26,7 +26,8 @@ let pids = 0
 
 /**
  * Another process's handle on a store, simulated. `intercept(call, proceed, args)` stands before each call, named like
- * 'logs.append'. After `freeze`, calls wait until `thaw`. After `crash` they wait for ever, and the process counts as dead.
+ * 'logs.append'. After `freeze`, calls wait until `thaw`. After `crash` they wait for ever, and the process counts as
+ * dead.
  */
 export async function simulate(store, { intercept = (_, proceed) => proceed(), ...settings } = {}) {
   const self = { ...store.processes.self, pid: --pids }
@@ -100,7 +101,9 @@ export function launch(url, input, execArgv = process.execArgv) {
     signal: (name) => child.kill(name),
     next: async () =>
       messages.length ? messages.shift() : Promise.race([new Promise((got) => waiting.push(got)), died()]),
-    /** Stops the process at a moment when it is not inside a write, which in an embedded store would hold up all others. */
+    /**
+     * Stops the process at a moment when it is not inside a write, which in an embedded store would hold up all others.
+     */
     async freeze(store) {
       for (;;) {
         child.kill('SIGSTOP')

@@ -1,6 +1,7 @@
 import { mkdir, readdir, readFile, rename, rm, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { currentBoot } from '../../processes.js'
+import { OWNER_ONLY } from '../../store-adapters/disk.js'
 import { randomSegment } from '../../store-adapters/records.js'
 import type { Store } from '../../store-adapters/store.js'
 import { ByteReader, headerOf, idOf } from '../format/bytes.js'
@@ -9,6 +10,8 @@ import { ByteReader, headerOf, idOf } from '../format/bytes.js'
 
 const MAGIC = 'BLYC'
 const ALIGNMENT = 8
+
+type Heading<Label> = [boot: string, storeId: string, checksum: string, label: Label]
 
 const folderOf = (store: Store) => store.folders.cache && join(store.folders.cache, 'workspace')
 
@@ -22,12 +25,7 @@ export async function readCached<Label>(
   try {
     const body = new ByteReader(await readFile(join(folder, name)), name)
     body.header(MAGIC)
-    const [boot, storeId, checksum, label] = JSON.parse(body.take(body.uint(3)).toString()) as [
-      string,
-      string,
-      string,
-      Label,
-    ]
+    const [boot, storeId, checksum, label] = JSON.parse(body.take(body.uint(3)).toString()) as Heading<Label>
     const isValid = boot === currentBoot() && storeId === store.id && checksum === idOf(body.bytes.subarray(body.at))
     return isValid ? { label, body } : undefined
   } catch {
@@ -45,8 +43,8 @@ export async function writeCached(store: Store, name: string, label: unknown, bo
   length.writeUIntLE(padded.length, 0, 3)
   const temporary = join(folder, `${name}.${randomSegment()}`)
   try {
-    await mkdir(folder, { recursive: true, mode: 0o700 })
-    await writeFile(temporary, [headerOf(MAGIC), length, padded, body], { mode: 0o600 })
+    await mkdir(folder, { recursive: true, mode: OWNER_ONLY.folder })
+    await writeFile(temporary, [headerOf(MAGIC), length, padded, body], { mode: OWNER_ONLY.file })
     await rename(temporary, join(folder, name))
   } catch {
     await rm(temporary, { force: true }).catch(() => {})

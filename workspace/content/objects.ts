@@ -48,8 +48,9 @@ export async function byFrame<T extends { readonly id: string }>(
     const again: T[] = []
     await pacedEach(pending, (item) => {
       const place = catalog.places(item.id).find(isUntried)
-      if (!place) return void (refreshed ? lost : again).push(item)
-      groupInto(groups, place.frame.key, { item, place })
+      if (place) groupInto(groups, place.frame.key, { item, place })
+      else if (refreshed) lost.push(item)
+      else again.push(item)
     })
     const bad: Place[] = []
     await inLanes(spread([...groups.values()], lanes), lanes, async (placed) => {

@@ -35,7 +35,11 @@ export async function protect(hold: Hold, refs: readonly SnapshotRef[], since?: 
   await catalog.refresh()
   const epoch = catalog.epoch as number
   const doubtful = new Map<string, Reached>()
-  const reach = new Reach(store, (object) => catalog.has(object.id) || !!doubtful.set(object.id, object), catalog.whole)
+  const noteDoubt = (object: Reached) => {
+    if (!catalog.has(object.id)) doubtful.set(object.id, object)
+    return true
+  }
+  const reach = new Reach(store, noteDoubt, catalog.whole)
   let [fault] = await reach.faultsIn(refs)
   if (!fault && doubtful.size > 0) {
     const writer = new PackWriter(hold)

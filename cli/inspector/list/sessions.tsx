@@ -1,6 +1,6 @@
 import type { SessionSummary } from 'belay/http'
 import { useEffect, useMemo, useRef, useState } from 'preact/hooks'
-import { ago, count, formatDuration, safe } from '../../text.js'
+import { ago, count, formatDuration, numeral, safe } from '../../text.js'
 import { useAction, useNow, useShortcuts, useTitle, useValue } from '../hooks.js'
 import { Bar } from '../parts/bar.js'
 import { Choice, LabelList, StateBadge } from '../parts/controls.js'
@@ -8,7 +8,7 @@ import { Icon, type IconName } from '../parts/icon.js'
 import { Complaint, Empty, Failure, Waiting } from '../parts/notices.js'
 import { Virtual } from '../parts/virtual.js'
 import { linkTo } from '../route.js'
-import { fullTime, numeral } from '../words.js'
+import { fullTime } from '../words.js'
 import { createCatalog } from './catalog.js'
 
 const ROW_HEIGHT = 44

@@ -1,7 +1,7 @@
 import type { Labels } from 'belay/events'
 import type { ComponentChildren } from 'preact'
 import { useEffect, useState } from 'preact/hooks'
-import { safe } from '../../text.js'
+import { safe, statusOf, TROUBLES } from '../../text.js'
 import { Icon, type IconName } from './icon.js'
 
 const CONFIRMATION_MS = 1500
@@ -10,11 +10,11 @@ export const Badge = ({ tone, children }: { tone: string; children: ComponentChi
   <span class={`badge ${tone}`}>{children}</span>
 )
 
-/** A session's state, where trouble counts for more than the state that it left the session in. */
-export function StateBadge({ state, crashed, parked }: { state: string; crashed: boolean; parked: boolean }) {
-  const word = crashed ? 'crashed' : parked ? 'parked' : state
-  const isBad = ['crashed', 'parked', 'failed', 'damaged'].includes(word)
-  return <Badge tone={isBad ? 'bad' : word === 'live' ? 'good' : word === 'stopped' ? 'plain' : 'busy'}>{word}</Badge>
+const TONES: Record<string, string> = { live: 'good', stopped: 'plain' }
+
+export function StateBadge(session: { state: string; crashed: boolean; parked: boolean }) {
+  const status = statusOf(session)
+  return <Badge tone={TROUBLES.includes(status) ? 'bad' : (TONES[status] ?? 'busy')}>{status}</Badge>
 }
 
 export const LabelList = ({ labels }: { labels: Labels }) =>

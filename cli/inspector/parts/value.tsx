@@ -1,11 +1,11 @@
 import type { SessionEvent, StoredError } from 'belay/events'
 import type { Clipped } from 'belay/http'
 import { useState } from 'preact/hooks'
-import { count, safe, safeLines } from '../../text.js'
+import { count, numeral, safe, safeLines } from '../../text.js'
 import { getJson, urlOf } from '../api.js'
 import { useAction } from '../hooks.js'
 import { route } from '../route.js'
-import { isClipped, numeral, preview } from '../words.js'
+import { isClipped, preview } from '../words.js'
 import { More } from './controls.js'
 import { Complaint } from './notices.js'
 

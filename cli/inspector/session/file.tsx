@@ -1,12 +1,12 @@
 import type { BlamedRange } from 'belay/http'
-import { safe, safeLines } from '../../text.js'
+import { numeral, safe, safeLines } from '../../text.js'
 import { ApiError, getJson, getText, urlOf } from '../api.js'
 import { useLoad } from '../hooks.js'
 import { Choice } from '../parts/controls.js'
 import { Await, Empty } from '../parts/notices.js'
 import { Virtual } from '../parts/virtual.js'
 import { go, linkTo, quotePath, route } from '../route.js'
-import { fullTime, numeral } from '../words.js'
+import { fullTime } from '../words.js'
 import type { Moment } from './moment.js'
 
 const LINE_HEIGHT = 20

@@ -1,9 +1,10 @@
 import { useMemo } from 'preact/hooks'
+import { numeral } from '../../text.js'
 import { useShortcuts } from '../hooks.js'
 import type { Mark } from '../outline.js'
 import { Icon, type IconName } from '../parts/icon.js'
 import { route } from '../route.js'
-import { clock, fullTime, numeral } from '../words.js'
+import { clock, fullTime } from '../words.js'
 import { followLatest, type Moment, seek } from './moment.js'
 
 const COLUMNS = 400

@@ -1,10 +1,10 @@
 import { useState } from 'preact/hooks'
-import { count, formatDuration, safe } from '../../text.js'
+import { count, formatDuration, numeral, safe } from '../../text.js'
 import { Facts, LabelList, More, Section } from '../parts/controls.js'
 import { Empty } from '../parts/notices.js'
 import { Fault, Value } from '../parts/value.js'
 import { linkTo } from '../route.js'
-import { fullTime, numeral } from '../words.js'
+import { fullTime } from '../words.js'
 import type { Moment } from './moment.js'
 
 const ITEMS_AT_ONCE = 20

@@ -1,8 +1,8 @@
-import { safe } from '../../text.js'
+import { numeral, safe } from '../../text.js'
 import type { Row, StepRow } from '../outline.js'
 import { Icon } from '../parts/icon.js'
 import { type Option, Picker } from '../parts/virtual.js'
-import { clock, gistOf, numeral, preview } from '../words.js'
+import { clock, gistOf, preview } from '../words.js'
 import { type Moment, seek } from './moment.js'
 import { durationOf, Mishaps, Outcome, useEnd } from './progress.js'
 

@@ -8,12 +8,15 @@ export interface Pages<T, At = number> {
   page(at: At): Promise<{ items: T[]; next: At; done: boolean }>
 }
 
+/** A reader who has finished one page will likely go on, so from then on each page is fetched during the one before. */
 export async function* readPages<T, At>(pages: Pages<T, At>, from: At): AsyncIterable<T> {
-  for (let at = from; ; ) {
-    const { items, next, done } = await pages.page(at)
-    for (const item of items) yield item
-    if (done) return
-    at = next
+  for (let page = await pages.page(from), isFirst = true; ; isFirst = false) {
+    const ahead = isFirst || page.done ? undefined : pages.page(page.next)
+    // Its failure surfaces in its turn, or never if the reader stops first.
+    ahead?.catch(() => {})
+    for (const item of page.items) yield item
+    if (page.done) return
+    page = await (ahead ?? pages.page(page.next))
   }
 }
 

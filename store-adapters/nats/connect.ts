@@ -14,6 +14,16 @@ const internals = require('nats/lib/src/nats-base-client') as typeof import('nat
 
 const CONNECT_MS = 3000
 
+/** Looks up a message's headers in their raw text. The client's own parser takes a third of the time of a long read. */
+export function headersOf(message: Nats.Msg): (name: string) => string {
+  const { _rdata: raw, _msg } = message as InstanceType<typeof internals.MsgImpl>
+  const text = Buffer.from(raw.buffer, raw.byteOffset, Math.max(_msg.hdr, 0)).toString('latin1')
+  return (name) => {
+    const line = text.lastIndexOf(`\n${name}: `)
+    return line < 0 ? '' : text.slice(line + name.length + 3, text.indexOf('\r', line))
+  }
+}
+
 /** The client's own transport, with two faults mended. */
 class Transport extends NodeTransport {
   #host = ''

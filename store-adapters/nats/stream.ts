@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import type { ApiError, Msg, MsgHdrs, StreamInfo } from 'nats'
 import { hasKind, StoreError } from '../../errors.js'
 import type { Pages } from '../live.js'
-import { nats } from './connect.js'
+import { headersOf, nats } from './connect.js'
 import type { Link } from './link.js'
 import type { Throttle } from './throttle.js'
 
@@ -164,20 +164,22 @@ export class Stream {
   async #askReplica(query: BatchQuery, heard?: () => void) {
     const items: Message[] = []
     let end: Msg['headers']
-    const take = ({ headers, data }: Msg) => {
+    const take = (answer: Msg) => {
       heard?.()
-      if (!headers || headers.code) {
-        end = headers
+      const { data } = answer
+      if (data.length === 0 && answer.headers?.code !== 0) {
+        end = answer.headers
         return true
       }
+      const header = headersOf(answer)
       // A gap here would be a message lost on its way, which can happen between the servers of a cluster.
-      if (query.batch && Number(headers.get('Nats-Last-Sequence')) !== (items.at(-1)?.seq ?? 0)) return true
+      if (query.batch && Number(header('Nats-Last-Sequence')) !== (items.at(-1)?.seq ?? 0)) return true
       items.push({
-        subject: headers.get('Nats-Subject'),
-        seq: Number(headers.get('Nats-Sequence')),
-        time: headers.get('Nats-Time-Stamp'),
+        subject: header('Nats-Subject'),
+        seq: Number(header('Nats-Sequence')),
+        time: header('Nats-Time-Stamp'),
         data: Buffer.from(data.buffer, data.byteOffset, data.length),
-        tombstone: data.length === 0 && headers.has(TOMBSTONE),
+        tombstone: data.length === 0 && header(TOMBSTONE) !== '',
       })
       return !query.batch
     }

@@ -6,6 +6,12 @@ export async function collect<T>(items: AsyncIterable<T>): Promise<T[]> {
   return all
 }
 
+export function sumOf<T>(items: Iterable<T>, measure: (item: T) => number): number {
+  let sum = 0
+  for (const item of items) sum += measure(item)
+  return sum
+}
+
 export function groupInto<Key, T>(groups: Map<Key, T[]>, key: Key, item: T): void {
   const group = groups.get(key)
   if (group) group.push(item)

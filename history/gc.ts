@@ -7,7 +7,7 @@ import { sweepOwners } from '../journal/presence.js'
 import { foldRecordOf } from '../journal/summary.js'
 import { listRecords } from '../store-adapters/records.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
-import { collectContent } from '../workspace/index.js'
+import { collectContent, totalSize } from '../workspace/index.js'
 import { census } from './census.js'
 
 export interface GcOptions {
@@ -85,5 +85,5 @@ export async function gc(store: Store, options: GcOptions = {}): Promise<GcResul
     await sweepOwners(store)
     if (dead.length > 0) await store.compact()
   }
-  return { freedBytes: dead.reduce((sum, { size }) => sum + size, freedBytes) }
+  return { freedBytes: freedBytes + totalSize(dead) }
 }

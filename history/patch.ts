@@ -1,4 +1,5 @@
 import { checkOptions } from '../errors.js'
+import { sumOf } from '../iterables.js'
 import type { Store } from '../store-adapters/store.js'
 import {
   type Change,
@@ -81,7 +82,7 @@ async function patchFile(path: string, before: Side, after: Side, binary: boolea
   }
   const replacements = await replacementsBetween(old, now)
   const body = replacements.length > 0 ? `--- ${from}\n+++ ${to}\n${hunksOf(old, now, replacements)}` : ''
-  const total = (field: 'added' | 'removed') => replacements.reduce((sum, each) => sum + each[field], 0)
+  const total = (field: 'added' | 'removed') => sumOf(replacements, (each) => each[field])
   return { ...result('text', index(ids, 7) + body), added: total('added'), removed: total('removed') }
 }
 

@@ -1,6 +1,6 @@
-import { collect, mapAhead } from '../iterables.js'
+import { collect, mapAhead, sumOf } from '../iterables.js'
 import type { Store } from '../store-adapters/store.js'
-import { contentUsage, type KeptSnapshot, listSnapshots } from '../workspace/index.js'
+import { contentUsage, type KeptSnapshot, listSnapshots, totalSize } from '../workspace/index.js'
 import { census } from './census.js'
 import { listValues } from './gc.js'
 
@@ -24,8 +24,6 @@ export interface Usage {
   readonly unusedBytes: number
 }
 
-const sumOf = (blobs: readonly { size: number }[] = []) => blobs.reduce((sum, { size }) => sum + size, 0)
-
 /** What takes up the space in a store, and so what removing each thing would let `gc` free. */
 export async function usage(store: Store): Promise<Usage> {
   const kept = await listSnapshots(store)
@@ -41,16 +39,16 @@ export async function usage(store: Store): Promise<Usage> {
   const content = await contentUsage(store, owners())
   const values = await listValues(store)
   async function measure(id: string): Promise<SessionUsage> {
-    let journalBytes = sumOf(values.get(id))
+    let journalBytes = totalSize(values.get(id) ?? [])
     values.delete(id)
     for await (const { bytes } of store.logs.read(id, 0)) journalBytes += bytes.length
     return { id, journalBytes, ownBytes: content.ownBytes.get(id) ?? 0 }
   }
   const sessions = await collect(mapAhead(ids, measure))
 
-  const strayBytes = sumOf([...values.values()].flat())
+  const strayBytes = totalSize([...values.values()].flat())
   return {
-    totalBytes: sessions.reduce((sum, { journalBytes }) => sum + journalBytes, content.totalBytes + strayBytes),
+    totalBytes: content.totalBytes + strayBytes + sumOf(sessions, ({ journalBytes }) => journalBytes),
     sessions: sessions.sort((a, b) => b.journalBytes + b.ownBytes - a.journalBytes - a.ownBytes),
     snapshots: kept
       .map((snapshot) => ({ ...snapshot, ownBytes: content.ownBytes.get(`:${snapshot.ref}`) ?? 0 }))

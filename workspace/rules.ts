@@ -94,8 +94,9 @@ export async function readOwnRules<T extends Pick<Entry, 'name' | 'type'>>(
 ): Promise<OwnRules | undefined> {
   let own: OwnRules | undefined
   for (const entry of entries) {
-    const bytes = entry?.name === GIT ? Buffer.alloc(0) : entry?.type === 'file' ? await read(entry) : undefined
-    if (entry && bytes) own = { ...own, [entry.name]: nameFromBytes(bytes) }
+    if (!entry || (entry.name !== GIT && entry.type !== 'file')) continue
+    const bytes = entry.name === GIT ? Buffer.alloc(0) : await read(entry)
+    if (bytes) own = { ...own, [entry.name]: nameFromBytes(bytes) }
   }
   return own
 }

@@ -1,3 +1,4 @@
+import { sumOf } from '../iterables.js'
 import type { Store } from '../store-adapters/store.js'
 import { damagedAt, readEntries } from './content/trees.js'
 import { expectEntries } from './disk/pool.js'
@@ -33,7 +34,7 @@ export interface Watched {
 }
 
 export function progressMeter(files: readonly Located<Entry>[], onProgress: Watched['onProgress']) {
-  const totalBytes = onProgress ? files.reduce((sum, { entry }) => sum + entry.size, 0) : 0
+  const totalBytes = onProgress ? sumOf(files, ({ entry }) => entry.size) : 0
   const done = { files: 0, bytes: 0 }
   return (moreFiles: number, moreBytes: number) => {
     done.files += moreFiles

@@ -46,7 +46,11 @@ export class Link {
 
   async request(subject: string, data: Uint8Array | string, headers?: MsgHdrs): Promise<Msg> {
     let only: Msg | undefined
-    await this.requestMany(subject, data, (answer) => Boolean((only = answer)), headers)
+    const take = (answer: Msg) => {
+      only = answer
+      return true
+    }
+    await this.requestMany(subject, data, take, headers)
     return only as Msg
   }
 

@@ -1,24 +1,25 @@
-import { spawn } from 'node:child_process'
-import { once } from 'node:events'
 import { join } from 'node:path'
 import * as assert from 'uvu/assert'
 import { check, takeoversIn } from '../soak/check.js'
 import { Clients, seeded } from '../soak/clients.js'
 import { beginHistory, blankHistory, completeHistory } from '../soak/history.js'
 import { until } from '../support/async.js'
+import { startBelay } from '../support/cli.js'
 import { scratch } from '../support/files.js'
 import { eachStore } from '../support/stores.js'
 
-const here = (path) => join(import.meta.dirname, path)
+const LEDGER = join(import.meta.dirname, '../soak/ledger.js')
 
 /** Resolves, once the worker is ready, to its pid and a way to stop it that gives its exit code. */
 async function startWorker(location, dir, running) {
-  const args = [here('../../dist/cli/main.js'), 'worker', here('../soak/ledger.js'), '--store', location, '--dir', dir]
-  const child = spawn(process.execPath, args, { stdio: ['ignore', 'pipe', 'ignore'] })
-  const exited = once(child, 'exit')
+  const { child, done, shows } = startBelay(['worker', LEDGER, '--store', location, '--dir', dir])
   running.push(child)
-  await Promise.race([once(child.stdout, 'data'), exited])
-  return { pid: child.pid, stop: () => (child.kill('SIGTERM'), exited.then(([code]) => code)) }
+  await shows(/is ready/)
+  async function stop() {
+    child.kill('SIGTERM')
+    return (await done).code
+  }
+  return { pid: child.pid, stop }
 }
 
 /** The pid that has an open turn of the session, going by what a subscriber has seen. */

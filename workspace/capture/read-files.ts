@@ -1,8 +1,8 @@
 import { closeSync } from 'node:fs'
 import { UsageError } from '../../errors.js'
-import { inLanes } from '../../iterables.js'
+import { inLanes, sumOf } from '../../iterables.js'
 import type { Sink } from '../content/framer.js'
-import { batchesOf, LANES, runnerFor, totalCost, withScratch } from '../disk/pool.js'
+import { batchesOf, LANES, runnerFor, withScratch } from '../disk/pool.js'
 import { type FileRead, openFile } from '../disk/reading.js'
 import { letSettle } from '../disk/stamps.js'
 import { childPath } from '../format/names.js'
@@ -29,7 +29,7 @@ export async function readFiles(
   { signal, onProgress }: Watched,
 ): Promise<void> {
   if (files.length === 0) return
-  const run = runnerFor(totalCost(files, costOf))
+  const run = runnerFor(sumOf(files, costOf))
   const advance = progressMeter(files, onProgress)
 
   /** Runs a task that fills scratch memory with objects, which must be taken out before it is lent again. */

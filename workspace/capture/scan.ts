@@ -1,3 +1,4 @@
+import { sumOf } from '../../iterables.js'
 import { type Boundary, folderNotFound } from '../boundary.js'
 import type { Sink } from '../content/framer.js'
 import { syncPaths } from '../disk/actions.js'
@@ -56,7 +57,7 @@ export async function scan(root: string, options: ScanOptions): Promise<Scan> {
   if (!tree.children) throw folderNotFound(root)
   const { files, folders, leftOut } = survey
 
-  await options.beforeReading?.(files.reduce((sum, { entry }) => sum + entry.size, 0))
+  await options.beforeReading?.(sumOf(files, ({ entry }) => entry.size))
   await readFiles(root, files, sink, options)
   await sealFolders(folders, sink)
   if (tree.size > MAX_ENTRIES) throw tooManyEntries(root)

@@ -1,3 +1,4 @@
+import { sumOf } from '../../iterables.js'
 import { type ByteReader, ByteWriter, ID_BYTES } from '../format/bytes.js'
 import type { FrameExtent, PackTable } from '../format/packs.js'
 import type { Part } from '../format/pages.js'
@@ -127,7 +128,7 @@ export class PackIndex {
     const lists = [this.#frames, this.#rows, new Words(this.#slots as Uint32Array<ArrayBuffer>)]
     const sections = lists.map(({ items, length }) => Buffer.from(items.buffer, items.byteOffset, length * 4))
     sections.push(Buffer.from(this.#packs.join(' ')))
-    const writer = new ByteWriter(sections.reduce((sum, section) => sum + 4 + section.length, 0))
+    const writer = new ByteWriter(sumOf(sections, (section) => 4 + section.length))
     for (const section of sections) writer.uint(section.length, 4).put(section)
     return writer.written
   }

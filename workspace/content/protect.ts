@@ -37,9 +37,8 @@ export async function protect(hold: Hold, refs: readonly SnapshotRef[], since?: 
   const doubtful = new Map<string, Reached>()
   const noteDoubt = (object: Reached) => {
     if (!catalog.has(object.id)) doubtful.set(object.id, object)
-    return true
   }
-  const reach = new Reach(store, noteDoubt, catalog.whole)
+  const reach = Reach.visiting(store, noteDoubt, catalog.whole)
   let [fault] = await reach.faultsIn(refs)
   if (!fault && doubtful.size > 0) {
     const writer = new PackWriter(hold)

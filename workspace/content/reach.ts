@@ -46,6 +46,15 @@ export class Reach {
     this.#skip = skip
   }
 
+  /** For a walk that only takes note of objects, and takes each to be there. */
+  static visiting(store: Store, visit: (object: Reached) => unknown, skip?: ReadonlySet<string>): Reach {
+    const isThere = (object: Reached) => {
+      visit(object)
+      return true
+    }
+    return new Reach(store, isThere, skip)
+  }
+
   *wholeFolders(): Generator<string> {
     for (const [id, { gaps }] of this.#seen.folder) if (gaps.length === 0) yield id
   }

@@ -1,7 +1,7 @@
 import { availableParallelism } from 'node:os'
 import type { Tinypool } from 'tinypool'
 import { SnapshotError } from '../../errors.js'
-import { inLanes } from '../../iterables.js'
+import { inLanes, sumOf } from '../../iterables.js'
 import { paced } from '../pacing.js'
 import { type Outcome, type Tasks, tasks } from './worker.js'
 
@@ -68,9 +68,6 @@ export function* batchesOf<T>(items: readonly T[], costOf: (item: T) => number, 
   }
 }
 
-export const totalCost = <T>(items: readonly T[], costOf: (item: T) => number) =>
-  items.reduce((sum, item) => sum + costOf(item), 0)
-
 /** Works through items in batches, several at a time. When it settles, none is still running. */
 export async function inBatches<T>(
   items: readonly T[],
@@ -79,7 +76,7 @@ export async function inBatches<T>(
   signal?: AbortSignal,
 ): Promise<void> {
   if (items.length === 0) return
-  const cost = totalCost(items, costOf)
+  const cost = sumOf(items, costOf)
   const run = runnerFor(cost)
   await inLanes(batchesOf(items, costOf), Math.min(Math.ceil(cost / BATCH_COST), LANES), (batch) => {
     signal?.throwIfAborted()

@@ -1,5 +1,6 @@
 import { promisify } from 'node:util'
 import { brotliCompress, brotliCompressSync, brotliDecompressSync, constants } from 'node:zlib'
+import { sumOf } from '../../iterables.js'
 import { ByteReader, ByteWriter, headerOf, ID_BYTES, idOf } from './bytes.js'
 import { type Part, type SnapshotRef, totalSize } from './pages.js'
 
@@ -41,7 +42,7 @@ export function encodePack(
   frames: readonly PackedFrame[],
   pins: readonly SnapshotRef[] = [],
 ): { table: Buffer; bytes: Buffer } {
-  const room = frames.reduce((sum, { objects, stored }) => sum + 8 + objects.length * ROW_BYTES + stored.length, 0)
+  const room = sumOf(frames, ({ objects, stored }) => 8 + objects.length * ROW_BYTES + stored.length)
   const pack = new ByteWriter(HEADER.length + 7 + pins.length * ID_BYTES + CHECKSUM_BYTES + room)
   pack.put(HEADER).uint(BROTLI, 1).uint(pins.length, 2)
   for (const pin of pins) pack.id(pin)

@@ -1,3 +1,4 @@
+import { sumOf } from '../../iterables.js'
 import { ByteReader, ByteWriter, headerOf, ID_BYTES, idOf } from './bytes.js'
 import { MAX_CHUNK, MIN_CHUNK } from './chunks.js'
 import { nameFromBytes, nameToBytes } from './names.js'
@@ -50,7 +51,7 @@ const AVERAGE_ITEMS = 32
 const MAX_ITEMS = 128
 
 const weightOf = (entry: Entry) => (entry.type === 'folder' ? entry.size + 1 : 1)
-export const totalSize = (parts: readonly { size: number }[]) => parts.reduce((sum, part) => sum + part.size, 0)
+export const totalSize = (parts: readonly { size: number }[]) => sumOf(parts, (part) => part.size)
 
 /** Whether this part of a file is a chunk, and not a page of further parts. */
 export const isChunk = (part: { size: number }) => part.size <= MAX_CHUNK
@@ -65,10 +66,7 @@ const endPage = ({ written }: ByteWriter, size: number): EncodedPage => ({ id: i
 
 function encodeEntries(entries: readonly Entry[]): EncodedPage {
   const room = ({ name, size, type }: Entry) => 5 + 3 * name.length + SIZE_BYTES + (type === 'link' ? size : ID_BYTES)
-  const page = startPage(
-    'entries',
-    entries.reduce((sum, entry) => sum + room(entry), 0),
-  )
+  const page = startPage('entries', sumOf(entries, room))
   let size = 0
   for (const entry of entries) {
     const name = nameToBytes(entry.name)

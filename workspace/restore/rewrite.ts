@@ -69,7 +69,10 @@ export async function rewrite(
   for (const [path, mode] of await actOn(root, 'unlock', existing, (path) => [path]))
     if (mode !== false) modes.set(path, mode)
   const blocked = new Set<string>()
-  const isFree = ({ path }: Edit) => !blocked.has(path) && !(blocked.has(parentOf(path)) && blocked.add(path))
+  function isFree({ path }: Edit) {
+    if (blocked.has(parentOf(path))) blocked.add(path)
+    return !blocked.has(path)
+  }
 
   const removeFiles = async (some: Edit[]) =>
     refuse(failed(await actOn(root, 'removeFile', some, (edit) => [edit.path, stampOf(edit)])))
@@ -86,10 +89,8 @@ export async function rewrite(
   async function makeFolders(some: Edit[]) {
     for (const level of byDepth(some)) {
       const fresh = level.filter((edit) => isFree(edit) && !isFolder(edit.before))
-      for (const path of failed(
-        await actOn(root, 'makeFolder', fresh, ({ path, after }) => [path, (after as Entry).mode]),
-      ))
-        blocked.add(path)
+      const made = await actOn(root, 'makeFolder', fresh, ({ path, after }) => [path, (after as Entry).mode])
+      for (const path of failed(made)) blocked.add(path)
       for (const { path, after } of level.filter(isFree)) modes.set(path, (after as Entry).mode)
     }
   }
@@ -100,11 +101,10 @@ export async function rewrite(
     await removeDrafts(files)
     try {
       await writeFiles(store, root, files, () => true)
-      if (durable)
-        await syncPaths(
-          root,
-          files.map(({ path }) => draftOf(path)),
-        )
+      if (durable) {
+        const written = files.map(({ path }) => draftOf(path))
+        await syncPaths(root, written)
+      }
       const adopted = await actOn(root, 'adoptDraft', files, ({ edit }) => [edit.path, stampOf(edit)])
       refuse(failed(adopted))
     } catch (error) {

@@ -1,9 +1,10 @@
+import { sumOf } from '../../iterables.js'
 import type { Store } from '../../store-adapters/store.js'
 import type { Edit } from '../compare.js'
 import { byFrame, fetchFrame, type Placed } from '../content/objects.js'
 import { chunksOf, damagedAt } from '../content/trees.js'
 import { actOn } from '../disk/actions.js'
-import { batchesOf, LANES, runInline, runnerFor, totalCost } from '../disk/pool.js'
+import { batchesOf, LANES, runInline, runnerFor } from '../disk/pool.js'
 import { draftOf, type Written } from '../disk/writing.js'
 import { childPath } from '../format/names.js'
 import { type Entry, isChunk, type Part } from '../format/pages.js'
@@ -41,7 +42,7 @@ async function unpack<File extends Located<Entry>>(
     }
   }
 
-  const run = runnerFor(totalCost(needs, costOf))
+  const run = runnerFor(sumOf(needs, costOf))
   const advance = progressMeter(files, onProgress)
 
   const pieceOf = ({ item: { id, size, file, position }, place: { offset } }: Placed<Need<File>>) => {
@@ -104,10 +105,6 @@ export async function writeFiles<File extends Located<Entry>>(
   await actOn(root, 'makeEmptyFile', large, (file) => [at(file)])
   await unpack(store, files, (file) => childPath(root, at(file)), writing)
   await actOn(root, 'setMode', large, (file) => [at(file), file.entry.mode])
-  for (const [link, result] of await actOn(root, 'makeLink', links, (link) => [
-    at(link),
-    link.entry.target as string,
-  ])) {
-    writing.onWritten?.(link, result)
-  }
+  const made = await actOn(root, 'makeLink', links, (link) => [at(link), link.entry.target as string])
+  for (const [link, result] of made) writing.onWritten?.(link, result)
 }

@@ -1,5 +1,5 @@
 import { StoreError } from '../../errors.js'
-import { inLanes } from '../../iterables.js'
+import { inLanes, sumOf } from '../../iterables.js'
 import type { Store } from '../../store-adapters/store.js'
 import { findFolder } from '../boundary.js'
 import type { StatCacheLabel } from '../capture/stat-cache.js'
@@ -10,7 +10,7 @@ import { frameKey } from '../content/pack-index.js'
 import { PackWriter } from '../content/pack-writer.js'
 import { Reach } from '../content/reach.js'
 import { listPaths } from '../format/names.js'
-import type { SnapshotRef } from '../format/pages.js'
+import { type SnapshotRef, totalSize } from '../format/pages.js'
 import { paced, pacedEach } from '../pacing.js'
 import { listSnapshots } from '../snapshots.js'
 import { objectsOf, type Stock, type StockedPack, takeStock, totalBytes } from './stock.js'
@@ -101,13 +101,8 @@ async function choose(store: Store, stock: Stock, { live, hasGaps }: Marks) {
 async function rescue(writer: PackWriter, ids: Iterable<string>, { live }: Marks, store: Store): Promise<Set<string>> {
   const lost = await writer.copy(Array.from(ids, (id) => ({ id, isPage: !!live.get(id) }))).finally(writer.settled)
   await writer.finish()
-  return new Set(
-    lost.flatMap(({ id }) =>
-      catalogOf(store)
-        .places(id)
-        .map(({ frame }) => frame.pack),
-    ),
-  )
+  const places = lost.flatMap(({ id }) => catalogOf(store).places(id))
+  return new Set(places.map(({ frame }) => frame.pack))
 }
 
 /**
@@ -165,18 +160,17 @@ export async function collectContent(store: Store, findRoots: FindRoots, { dryRu
   const { kept, doomed } = await choose(store, stock, marks)
   const moving = new Map<string, number>()
   for (const pack of doomed) {
-    await pacedEach(objectsOf(pack), ({ id, bytes }) => marks.live.has(id) && !kept.has(id) && moving.set(id, bytes))
+    await pacedEach(objectsOf(pack), ({ id, bytes }) => {
+      if (marks.live.has(id) && !kept.has(id)) moving.set(id, bytes)
+    })
   }
-  const orphaned = stock.orphans.reduce((sum, { size }) => sum + size, 0)
+  const orphaned = totalSize(stock.orphans)
   const outcome = (removed: readonly StockedPack[], written: number) => ({
     freedBytes: Math.max(Math.round(totalBytes(removed) + orphaned - written), 0),
     removedPacks: removed.length + stock.orphans.length,
   })
-  if (dryRun)
-    return outcome(
-      doomed,
-      [...moving.values()].reduce((sum, bytes) => sum + bytes, 0),
-    )
+  const movingBytes = sumOf(moving.values(), (bytes) => bytes)
+  if (dryRun) return outcome(doomed, movingBytes)
 
   const hold = new Hold(store)
   try {
@@ -199,10 +193,8 @@ export async function collectContent(store: Store, findRoots: FindRoots, { dryRu
         ? marks.live.has(label.ref) && !!findFolder(label.root)
         : label.generation === catalogOf(store).generation,
     )
-    return outcome(
-      stock.packs.filter(({ pack }) => removed.has(pack)),
-      written,
-    )
+    const gone = stock.packs.filter(({ pack }) => removed.has(pack))
+    return outcome(gone, written)
   } finally {
     await hold.release()
   }

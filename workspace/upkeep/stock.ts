@@ -1,7 +1,8 @@
+import { sumOf } from '../../iterables.js'
 import type { Store } from '../../store-adapters/store.js'
 import { type ListedPack, PACKS, readPackRecord } from '../content/catalog.js'
 import { holderOf, liveHolds } from '../content/hold.js'
-import type { SnapshotRef } from '../format/pages.js'
+import { type SnapshotRef, totalSize } from '../format/pages.js'
 
 export interface StockedPack extends ListedPack {
   /** Its record and its blob together. */
@@ -41,17 +42,17 @@ export async function takeStock(store: Store, { dryRun }: { dryRun: boolean }): 
     packs,
     orphans: unlisted.filter(({ name }) => !holds.has(holderOf(name.slice(PACKS.length)))),
     pins: new Set([...holds.values(), ...packs.map(({ held, table }) => (held && table?.pins) || [])].flat()),
-    bytes: totalBytes(packs) + unlisted.reduce((sum, { size }) => sum + size, 0),
+    bytes: totalBytes(packs) + totalSize(unlisted),
   }
 }
 
-export const totalBytes = (packs: readonly { bytes: number }[]) => packs.reduce((sum, { bytes }) => sum + bytes, 0)
+export const totalBytes = (packs: readonly { bytes: number }[]) => sumOf(packs, ({ bytes }) => bytes)
 
 /** A pack's objects, each with its share of the pack's bytes. */
 export function* objectsOf({ table, bytes }: StockedPack): Generator<{ id: string; bytes: number }> {
   const frames = table?.frames ?? []
-  const stored = frames.reduce((sum, { length }) => sum + length, 0)
-  const count = frames.reduce((sum, { objects }) => sum + objects.length, 0)
+  const stored = sumOf(frames, ({ length }) => length)
+  const count = sumOf(frames, ({ objects }) => objects.length)
   const overhead = Math.max(bytes - stored, 0) / count
   for (const frame of frames) {
     for (const { id, size } of frame.objects)

@@ -43,7 +43,7 @@ export async function* exportContent(store: Store, snapshots: Iterable<SnapshotR
   }
   try {
     const objects = new Map<string, Reached>()
-    await refuseAny(await new Reach(store, (object) => !!objects.set(object.id, object)).faultsIn(refs))
+    await refuseAny(await Reach.visiting(store, (object) => objects.set(object.id, object)).faultsIn(refs))
     // In the order in which they are stored, so that each frame is decompressed once.
     const frames = new Map<string | undefined, Reached[]>()
     await pacedEach(objects.values(), (object) => {

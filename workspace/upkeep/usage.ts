@@ -34,8 +34,8 @@ export async function contentUsage(
   const sharedFolders = new Set<string>()
   for await (const { name, refs } of owners) {
     ownBytes.set(name, 0)
-    const claim = ({ id }: { id: string }) => !!ownerOf.set(id, (ownerOf.get(id) ?? name) === name ? name : SHARED)
-    const reach = new Reach(store, claim, sharedFolders)
+    const claim = ({ id }: { id: string }) => ownerOf.set(id, (ownerOf.get(id) ?? name) === name ? name : SHARED)
+    const reach = Reach.visiting(store, claim, sharedFolders)
     await reach.faultsIn(refs)
     for (const id of reach.wholeFolders()) if (ownerOf.get(id) === SHARED) sharedFolders.add(id)
   }

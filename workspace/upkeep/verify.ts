@@ -51,7 +51,7 @@ export async function verifyContent(
   refs.forEach(checkRef)
   await catalog.refresh()
   const unproven = new Set<string>()
-  await new Reach(store, ({ id }) => !!unproven.add(id)).faultsIn(refs)
+  await Reach.visiting(store, ({ id }) => unproven.add(id)).faultsIn(refs)
 
   // Again and again, because gc may move objects meanwhile.
   for (const tried = new Set<string>(); ; ) {

@@ -56,10 +56,10 @@ export function sessionIdOf(root: string): string | undefined {
 /** Which of its session's names a folder has. */
 export const folderNumber = (root: string) => Number(/\.(\d{1,9})$/.exec(root)?.[1] ?? 1)
 
-/** Returns false if the path is taken. */
+/** False if the path is taken. It is private, since what kept others out of the seed was often a folder above it. */
 export function makeFolder(path: string): boolean {
   try {
-    mkdirSync(path)
+    mkdirSync(path, 0o700)
     return true
   } catch (error) {
     if (hasCode(error, 'EEXIST')) return false

@@ -38,6 +38,10 @@ eachStore('belay run', (test, { open, location }) => {
     assert.equal(await listSnapshots(store), [])
   })
 
+  test("a session's folder is closed to other users", async () => {
+    assert.match(await belay.ok('run', '--seed', writeTree({ '.env': 'x' }), '--', 'ls', '-ld', '.'), /^drwx------/)
+  })
+
   test('binary output comes through byte for byte', async () => {
     const bytes = Buffer.concat([Buffer.from('é€😀'.repeat(30_000)), randomBytes(200_000), Buffer.of(0xf0, 0x9f)])
     const { code, bytes: printed } = await belay.with({ input: bytes })('run', '--stdin', '--', 'cat')

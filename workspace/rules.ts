@@ -72,7 +72,8 @@ export class Rules {
     const git = folder && (own?.[GIT] !== undefined || lastName(folder) === GIT) ? [] : this.#git
     return new Rules(
       this.names,
-      layersInside(this.#belay, folder, own?.[BELAYIGNORE]),
+      // To git a lone CR ends no line, so a file saved that way would exclude nothing.
+      layersInside(this.#belay, folder, own?.[BELAYIGNORE]?.replace(/\r\n?/g, '\n')),
       layersInside(git, folder, own?.[GITIGNORE]),
     )
   }

@@ -120,7 +120,12 @@ function authenticatorOf({ creds, nkey }: Target): Pick<Nats.ConnectionOptions, 
 
 function readSecret(path: string | undefined): string | undefined {
   try {
-    return path && readFileSync(path, 'utf8').replaceAll('\r', '').trim()
+    return (
+      path &&
+      readFileSync(path, 'utf8')
+        .replace(/[ \t]*(\r\n?|\n)/g, '\n')
+        .trim()
+    )
   } catch (cause) {
     // The path is left out, in case the secret itself was passed in its place.
     throw new StoreError(

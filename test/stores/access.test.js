@@ -73,11 +73,17 @@ test('a creds file works, however it was saved', async () => {
   const block = (label, text) => `-----BEGIN ${label}-----\n${text}\n------END ${label}------\n\n`
   const creds =
     block('NATS USER JWT', jwt(account, user, { type: 'user', ...unlimited })) + block('USER NKEY SEED', seedOf(user))
-  const dir = writeTree({ clean: creds, windows: savedOnWindows(creds), junk: 'junk' })
+  const dir = writeTree({
+    clean: creds,
+    windows: savedOnWindows(creds),
+    pasted: creds.replaceAll('\n', ' \n'),
+    junk: 'junk',
+  })
 
   const { url } = await own(startNats({ config }))
   await use(await open(`${url}?creds=${join(dir, 'clean')}`))
   await use(await open(url, { creds: join(dir, 'windows') }))
+  await use(await open(url, { creds: join(dir, 'pasted') }))
   await rejects(open(url, { creds: join(dir, 'junk') }), 'invalid_location')
   await rejects(open(url), 'store_refused')
 })

@@ -121,6 +121,11 @@ const PATHS = [
   'sub/own',
 ]
 
+test('a .belayignore whose lines end in a lone CR still excludes', async () => {
+  const dir = writeTree({ '.belayignore': 'a\rsecret.env\r', a: '', b: '', 'secret.env': '' })
+  assert.equal((await capture(await memoryStore(), dir)).files, ['.belayignore', 'b'])
+})
+
 for (const [style, save] of Object.entries({
   plainly: (lines) => lines.join('\n'),
   'on Windows': (lines) => `\ufeff${lines.slice(2).join('\r\n')}\r\n`,

@@ -55,14 +55,21 @@ export const clip = (text: string, width: number) =>
 
 const MEANT_AS_JSON = /^\s*(\{|\[\s*["[{])/
 
+const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|\d[\d.eE+-]*/g
+const wouldBeRounded = (token: string) => /^\d{16,}$/.test(token) && String(Number(token)) !== token
+
 /** What a person typed: JSON if it parses, else text. Throws a SyntaxError for what was meant as JSON and is not. */
 export function parseTyped(text: string): unknown {
+  let value: unknown
   try {
-    const value: unknown = JSON.parse(text)
-    // A version such as 1.10, or a long id, would not survive being a number.
-    return typeof value === 'number' && String(value) !== text.trim() ? text : value
+    value = JSON.parse(text)
   } catch (error) {
     if (MEANT_AS_JSON.test(text)) throw error
     return text
   }
+  // A version such as 1.10, or a long id, would not survive being a number.
+  if (typeof value === 'number') return String(value) === text.trim() ? value : text
+  const long = /\d{16}/.test(text) && text.match(STRING_OR_NUMBER)?.find(wouldBeRounded)
+  if (long) throw new SyntaxError(`${long} would be rounded, unless it is in quotes`)
+  return value
 }

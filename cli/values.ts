@@ -19,7 +19,7 @@ export async function readValue(given: string, { text: isText }: { text?: boolea
   try {
     return parseTyped(text)
   } catch (cause) {
-    const message = `The value is not valid JSON: ${(cause as Error).message}. Correct it, or add --text.`
+    const message = `The value cannot be read as JSON: ${(cause as Error).message}. Correct it, or add --text.`
     throw new UsageError('invalid_argument', message, { cause })
   }
 }

@@ -70,6 +70,9 @@ eachStore(
       const got = async (cli, ...args) => (await cli.json('send', 'job', ...args)).output.got
       assert.is(await got(belay, '12'), 12)
       assert.is(await got(belay, '1.10'), '1.10')
+      const exact = { id: '12345678901234567891', ratio: 0.1 + 0.2 }
+      assert.equal(await got(belay, JSON.stringify(exact)), exact)
+      assert.match(await belay.fails('send', 'job', '{"id": 12345678901234567891}'), 'would be rounded')
       assert.is(await got(belay, '{not json', '--text'), '{not json')
       assert.equal(await got(belay.with({ input: '\uFEFF{"é":\r\n1}\r\n' }), '-'), { é: 1 })
       assert.match(await belay.fails('send', 'job', '{not json'), '--text')

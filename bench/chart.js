@@ -54,5 +54,6 @@ const parts = [
     ]
   }),
 ]
-const open = `<svg xmlns="http://www.w3.org/2000/svg" width="${WIDTH}" height="${bottom + 28}" font-family="sans-serif" font-size="12" fill="#111827">`
+const style = 'font-family="sans-serif" font-size="12" fill="#111827"'
+const open = `<svg xmlns="http://www.w3.org/2000/svg" width="${WIDTH}" height="${bottom + 28}" ${style}>`
 writeFileSync(join(import.meta.dirname, '../docs/performance.svg'), `${open}\n${parts.join('\n')}\n</svg>\n`)

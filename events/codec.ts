@@ -4,7 +4,7 @@ import { type Check, LAYOUT } from './layout.js'
 import type { EventType, SessionEvent } from './types.js'
 import { decodeValue, encodeValue } from './value.js'
 
-export const EVENT_TYPES = Object.keys(LAYOUT) as readonly EventType[]
+const EVENT_TYPES = Object.keys(LAYOUT) as readonly EventType[]
 const FIELDS: readonly string[][] = Object.values(LAYOUT).map(Object.keys)
 const CHECKS: readonly Check[][] = Object.values(LAYOUT).map(Object.values)
 const CODES = new Map(EVENT_TYPES.map((type, code) => [type, code]))

@@ -4,7 +4,7 @@ import type { StepRecord } from '../../events/timeline.js'
 import { copyValue } from '../../events/value.js'
 import { afterMicrotasks, Cancellation, deferred, ignore, never } from '../waiting.js'
 
-export const MAX_OPEN_STEPS = 10_000
+const MAX_OPEN_STEPS = 10_000
 /** How long replay waits for code to ask for the next recorded step. Code that keeps the rules asks at once. */
 const REPLAY_STALL = 5000
 
@@ -171,7 +171,8 @@ export class Sequencer {
 
   private mismatch(recorded: StepRecord, how: string) {
     this.mute()
-    const sides = `As call ${recorded.stepId} the journal has ${describe(recorded)} (seq ${recorded.seq}), but the code ${how}.`
+    const { stepId, seq } = recorded
+    const sides = `As call ${stepId} the journal has ${describe(recorded)} (seq ${seq}), but the code ${how}.`
     const advice = 'Resume it with the code that began the turn, or interrupt the turn.'
     this.listener.mismatched(
       new SessionError('replay_mismatch', `The code no longer matches ${this.where}. ${sides} ${advice}`),

@@ -1,4 +1,4 @@
-// The parts of scale.js that need a process of their own. Each is given its settings as JSON, and reports to its parent.
+// The parts of scale.js that need a process of their own. Each gets its settings as JSON, and reports back.
 import { setTimeout as sleep } from 'node:timers/promises'
 import { createRig, createSupervisor, defineLoop, listSessions, openStore, replay, withSessionId } from 'belay'
 import { median } from '../report.js'

@@ -1,5 +1,5 @@
 // LangGraph on its SQLite checkpointer, one thread for each session. Its defaults answer before they fsync, so
-// durability is "sync" and SQLite is synchronous=FULL. Its state keeps only the latest value, which is its fastest case.
+// durability is "sync" and SQLite is synchronous=FULL. Its state keeps only the latest value, its fastest case.
 import { join } from 'node:path'
 import * as h from '../drivers/harness.js'
 

@@ -1,4 +1,4 @@
-// The process that gets killed, and the one that takes over. Each is new, so nothing survives but the store and the disk.
+// The process that gets killed, and the one that takes over. Each is new, so only the store and the disk survive.
 import { once } from 'node:events'
 import { join } from 'node:path'
 import {

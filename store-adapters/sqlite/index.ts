@@ -66,7 +66,7 @@ async function makeFolder(path: string): Promise<string> {
   }
 }
 
-/** SQLite gives its other files the mode of this one. Never open one that exists: closing it drops this process's locks. */
+/** SQLite's other files get this one's mode. Never open one that exists: closing it drops this process's locks. */
 function createIfAbsent(file: string) {
   try {
     writeFileSync(file, '', { flag: 'wx', mode: OWNER_ONLY.file })

@@ -12,7 +12,8 @@ const APPEND = `INSERT INTO batches (log, last, span, bytes) SELECT key, ?2, ?3,
   WHERE id = ?1 AND coalesce((SELECT max(last) FROM batches WHERE log = key), 0) = ?2 - ?3`
 const LAST = 'SELECT max(last) FROM batches WHERE log = (SELECT key FROM logs WHERE id = ?)'
 // A page comes as one row, because libsql's cost for each row and each blob is most of reading a long log.
-const READ = `SELECT json_group_array(json_array(last, span, length(bytes))), CAST(group_concat(bytes, '') AS BLOB) FROM (
+const READ = `SELECT json_group_array(json_array(last, span, length(bytes))),
+  CAST(group_concat(bytes, '') AS BLOB) FROM (
   SELECT last, span, bytes FROM batches
   WHERE log = (SELECT key FROM logs WHERE id = ?) AND last > ? ORDER BY last LIMIT ${PAGE_ROWS})`
 const READ_ALL = `SELECT position, id, last, span, bytes FROM batches CROSS JOIN logs ON key = log

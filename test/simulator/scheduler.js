@@ -147,7 +147,8 @@ Math.random = () => active?.random.fraction() ?? 0
 crypto.randomBytes = (length) => active.random.bytes(Math.min(length, 256))
 crypto.randomUUID = () => active.random.bytes(16).toString('hex')
 
-// The real one slows every promise. This one lasts until the first await, and simulated steps call their turn before that.
+// The real one slows every promise. This one lasts until the first await, and simulated
+// steps call their turn before that.
 hooks.AsyncLocalStorage = class {
   #store
   getStore() {

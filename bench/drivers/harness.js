@@ -11,7 +11,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 
 export const HOST = '127.0.0.1'
 export const STEPS = Number(process.env.STEPS ?? 10_000)
-const SECONDS = Number(process.env.LOAD_SECONDS ?? 8)
+const SECONDS = Number(process.env.LOAD_SECONDS ?? 5)
 const LANES = 64
 
 /** 200 characters that do not compress away. */
@@ -23,7 +23,7 @@ export async function timed(work) {
   return performance.now() - began
 }
 
-async function load({ lanes = 1, count = Infinity, seconds = SECONDS }, call) {
+export async function load({ lanes = 1, count = Infinity, seconds = SECONDS }, call) {
   const times = []
   const deadline = performance.now() + seconds * 1000
   let calls = 0

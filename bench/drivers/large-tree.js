@@ -45,6 +45,7 @@ const source = openFolder(store, dir)
 delay.enable()
 await time('captureMs', () => source.capture())
 delay.disable()
+figures.capturePeakMiB = process.resourceUsage().maxRSS / 1024
 const before = await stored()
 edit()
 const ref = await time('checkpointMs', () => source.capture())
@@ -55,5 +56,5 @@ await time('seedMs', () => openFolder(store, dir).seed(ref))
 await store.close()
 
 figures.loopDelayP99Ms = delay.percentile(99) / 1e6
-figures.peakMemoryBytes = process.resourceUsage().maxRSS * 1024
+figures.peakMiB = process.resourceUsage().maxRSS / 1024
 console.log(JSON.stringify(figures))

@@ -54,11 +54,10 @@ export class Resuming implements Opening {
       this.before = this.summary.state
       if (this.before.state === 'failed') throw failedSession(this.id, this.before.error)
       this.checkRig()
-      const wasAlive = await this.isOwnerAlive(signal)
+      if (await this.isOwnerAlive(signal))
+        throw busy(this.id, `is live in ${describe(this.before.owner as Owner)}. Shut it down there, or use connect().`)
       // Watching a heartbeat takes time, in which its owner may have written more, or let go.
       const isCurrent = isAtRest(this.before) || (await store.logs.last(this.id)) === this.before.seq
-      if (wasAlive)
-        throw busy(this.id, `is live in ${describe(this.before.owner as Owner)}. Shut it down there, or use connect().`)
       if (isCurrent) return this.checkExclusiveRoot()
     }
   }

@@ -2,6 +2,7 @@ import { SessionError } from '../../errors.js'
 import { currentTurn, isAtRest, type SessionState } from '../../events/state.js'
 import type { FilesLeft, SessionEvent, Workspace } from '../../events/types.js'
 import { agendaOf, putOnAgenda, reschedule } from '../../journal/agenda.js'
+import { sessionExists } from '../../journal/ids.js'
 import { patiently } from '../../journal/patience.js'
 import { presenceOf } from '../../journal/presence.js'
 import { claimRoot } from '../../journal/roots.js'
@@ -48,7 +49,7 @@ export class Tenure implements SessionParts {
     const presence = presenceOf(store)
     if (presence.running.has(id)) {
       throw summary.state.seq === 0
-        ? new SessionError('session_exists', `Session ${id} exists already. Choose another id.`)
+        ? sessionExists(id)
         : new SessionError('session_busy', `Session ${id} is live in this process. Shut it down first.`)
     }
     presence.running.set(id, () => this.checkOwnership().catch(ignore))

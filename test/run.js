@@ -2,8 +2,8 @@
 // uvu exits 0 when a hook throws or nothing runs, so a file passes only if its own totals say so.
 import { execFileSync, spawn } from 'node:child_process'
 import { once } from 'node:events'
-import { readdirSync } from 'node:fs'
-import { availableParallelism } from 'node:os'
+import { mkdtempSync, readdirSync, rmSync } from 'node:fs'
+import { availableParallelism, tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { stripVTControlCharacters } from 'node:util'
 
@@ -15,13 +15,17 @@ const files = readdirSync(import.meta.dirname, { recursive: true })
 
 async function runFile(file) {
   const began = performance.now()
+  // Belay's default folders, so that no test sees the user's own, or what another test left there.
+  const home = mkdtempSync(join(tmpdir(), 'belay-home-'))
   const child = spawn(process.execPath, [join(import.meta.dirname, file)], {
     stdio: ['ignore', 'pipe', 'pipe'],
+    env: { ...process.env, XDG_DATA_HOME: home, XDG_CACHE_HOME: home, BELAY_STORE: '', BELAY_CACHE: '' },
     timeout: SECONDS_PER_FILE * 1000,
   })
   let output = ''
   for (const stream of [child.stdout, child.stderr]) stream.on('data', (chunk) => (output += chunk))
   const [code, signal] = await once(child, 'close')
+  rmSync(home, { recursive: true, force: true })
 
   const count = (label) => Number(stripVTControlCharacters(output).match(`\\n +${label}: +(\\d+)`)?.[1] ?? 0)
   const passed = count('Passed')

@@ -1,3 +1,4 @@
+import { join } from 'node:path'
 import { openStore, StoreError } from 'belay'
 
 const LEASE = 500
@@ -36,7 +37,8 @@ export class Process {
   async open() {
     const { world, identity } = this
     const isProvablyDead = ({ space, pid }) => space === identity.space && world.processes[pid].isDead
-    const adapter = { ...world.adapter, close: async () => {} }
+    const folders = { data: join(world.dir, `data of ${identity.host}`) }
+    const adapter = { ...world.adapter, folders, close: async () => {} }
     for (const port of Object.keys(CALLS)) {
       const real = world.adapter[port]
       const own = (adapter[port] = { ...real })

@@ -176,6 +176,9 @@ fs.promises.open = async () => ({ sync: async () => {}, close: async () => {} })
 for (const name of [...DISK_WRITES, 'open']) {
   fs[`${name}Sync`] = (...args) => {
     const process = isOwnCall ? undefined : active?.current
+    // What one schedule left outside its folder would change the course of the next.
+    if (process && typeof args[0] === 'string' && name !== 'symlink' && !args[0].startsWith(process.world.dir))
+      process.world.fail(new Error(`${name} of ${args[0]}, which is outside the schedule's folder`))
     if (name !== 'open') process?.mayStumble('disk')
     if (process?.isDead) throw Object.assign(new Error('This process is dead.'), { code: 'EIO' })
     return realFs[`${name}Sync`](...args)

@@ -1,11 +1,11 @@
 import { mkdirSync, readFileSync, readlinkSync, realpathSync, statSync } from 'node:fs'
 import { dirname, isAbsolute, join, relative, resolve } from 'node:path'
 import { hasCode, SnapshotError, UsageError } from '../errors.js'
-import { parseRecord, segmentOf, writeRecord } from '../store-adapters/records.js'
+import { listRecords, parseRecord, segmentOf, writeRecord } from '../store-adapters/records.js'
 import { perStore, type Store } from '../store-adapters/store.js'
 import { lstat, unlessGone } from './disk/reading.js'
 import { unwritable } from './disk/writing.js'
-import { childPath, nameFromBytes, namesIn } from './format/names.js'
+import { childPath, findByName, nameFromBytes, namesIn } from './format/names.js'
 import { coalesced } from './pacing.js'
 import { GIT, Rules } from './rules.js'
 
@@ -24,7 +24,9 @@ export interface Boundary {
   readonly signature: string
 }
 
-export const STORE_FILE = 'belay.db'
+/** A folder with all of these is an embedded store. */
+const STORE_MARKS = { 'belay.db': 'file', blobs: 'folder', doorbell: 'file' }
+export const STORE_NAMES = Object.keys(STORE_MARKS)
 const EXCLUDED = 'excluded/'
 const MAX_LINK_HOPS = 40
 const MAX_POINTER_BYTES = 8192
@@ -102,8 +104,23 @@ export function pointsOutside(
   return isAbsolute(target) || leaves || inside(root, realPath(named) ?? named) === undefined
 }
 
+/** Judged by a folder's sorted entries alone: closing its database would drop SQLite's locks for this whole process. */
+export const isStore = (entries: readonly { name: string; type: string }[]) =>
+  Object.entries(STORE_MARKS).every(([name, type]) => findByName(entries, name)?.type === type)
+
 /** The inode tells the folder from a later one, or one on another machine, at the same path. */
-type Excluded = { readonly path: string; readonly inode: number }
+type Excluded = Readonly<{ path: string; inode: number; host: string; space: string }>
+
+const isThere = ({ path, inode }: Excluded) => unlessGone(path, lstat)?.ino === inode
+
+/** A folder that this user may not look for has not been shown to be gone. */
+function mayBeThere(excluded: Excluded): boolean {
+  try {
+    return isThere(excluded)
+  } catch {
+    return true
+  }
+}
 
 const exclusionsOf = perStore((store) => {
   const folders = new Map<string, Excluded>()
@@ -120,13 +137,24 @@ const exclusionsOf = perStore((store) => {
 /** Remembers that a folder holds sessions, so that captures of a tree around it leave it out. Creates it if need be. */
 export async function excludeFolder(store: Store, dir: string): Promise<void> {
   const { root: path } = ensureFolder(checkFolderArgument(dir))
-  const excluded: Excluded = { path, inode: statSync(path).ino }
-  const name = EXCLUDED + segmentOf(JSON.stringify(excluded))
-  const known = exclusionsOf(store)
-  if (!known.folders.has(name)) await known.refresh()
-  if (known.folders.has(name)) return
-  await writeRecord(store, name, excluded, 0)
-  await known.refresh()
+  const { host, space } = store.processes.self
+  const excluded: Excluded = { path, inode: statSync(path).ino, host, space }
+  const name = EXCLUDED + segmentOf(JSON.stringify([path, excluded.inode, host]))
+  exclusionsOf(store).folders.set(name, excluded)
+  // Asked each time, because gc may have forgotten an earlier folder that had this path and inode.
+  if (!(await store.records.get(name))) await writeRecord(store, name, excluded, 0)
+}
+
+/** Forgets this machine's folders of sessions that have gone. */
+export async function pruneExclusions(store: Store): Promise<void> {
+  const { host, space } = store.processes.self
+  for (const { name, value, revision } of await listRecords<Excluded>(store, EXCLUDED)) {
+    // Machines that share a server may share a name, but all who open an embedded store are on one.
+    const isLocal = value.host === host && (value.space === space || !!store.folders.data)
+    if (!isLocal || mayBeThere(value)) continue
+    await store.records.remove(name, revision)
+    if (mayBeThere(value)) await writeRecord(store, name, value, 0)
+  }
 }
 
 /** Learns of the folders that other processes have excluded. */
@@ -134,9 +162,9 @@ export const refreshExclusions = (store: Store) => exclusionsOf(store).refresh()
 
 export function boundaryOf(store: Store, root: string, gitignore: boolean): Boundary {
   const folders = new Map<string, Skipped['reason']>()
-  for (const { path, inode } of exclusionsOf(store).folders.values()) {
-    const within = path.startsWith(root) && inside(root, path)
-    if (within && unlessGone(path, lstat)?.ino === inode) folders.set(within, 'sessions')
+  for (const excluded of exclusionsOf(store).folders.values()) {
+    const within = excluded.path.startsWith(root) && inside(root, excluded.path)
+    if (within && isThere(excluded)) folders.set(within, 'sessions')
   }
   for (const folder of [store.folders.data, store.folders.cache]) {
     const within = inside(root, folder && realPath(folder))

@@ -1,5 +1,5 @@
 export { type Applied, type ApplyOptions, applyChanges, applyToSaved } from './apply.js'
-export { excludeFolder, type Skipped } from './boundary.js'
+export { ensureFolder, excludeFolder, type Skipped } from './boundary.js'
 export { entryAt, hasSnapshot, listFolder, readFile, streamFile, walk } from './browse.js'
 export { type Change, changeBetween, type DiffOptions, diff } from './compare.js'
 export { holdSnapshot, type SnapshotHold } from './content/protect.js'

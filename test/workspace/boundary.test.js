@@ -4,7 +4,8 @@ import { join } from 'node:path'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
 import { openStore } from '../../dist/store-adapters/open.js'
-import { diff, EMPTY_REF, excludeFolder, openFolder, snapshot } from '../../dist/workspace/index.js'
+import { listRecords } from '../../dist/store-adapters/records.js'
+import { collectContent, diff, EMPTY_REF, excludeFolder, openFolder, snapshot } from '../../dist/workspace/index.js'
 import { rejects } from '../support/async.js'
 import { scratch, writeTree } from '../support/files.js'
 import { checkedOut, describe, elsewhere, git, memoryStore, settle } from './support.js'
@@ -77,7 +78,7 @@ test('stores and folders of sessions are left out of a tree that holds them', as
   const excluder = elsewhere(store, (call) => writes.push(call))
   await excludeFolder(excluder, join(dir, 'work'))
   await excludeFolder(excluder, join(dir, 'work'))
-  assert.equal(writes, ['records.put'])
+  assert.equal(writes, ['records.get', 'records.put', 'records.get'])
   writeTree({ 'work/session/file': '2' }, dir)
 
   const first = await capture(store, dir)
@@ -86,6 +87,35 @@ test('stores and folders of sessions are left out of a tree that holds them', as
   assert.equal((await capture(store, join(dir, 'work'))).files, ['session/file'])
   await rejects(snapshot(store, join(dir, 'own')), 'invalid_argument')
   await store.close()
+})
+
+test("a person's own file named like a store's database is captured, until its folder becomes a store", async () => {
+  const dir = writeTree({ 'data/belay.db': '', 'data/notes': '1', 'half/belay.db': '2', 'half/blobs/a': '3' })
+  const store = await memoryStore()
+  const first = await capture(store, dir)
+  assert.equal([first.files, first.skipped], [['data/belay.db', 'data/notes', 'half/belay.db', 'half/blobs/a'], []])
+  await (await openStore(join(dir, 'data'))).close()
+  assert.equal((await capture(store, dir)).skipped, ['data store'])
+})
+
+test("gc forgets this machine's folders of sessions that have gone, and no others", async () => {
+  const [store, dir] = [await memoryStore(), fs.realpathSync(scratch())]
+  const on = (machine) =>
+    elsewhere(store, undefined, { processes: { ...store.processes, self: { ...store.processes.self, ...machine } } })
+  const remembered = async () =>
+    (await listRecords(store, 'excluded/')).map(({ value }) => value.path.slice(dir.length + 1))
+  const users = { here: store, gone: store, remote: on({ host: 'other' }), namesake: on({ space: 'other' }) }
+  for (const [name, user] of Object.entries(users)) await excludeFolder(user, join(dir, name))
+  for (const name of ['remote', 'namesake']) fs.rmdirSync(join(dir, name))
+  fs.renameSync(join(dir, 'gone'), join(dir, 'aside'))
+  await collectContent(store, () => [], { dryRun: true })
+  assert.equal(await remembered(), Object.keys(users))
+  await collectContent(store, () => [])
+  assert.equal(await remembered(), ['here', 'remote', 'namesake'])
+
+  fs.renameSync(join(dir, 'aside'), join(dir, 'gone'))
+  await excludeFolder(store, join(dir, 'gone'))
+  assert.equal((await capture(elsewhere(store), dir)).skipped, ['gone sessions', 'here sessions'])
 })
 
 const RULES = [

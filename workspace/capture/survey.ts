@@ -1,6 +1,6 @@
 import { constants, readFileSync } from 'node:fs'
 import { UsageError } from '../../errors.js'
-import { type Boundary, pointsOutside, readLink, type Skipped, STORE_FILE } from '../boundary.js'
+import { type Boundary, isStore, pointsOutside, readLink, type Skipped, STORE_NAMES } from '../boundary.js'
 import { inBatches } from '../disk/pool.js'
 import { type LookRequest, type Sighting, unlessGone } from '../disk/reading.js'
 import { isDraft } from '../disk/writing.js'
@@ -91,7 +91,7 @@ export class Survey {
   #plan(visit: Visit): void {
     const { rules, focus, before, entry } = visit
     const decidesOthers = (name: string) => name !== GIT && !!focus?.names.has(name)
-    const list = visit.list || visit.rulesChanged || (!!rules && [...rules.names, STORE_FILE].some(decidesOthers))
+    const list = visit.list || visit.rulesChanged || (!!rules && [...rules.names, ...STORE_NAMES].some(decidesOthers))
     // Only a listing earns a folder a new stamp.
     if (!list) entry.stamp = before?.stamp ?? 0
     const planned = { ...visit, list }
@@ -111,9 +111,7 @@ export class Survey {
         )
       else this.#leaveOut(entry, childPath(path, name), 'special_file')
     })
-    // The store's database is never opened: closing it would drop SQLite's locks for this whole process.
-    if (this.#boundary && parent && findByName(found, STORE_FILE)?.type === 'file')
-      return this.#leaveOut(parent, path, 'store')
+    if (this.#boundary && parent && isStore(found)) return this.#leaveOut(parent, path, 'store')
 
     const read = ({ name }: Seen) =>
       unlessGone(childPath(this.#root, childPath(path, name)), (file) => readFileSync(file))

@@ -1,7 +1,7 @@
 import { StoreError } from '../../errors.js'
 import { inLanes, sumOf } from '../../iterables.js'
 import type { Store } from '../../store-adapters/store.js'
-import { findFolder } from '../boundary.js'
+import { findFolder, pruneExclusions } from '../boundary.js'
 import type { StatCacheLabel } from '../capture/stat-cache.js'
 import { catalogOf, type IndexLabel, MAX_CONDEMNED, PACKS } from '../content/catalog.js'
 import { Hold } from '../content/hold.js'
@@ -187,6 +187,7 @@ export async function collectContent(store: Store, findRoots: FindRoots, { dryRu
       written += swept.written
     }
     await inLanes(stock.orphans, LANES, ({ name }) => removeOrphan(store, name))
+    await pruneExclusions(store)
     await store.compact()
     await pruneCached<StatCacheLabel | IndexLabel>(store, (label) =>
       'root' in label

@@ -7,7 +7,7 @@ import { availableParallelism, tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { stripVTControlCharacters } from 'node:util'
 
-const SECONDS_PER_FILE = 420
+const SECONDS_PER_FILE = 1200
 const wanted = process.argv.slice(2)
 const files = readdirSync(import.meta.dirname, { recursive: true })
   .filter((file) => file.endsWith('.test.js') && (wanted.length === 0 || wanted.some((part) => file.includes(part))))

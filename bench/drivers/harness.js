@@ -4,11 +4,11 @@ import { execFileSync, spawn } from 'node:child_process'
 import { randomBytes, randomUUID } from 'node:crypto'
 import { once } from 'node:events'
 import { mkdtempSync, readFileSync, rmSync } from 'node:fs'
-import { createServer } from 'node:net'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 
+export { freePort } from '../../test/support/ports.js'
 export const HOST = '127.0.0.1'
 export const STEPS = Number(process.env.STEPS ?? 10_000)
 const SECONDS = Number(process.env.LOAD_SECONDS ?? 5)
@@ -128,14 +128,6 @@ export async function idleMiB() {
 /** TMPDIR must be on a real disk: in memory, an fsync is free. */
 export const dataFolder = () => folders[folders.push(mkdtempSync(join(tmpdir(), 'belay-bench-'))) - 1]
 export const bytesIn = (path) => Number.parseInt(execFileSync('du', ['-sb', path], { encoding: 'utf8' }))
-
-export async function freePort() {
-  const server = createServer().listen(0, HOST)
-  await once(server, 'listening')
-  const { port } = server.address()
-  await once(server.close(), 'close')
-  return port
-}
 
 export async function untilItWorks(attempt) {
   for (const deadline = Date.now() + 60_000; ; await sleep(5)) {

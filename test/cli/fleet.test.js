@@ -2,6 +2,7 @@ import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { connect } from 'belay'
 import * as assert from 'uvu/assert'
+import { PATIENCE } from '../support/async.js'
 import { cliOn } from '../support/cli.js'
 import { scratch, writeTree } from '../support/files.js'
 import { eventOf, eventsOf } from '../support/sessions.js'
@@ -26,7 +27,7 @@ eachStore('belay with a worker', (test, { open, location }) => {
 
   test('spawns, sends, answers and interrupts without the code of the loop', async () => {
     const [store, worker] = [await open(), await startWorker(belay)]
-    const id = (await belay.ok('spawn', 'scripted', '--seed', writeTree({ a: 'a' }))).trim()
+    const id = (await belay.ok('spawn', 'scripted', '--seed', writeTree({ a: 'a' }), '--wait', `${PATIENCE}ms`)).trim()
     const sending = belay.json('send', id, script(['write', 'b', 'b'], ['ask', 'approve']), '--key', 'first')
     await stateWhen(store, id, ({ asks }) => asks.length > 0)
     await belay.ok('answer', id, 'approve', '{"ok":true}')

@@ -4,7 +4,7 @@ import { existsSync, mkdirSync, readdirSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { listSessions, listSnapshots, loadState } from 'belay'
 import * as assert from 'uvu/assert'
-import { collect } from '../support/async.js'
+import { collect, PATIENCE } from '../support/async.js'
 import { cliOn, MAIN } from '../support/cli.js'
 import { readTree, scratch, writeTree } from '../support/files.js'
 import { eventsOf } from '../support/sessions.js'
@@ -131,7 +131,7 @@ eachStore(
       mkdirSync(sessions, { recursive: true })
       const { child, done } = belay.start('run', '--seed', seed, '--', 'sleep', '60')
       // Without yielding, so that the signal follows the folder as closely as it can.
-      while (readdirSync(sessions).length === 0);
+      for (const deadline = Date.now() + PATIENCE; readdirSync(sessions).length === 0 && Date.now() < deadline; );
       child.kill('SIGINT')
       assert.is((await done).code, 130)
       // On a machine so loaded that the start won the race, the session is whole and stopped instead.

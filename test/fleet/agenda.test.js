@@ -17,7 +17,7 @@ test('a session that an outage suspended is taken up by a supervisor, although i
   await rejects(session.send('late'), 'session_suspended')
   await session.closed
   isDown = false
-  const { output } = await until(async () => (await eventsOf(store, session.id, 'turn.completed'))[0], 20)
+  const { output } = await until(async () => (await eventsOf(store, session.id, 'turn.completed'))[0])
   assert.is(output, 'late')
   await store.close()
 })
@@ -29,7 +29,7 @@ test('an idle session whose owner is silent is fenced before it leaves the agend
   await session.send('first')
   frozen.freeze()
   await createSupervisor(rigOf(await simulate(store, { lease: 200 }), echo))
-  await until(async () => (await eventsOf(store, session.id, 'session.claimed'))[0], 20)
+  await until(async () => (await eventsOf(store, session.id, 'session.claimed'))[0])
   frozen.thaw()
   await rejects(session.send('second'), 'session_lost')
   await store.close()

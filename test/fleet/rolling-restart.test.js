@@ -11,9 +11,8 @@ import { eachStore } from '../support/stores.js'
 const LEDGER = join(import.meta.dirname, '../soak/ledger.js')
 
 /** Resolves, once the worker is ready, to its pid and a way to stop it that gives its exit code. */
-async function startWorker(location, dir, running) {
+async function startWorker(location, dir) {
   const { child, done, shows } = startBelay(['worker', LEDGER, '--store', location, '--dir', dir])
-  running.push(child)
   await shows(/is ready/)
   async function stop() {
     child.kill('SIGTERM')
@@ -28,32 +27,31 @@ function busyPid({ subscribers: [seen] }) {
   return isInStep && seen.findLast(({ owner }) => owner).owner.process.pid
 }
 
-function isHandedOverMidTurn({ events }) {
-  const marks = events
+function isHandedOverMidTurn({ subscribers: [seen] }) {
+  const marks = seen
     .map(({ type }) => type)
     .filter((type) => /^(turn.started|turn.completed|session.claimed)$/.test(type))
   return marks.join().includes('turn.started,session.claimed')
 }
 
 eachStore('a rolling restart', (test, { open, location }) => {
-  const running = []
-  test.after.each(() => running.splice(0).forEach((child) => child.kill('SIGKILL')))
-
   test('replacing every worker under load loses no turn, and runs no step twice', async () => {
     const store = await open()
     const history = blankHistory(12)
     const dirs = [scratch(), scratch(), scratch()]
-    const workers = await Promise.all(dirs.map((dir) => startWorker(location(), dir, running)))
+    const workers = await Promise.all(dirs.map((dir) => startWorker(location(), dir)))
     await beginHistory(history, store)
     const clients = new Clients({ history, stores: [store], random: seeded(1) })
     await clients.untilServed()
 
-    for (const [index, dir] of dirs.entries()) {
+    // Each worker once, and then more, until a turn has been caught open.
+    for (let round = 0; round < dirs.length || !history.sessions.some(isHandedOverMidTurn); round++) {
+      const index = round % dirs.length
       const { pid, stop } = workers[index]
       // In the middle of a step, if the worker has any sessions.
-      await until(() => history.sessions.some((session) => busyPid(session) === pid), 3).catch(() => {})
+      await until(() => history.sessions.some((session) => busyPid(session) === pid), 3000).catch(() => {})
       assert.is(await stop(), 0)
-      workers[index] = await startWorker(location(), dir, running)
+      workers[index] = await startWorker(location(), dirs[index])
     }
     await clients.untilServed()
     await clients.finish()
@@ -63,6 +61,5 @@ eachStore('a rolling restart', (test, { open, location }) => {
 
     assert.equal(check(history), [])
     assert.equal([history.runs.filter(({ attempt }) => attempt > 1), takeoversIn(history)], [[], []])
-    assert.ok(history.sessions.some(isHandedOverMidTurn))
   })
 })

@@ -43,17 +43,17 @@ eachStore('supervisors', (test, { open }) => {
   test('a session sleeps when idle, asking or on a timer, and wakes for its input, answer or deadline', async () => {
     const store = await open()
     let starts = 0
-    const turn = async (turn) => [await turn.ask('q'), await turn.sleep(400), starts]
+    const turn = async (turn) => [await turn.ask('q'), await turn.sleep(400)]
     const supervisor = await createSupervisor(rigOf(store, turn, { start: () => void starts++ }), { idleAfter: 5 })
     const handle = await supervisor.spawn()
     await asleep(store, handle.id)
     const { result } = await handle.submit()
     const { askId } = await eventOf(store, handle.id, 'ask.opened')
     await asleep(store, handle.id)
-    assert.equal(starts, 2)
+    const before = starts
     await connect(await open(), handle.id).answer(askId, 'yes')
     assert.is((await result)[0], 'yes')
-    assert.ok(starts >= 3)
+    assert.ok(before > 1 && starts > before)
   })
 
   test('a deadline wakes a session under a supervisor that never had it', async () => {

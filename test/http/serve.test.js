@@ -2,9 +2,12 @@ import { existsSync } from 'node:fs'
 import { join } from 'node:path'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
+import { endChildren } from '../support/children.js'
 import { cliOn } from '../support/cli.js'
 import { scratch, writeTree } from '../support/files.js'
 import { clientOf, startServer, TOKEN, take } from './support.js'
+
+test.after.each(endChildren)
 
 const newStore = () => join(scratch(), 'store')
 const source = `export default { name: 'sh', turn: (turn, line) => turn.exec('sh', ['-c', line]) }`

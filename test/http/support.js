@@ -62,7 +62,8 @@ export function clientOf(url, token = TOKEN, send = (request) => fetch(request))
 /** Serves a store from this process until the store closes. */
 export async function serve(store, options) {
   const handler = createHandler({ store, token: TOKEN, ...options })
-  const server = createServer(handler.listener).listen(0, '127.0.0.1')
+  // A server that times out idle connections can close one just as it is used again.
+  const server = createServer({ keepAliveTimeout: 0 }, handler.listener).listen(0, '127.0.0.1')
   await once(server, 'listening')
   store.onClose(() => server.close().closeAllConnections())
   const url = `http://127.0.0.1:${server.address().port}${options?.basePath ?? ''}/`

@@ -4,10 +4,12 @@ import { test } from 'uvu'
 import * as assert from 'uvu/assert'
 import { sessionMachine } from '../../dist/machines/session.js'
 import { serve, startServer, TOKEN } from '../http/support.js'
-import { gate, rejects, until } from '../support/async.js'
+import { gate, PATIENCE, rejects, until } from '../support/async.js'
 import { launchBrowser } from '../support/browser.js'
 import { scratch, writeTree } from '../support/files.js'
+import { freePort } from '../support/ports.js'
 import { eventOf, eventsOf, rigOf, simulate } from '../support/sessions.js'
+import { eachStore } from '../support/stores.js'
 import fixer, { SEED, TASKS } from './fixer.js'
 
 let browser
@@ -15,23 +17,26 @@ let context
 let store
 let faults
 
-test.before(async () => {
-  browser = await launchBrowser()
-})
-test.after(() => browser?.close())
-test.before.each(async () => {
-  store = await openStore(join(scratch(), 'store'))
-  context = await browser.newContext({ permissions: ['clipboard-read', 'clipboard-write'] })
-  context.setDefaultTimeout(Number(process.env.SECONDS_PER_TEST ?? 90) * 1000)
-  faults = []
-  context.on('weberror', (fault) => faults.push(fault.error().stack))
-  context.on('console', (line) => /Content Security|Trusted/.test(line.text()) && faults.push(line.text()))
-})
-test.after.each(async () => {
-  await context.close()
-  await store.close()
-  assert.equal(faults, [])
-})
+/** Gives each test of a suite a store and a browser profile of its own. */
+function setUp(test, open) {
+  test.before(async () => {
+    browser = await launchBrowser()
+  })
+  test.after(() => browser?.close())
+  test.before.each(async () => {
+    store = await open()
+    context = await browser.newContext({ permissions: ['clipboard-read', 'clipboard-write'] })
+    context.setDefaultTimeout(PATIENCE)
+    faults = []
+    context.on('weberror', (fault) => faults.push(fault.error().stack))
+    context.on('console', (line) => /Content Security|Trusted/.test(line.text()) && faults.push(line.text()))
+  })
+  test.after.each(async () => {
+    await context.close()
+    await store.close()
+    assert.equal(faults, [])
+  })
+}
 
 /** Opens the printed link, then goes to a place in the inspector. */
 async function visit(url, place) {
@@ -47,42 +52,79 @@ const press = (page, name) => page.getByRole('button', { name, exact: true }).cl
 const showsEvent = (page, seq, last) => page.locator(`[aria-valuetext^="${seq} of ${last ?? ''}"]`).waitFor()
 const litState = (page) => page.locator('.statechart [aria-current=true]').getAttribute('aria-label')
 
-async function copied(page, name) {
-  const button = page.getByRole('button', { name })
-  await button.click()
-  await button.getByText('Copied').waitFor()
-  return page.evaluate(() => navigator.clipboard.readText())
-}
+const copies = (page, name, text) =>
+  until(async () => {
+    await page.getByRole('button', { name }).click()
+    return (await page.evaluate(() => navigator.clipboard.readText())) === text
+  })
 
 async function startFixer() {
   const rig = createRig({ store, loop: fixer, workspace: { placement: 'per-session', dir: scratch() } })
   return rig.newSession(withSessionId('cart'), withSeedSnapshot(await snapshot(store, writeTree(SEED))))
 }
 
-test('a live session can be found, watched and answered', async () => {
-  const page = await visit((await serve(store)).url)
-  await shows(page, 'No sessions yet')
-  const session = await startFixer()
-  await session.send(TASKS[0])
-  const result = session.send(TASKS[1])
-  await shows(page.getByRole('row', { name: 'cart' }), 'An answer: push')
-  await page.getByRole('link', { name: 'cart' }).click()
-  await page.getByRole('option', { name: /plan.*1 retry/ }).waitFor()
-  assert.is(await litState(page), 'live')
-  const drawn = await page.locator('.statechart text').allTextContents()
-  assert.equal(drawn.sort(), Object.keys(sessionMachine.states).sort())
+eachStore('the inspector, live', (test, { open }) => {
+  setUp(test, open)
 
-  await shows(page.getByRole('form', { name: 'Question: push' }), 'git push origin')
-  await page.getByRole('textbox', { name: 'Answer' }).fill('{"force": fals')
-  await page.keyboard.press('Enter')
-  await shows(page.getByRole('alert'), 'JSON')
-  await page.getByRole('textbox', { name: 'Answer' }).fill('{"force": false}')
-  await page.keyboard.press('Enter')
-  assert.equal(await result, { passed: true, mayPush: { force: false } })
-  await page.getByRole('form').waitFor({ state: 'detached' })
-  await session.shutdown()
-  await until(async () => (await litState(page)) === 'stopped')
+  test('a live session can be found, watched and answered', async () => {
+    const page = await visit((await serve(store)).url)
+    await shows(page, 'No sessions yet')
+    const session = await startFixer()
+    await session.send(TASKS[0])
+    const result = session.send(TASKS[1])
+    await shows(page.getByRole('row', { name: 'cart' }), 'An answer: push')
+    await page.getByRole('link', { name: 'cart' }).click()
+    await page.getByRole('option', { name: /plan.*1 retry/ }).waitFor()
+    assert.is(await litState(page), 'live')
+    const drawn = await page.locator('.statechart text').allTextContents()
+    assert.equal(drawn.sort(), Object.keys(sessionMachine.states).sort())
+
+    await shows(page.getByRole('form', { name: 'Question: push' }), 'git push origin')
+    await page.getByRole('textbox', { name: 'Answer' }).fill('{"force": fals')
+    await page.keyboard.press('Enter')
+    await shows(page.getByRole('alert'), 'JSON')
+    await page.getByRole('textbox', { name: 'Answer' }).fill('{"force": false}')
+    await page.keyboard.press('Enter')
+    assert.equal(await result, { passed: true, mayPush: { force: false } })
+    await page.getByRole('form').waitFor({ state: 'detached' })
+    await session.shutdown()
+    await until(async () => (await litState(page)) === 'stopped')
+  })
+
+  test('it carries on across a restart of the server, with no event lost or doubled', async () => {
+    const first = await startServer(store.location, ['--port', await freePort()])
+    const session = await rigOf(store, (turn, text) => turn.step(text, () => text)).newSession()
+    await session.send('before')
+    const page = await visit(first.url, session.id)
+    await page.getByRole('option', { name: 'Turn 1' }).waitFor()
+    await first.stop('SIGKILL')
+    await shows(page, 'Reconnecting')
+    await session.send('during')
+    const second = await startServer(store.location, ['--port', first.port])
+    await shows(page, /^Connected/)
+    await session.send('after')
+
+    const events = await eventsOf(store, session.id)
+    await showsEvent(page, events.length, events.length)
+    await page.setViewportSize({ width: 1280, height: 1200 })
+    await press(page, 'Events')
+    await until(async () => (await page.getByRole('option').count()) === events.length)
+    const listed = await page.locator('[role=option] > :not(.name)').allTextContents()
+    assert.equal(
+      listed,
+      events.flatMap(({ seq, type }) => [String(seq), type]),
+    )
+
+    await second.stop()
+    const third = await startServer(store.location, ['--port', first.port], { BELAY_TOKEN: '' })
+    await shows(page, 'needs its token')
+    await (await context.newPage()).goto(third.link)
+    await showsEvent(page, events.length, events.length)
+    await third.stop()
+  })
 })
+
+setUp(test, () => openStore(join(scratch(), 'store')))
 
 test('older sessions can be loaded, scrolled to, filtered and opened by keyboard', async () => {
   const rig = rigOf(store, () => {})
@@ -150,10 +192,10 @@ test('a copied link opens the same moment in a new tab, and holds no token', asy
   const { url } = await serve(store, { basePath: '/tools/belay' })
   const page = await visit(url, 'cart?at=9&tab=files&path=src/cart.js')
   await shows(page, 'sum += item.price')
-  const link = await copied(page, 'Link')
-  assert.is(link, `${url}#/sessions/cart?at=9&tab=files&path=src/cart.js`)
-  assert.is(await copied(page, 'Fork'), `belay fork cart@9 --store ${store.location}`)
-  assert.is(await copied(page, 'Rewind'), `belay rewind cart@9 --store ${store.location}`)
+  const link = `${url}#/sessions/cart?at=9&tab=files&path=src/cart.js`
+  await copies(page, 'Link', link)
+  await copies(page, 'Fork', `belay fork cart@9 --store ${store.location}`)
+  await copies(page, 'Rewind', `belay rewind cart@9 --store ${store.location}`)
   assert.not.match(JSON.stringify(await context.storageState()), TOKEN)
 
   const other = await context.newPage()
@@ -176,38 +218,6 @@ test('without the token it asks for one, and then says that a session is missing
   await shows(page.getByRole('alert'), 'did not accept')
   await offer(`${url}#token=${TOKEN}`)
   await shows(page, 'No such session')
-})
-
-test('it carries on across a restart of the server, with no event lost or doubled', async () => {
-  const first = await startServer(store.location)
-  const session = await rigOf(store, (turn, text) => turn.step(text, () => text)).newSession()
-  await session.send('before')
-  const page = await visit(first.url, session.id)
-  await page.getByRole('option', { name: 'Turn 1' }).waitFor()
-  await first.stop('SIGKILL')
-  await shows(page, 'Reconnecting')
-  await session.send('during')
-  const second = await startServer(store.location, ['--port', first.port])
-  await shows(page, /^Connected/)
-  await session.send('after')
-
-  const events = await eventsOf(store, session.id)
-  await showsEvent(page, events.length, events.length)
-  await page.setViewportSize({ width: 1280, height: 1200 })
-  await press(page, 'Events')
-  await until(async () => (await page.getByRole('option').count()) === events.length)
-  const listed = await page.locator('[role=option] > :not(.name)').allTextContents()
-  assert.equal(
-    listed,
-    events.flatMap(({ seq, type }) => [String(seq), type]),
-  )
-
-  await second.stop()
-  const third = await startServer(store.location, ['--port', first.port], { BELAY_TOKEN: '' })
-  await shows(page, 'needs its token')
-  await (await context.newPage()).goto(third.link)
-  await showsEvent(page, events.length, events.length)
-  await third.stop()
 })
 
 test('a running turn shows its output as it comes, and can be interrupted', async () => {

@@ -1,16 +1,21 @@
 import { join } from 'node:path'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
-import { cliOn } from '../support/cli.js'
+import { crashtest } from '../crashtest/support.js'
 
-const belay = cliOn('', { cwd: join(import.meta.dirname, '../../examples') })
+const example = (path) => join(import.meta.dirname, '../../examples', path)
+
+async function passes(module, ...args) {
+  const { code, stdout, stderr } = await crashtest(example(module), ...args)
+  assert.is(code, 0, stdout + stderr)
+}
 
 test('the machine example comes to the same end, wherever it is killed', async () => {
-  assert.ok((await belay.json('crashtest', 'machine.js')).ok)
+  await passes('machine.js')
 })
 
 test('the coding agent comes to the same end, wherever it is killed', async () => {
-  assert.ok((await belay.json('crashtest', 'coding-agent.js', '--seed', 'coding-agent/repo')).ok)
+  await passes('coding-agent.js', '--seed', example('coding-agent/repo'))
 })
 
 test.run()

@@ -4,7 +4,7 @@ import fc from 'fast-check'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
 import { assign, cancel, createActor, createMachine, fromPromise, raise, toPromise } from 'xstate'
-import { gate, never } from '../support/async.js'
+import { gate, never, PATIENCE } from '../support/async.js'
 import { eventsOf } from '../support/sessions.js'
 import { KEY, own } from './support.js'
 
@@ -174,7 +174,7 @@ test('a random machine gives the same output with Belay and crashes as without e
   await fc.assert(property, {
     seed: Number(process.env.SEED ?? 2027),
     numRuns: Number(process.env.RUNS ?? 100),
-    timeout: 30_000,
+    timeout: PATIENCE,
     endOnFailure: true,
   })
   assert.ok(crashed > 50, `only ${crashed} crashes`)

@@ -49,6 +49,8 @@ test('the packed package passes its linters, and works in an empty project with 
   // Enough files for the snapshot to need its worker threads.
   const many = Object.fromEntries(Array.from({ length: 3000 }, (_, n) => [`many/files/${n}`, `${n}`]))
   const project = writeTree({ ...many, 'package.json': '{ "type": "module" }', 'main.ts': PROGRAM })
+  // npm keeps of this lock only what the tarball needs, so what has been published since cannot change the result.
+  cpSync(join(ROOT, 'package-lock.json'), join(project, 'package-lock.json'))
   run(project, 'npm', 'install', '--ignore-scripts', '--prefer-offline', '--no-audit', tarball, '@types/node@20')
   run(project, tool('tsc'), 'main.ts', '--strict', '--module', 'nodenext', '--target', 'es2023', '--types', 'node')
   assert.is(run(project, process.execPath, 'main.js'), '3000 true\n')

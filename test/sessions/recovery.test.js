@@ -123,12 +123,17 @@ eachStore('recovery', (test, { open }) => {
     const store = await open()
     const turn = async (turn) => {
       const order = []
-      await Promise.all([400, 200, 300].map((ms) => turn.sleep(ms).then(() => order.push(ms))))
+      await Promise.all([400, 200, 300].map((ms, index) => turn.sleep(ms).then(() => order.push(index))))
       return order
     }
-    const first = await crashAt(store, turn, 'sleep.started')
-    await until(() => Date.now() > first.until)
-    assert.equal(await (await resume(store, turn)).send('input', KEY), [200, 300, 400])
+    await crashAt(store, turn, 'sleep.started')
+    const sleeps = await eventsOf(store, 's', 'sleep.started')
+    await until(() => sleeps.every((sleep) => Date.now() > sleep.until))
+    const order = await (await resume(store, turn)).send('input', KEY)
+    assert.equal(
+      order.map((index) => sleeps[index].until),
+      sleeps.map((sleep) => sleep.until).sort((a, b) => a - b),
+    )
   })
 
   test('an answer given while nobody owns the session is there when it is resumed', async () => {

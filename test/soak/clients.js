@@ -44,7 +44,7 @@ export class Clients {
   /** Gives subscribers time to reach the end of a completed history. The checker names any that did not. */
   async catchUp() {
     const hasAll = ({ subscribers, events }) => subscribers.every(({ length }) => length >= events.length)
-    await until(() => this.history.sessions.every(hasAll), 20).catch(() => {})
+    await until(() => this.history.sessions.every(hasAll)).catch(() => {})
     this.#sending.abort()
     this.#listening.abort()
   }

@@ -1,4 +1,5 @@
 import { openStore } from 'belay'
+import { patiently } from '../support/async.js'
 import { LOOPBACK, startCluster } from '../support/nats.js'
 import { check, takeoversIn } from './check.js'
 import { Clients, seeded } from './clients.js'
@@ -14,7 +15,7 @@ export async function soak({ rounds, seed, lease, sessions, network, only = '', 
   const history = blankHistory(sessions)
   const addHost = () => network?.addHost() ?? LOOPBACK
   const cluster = await startCluster(3, { hosts: await inThrees(addHost) })
-  const stores = [await openStore(cluster.url), await openStore(cluster.url)]
+  const stores = [await patiently(() => openStore(cluster.url)), await patiently(() => openStore(cluster.url))]
   const workers = await inThrees(async () => {
     const { address, via } = await addHost()
     return new Worker({ address, via: network ? [...via, ...APART] : via }, { location: cluster.url, lease }, history)
@@ -44,7 +45,7 @@ export async function soak({ rounds, seed, lease, sessions, network, only = '', 
 
   try {
     await endWorkers('SIGKILL')
-    await completeHistory(history, stores[0])
+    await patiently(() => completeHistory(history, stores[0]))
     await clients?.catchUp()
     return { problems: check(history), figures: figuresOf(history, faults), history }
   } finally {

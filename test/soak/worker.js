@@ -2,10 +2,11 @@
 import { once } from 'node:events'
 import { createRig, createSupervisor, openStore } from 'belay'
 import { systemProcesses } from '../../dist/processes.js'
+import { patiently } from '../support/async.js'
 import loop, { nameOf } from './ledger.js'
 
 const { location, lease, dir } = JSON.parse(process.argv[2])
-const store = await openStore(location, { lease })
+const store = await patiently(() => openStore(location, { lease }))
 const rig = createRig({ store, loop, workspace: { placement: 'per-session', dir } })
 const onFault = ({ id, error }) => process.send({ fault: `${id}: ${error.message}` })
 const supervisor = await createSupervisor(rig, { idleAfter: 500, maxFolders: 4, onFault })

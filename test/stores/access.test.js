@@ -4,9 +4,10 @@ import { inspect } from 'node:util'
 import { nkeys } from 'nats'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
-import { collect, rejects, until } from '../support/async.js'
+import { collect, patiently, rejects, until } from '../support/async.js'
 import { readTree, writeTree } from '../support/files.js'
-import { freePort, runNats, startNats } from '../support/nats.js'
+import { runNats, startNats } from '../support/nats.js'
+import { freePort } from '../support/ports.js'
 import { makeCertificates } from './certificates.js'
 import { batch, count, take, tidy } from './support.js'
 
@@ -162,7 +163,8 @@ test('the documented three servers run, with three copies of everything', async 
     servers.push(await own(runNats(documented('three.conf'), { dir, env: { ...env, BELAY_PASSWORD: 'pw' } })))
   }
   const addresses = ports.slice(0, 3).map((port) => `127.0.0.1:${port}`)
-  await use(await until(() => open(`tls://belay:pw@${addresses.join()}?ca=${certificates}/ca.pem`).catch(() => {})))
+  const store = await until(() => open(`tls://belay:pw@${addresses.join()}?ca=${certificates}/ca.pem`).catch(() => {}))
+  await patiently(() => use(store))
   await until(() => servers.every(({ dir }) => fs.readdirSync(join(dir, 'data/jetstream/BELAY/streams')).length === 10))
 })
 test.run()

@@ -4,9 +4,9 @@ import { connect } from 'nats'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
 import { Majority } from '../../dist/store-adapters/nats/majority.js'
-import { collect, until } from '../support/async.js'
+import { collect, PATIENCE, patiently, until } from '../support/async.js'
 import { startCluster } from '../support/nats.js'
-import { appendAll, batch, count, patiently, take, tidy } from './support.js'
+import { appendAll, batch, count, take, tidy } from './support.js'
 
 const { open } = tidy(test)
 let cluster
@@ -17,10 +17,36 @@ test.after(() => cluster?.kill())
 
 // Every stream of a cluster costs heartbeats, so each test deletes its own.
 async function deleteStreams() {
-  const client = await connect({ servers: cluster.url.split(',') })
-  const { streams } = await client.jetstreamManager()
-  await Promise.all((await streams.names().next()).map((name) => streams.delete(name)))
+  const client = await connect({ servers: cluster.url.split(','), timeout: PATIENCE })
+  const { streams } = await client.jetstreamManager({ checkAPI: false })
+  async function deleteAll() {
+    const names = await streams.names().next()
+    await Promise.all(names.map((name) => streams.delete(name)))
+    return true
+  }
+  await until(() => deleteAll().catch(() => false))
   await client.close()
+}
+
+let namespaces = 0
+/**
+ * A test in a namespace of its own. Servers that are short of CPU hold elections unasked, and any call may then rightly
+ * fail with `store_unavailable`. That, and nothing else, gives the test a fresh start.
+ */
+function clusterTest(name, run) {
+  test(name, async () => {
+    for (let triesLeft = 4; ; triesLeft--) {
+      try {
+        await cluster.ready()
+        return await run(`test${++namespaces}`)
+      } catch (error) {
+        if (error.kind !== 'store_unavailable' || triesLeft === 0) throw error
+      } finally {
+        for (const server of cluster.servers) server.thaw()
+        await deleteStreams()
+      }
+    }
+  })
 }
 
 /** The name of a stream that holds some of a store's logs. */
@@ -32,17 +58,14 @@ const cases = conformance.filter(({ name }) =>
   /race|only at|only if|follow|removed|watcher|ids are|repeated, even/.test(name),
 )
 for (const [index, { name, run }] of cases.entries()) {
-  test(name, async () => {
-    let handles = index
-    await run(() => open(cluster.servers[handles++ % 3].url, { namespace: `case${index}` }))
-    await deleteStreams()
-  })
+  let handles = index
+  clusterTest(name, (namespace) => run(() => open(cluster.servers[handles++ % 3].url, { namespace })))
 }
 
-test('a replica that lags cannot hide a write, or show what was removed', async () => {
-  const stores = await Promise.all(cluster.servers.map(({ url }) => open(url, { namespace: 'lag' })))
+clusterTest('a replica that lags cannot hide a write, or show what was removed', async (namespace) => {
+  const stores = await Promise.all(cluster.servers.map(({ url }) => open(url, { namespace })))
   await stores[0].logs.append('a', batch(1))
-  const streams = [await busyJournal(stores[0], 'lag'), 'belay-lag-records']
+  const streams = [await busyJournal(stores[0], namespace), `belay-${namespace}-records`]
   const leaders = await Promise.all(streams.map(cluster.leaderOf))
   const lagging = cluster.servers.findIndex((server) => !leaders.includes(server))
   const [reader, writer] = [stores[lagging], stores[(lagging + 1) % 3]]
@@ -78,16 +101,14 @@ test('a replica that lags cannot hide a write, or show what was removed', async 
     for (const found of await Promise.all(reads))
       assert.equal(found, [round * 50 + 1, `r${round}/kept`, `r${round}/added`])
   }
-  await deleteStreams()
 })
 
-test('a leader without a majority calls no log absent and no append misplaced, and its client moves on', async () => {
-  const options = { namespace: 'alone' }
-  const writer = await open(cluster.url, options)
+clusterTest('a lone leader calls no log absent and no append misplaced, and its client moves on', async (namespace) => {
+  const writer = await open(cluster.url, { namespace })
   await writer.logs.append('a', batch(1))
   await writer.logs.remove('a')
-  const leader = await cluster.leaderOf(await busyJournal(writer, 'alone'))
-  const { logs } = await open(leader.url, options)
+  const leader = await cluster.leaderOf(await busyJournal(writer, namespace))
+  const { logs } = await open(leader.url, { namespace })
   const clients = async () => (await leader.monitor('connz')).connections.map(({ cid }) => cid)
   const client = Math.max(...(await clients()))
   const peers = cluster.servers.filter((server) => server !== leader)
@@ -97,14 +118,13 @@ test('a leader without a majority calls no log absent and no append misplaced, a
   await until(() => peers.every((peer) => stateOf(peer).startsWith('T')))
   // For all that it knows, its peers have chosen another leader, and the log has grown.
   const answers = await Promise.allSettled([logs.last('a'), logs.append('a', batch(2))])
-  for (const peer of peers) peer.thaw()
   assert.equal(
     answers.map(({ reason }) => reason?.kind),
     ['store_unavailable', 'store_unavailable'],
   )
-  assert.is(await patiently(() => logs.last('a')), 0)
   await until(async () => !(await clients()).includes(client))
-  await cluster.ready()
+  for (const peer of peers) peer.thaw()
+  assert.is(await patiently(() => logs.last('a')), 0)
 })
 
 test('a client stays with a server that can still write to any stream', async () => {
@@ -122,16 +142,16 @@ test('a client stays with a server that can still write to any stream', async ()
 })
 
 test('killing the leader of a journal loses nothing, and followers see each batch once', async () => {
-  const [writer, reader] = [await open(cluster.url), await open(cluster.url)]
+  const [writer, reader] = [await patiently(() => open(cluster.url)), await patiently(() => open(cluster.url))]
   const ids = count(8).map((n) => `log${n}`)
   const followers = ids.map((id) => take(reader.logs.follow(id, 0), 100))
   const everything = take(reader.logs.followAll(), 800)
-  await writer.blobs.put('a', Buffer.alloc(600_000, 1))
+  await patiently(() => writer.blobs.put('a', Buffer.alloc(600_000, 1)))
   await Promise.all(ids.map((id) => appendAll(writer, id, 1, 10)))
-  const leader = await cluster.leaderOf(await busyJournal(writer, 'default'))
+  const leader = await cluster.leaderOf(await patiently(() => busyJournal(writer, 'default')))
 
   const writing = Promise.all(ids.map((id) => appendAll(writer, id, 11, 90)))
-  await until(async () => (await writer.logs.last('log1')) > 11)
+  await until(async () => (await patiently(() => writer.logs.last('log1'))) > 11)
   await leader.kill()
   await writing
   assert.ok(Buffer.alloc(600_000, 1).equals(await patiently(() => reader.blobs.get('a'))))

@@ -8,7 +8,7 @@ import * as assert from 'uvu/assert'
 import { defaultLocation, memoryAdapter } from '../../dist/store-adapters/open.js'
 import { rejects, until } from '../support/async.js'
 import { scratch, writeTree } from '../support/files.js'
-import { freePort } from '../support/nats.js'
+import { freePort } from '../support/ports.js'
 import { eachStore } from '../support/stores.js'
 import { batch, inProcess, tidy } from './support.js'
 

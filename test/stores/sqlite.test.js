@@ -9,7 +9,7 @@ import { collect, rejects, until } from '../support/async.js'
 import { scratch } from '../support/files.js'
 import { batch, count, inProcess, take, tidy } from './support.js'
 
-const { open, own } = tidy(test)
+const { open } = tidy(test)
 const entries = (dir) => fs.readdirSync(dir, { recursive: true }).map((name) => [name, fs.statSync(join(dir, name))])
 const sizeOf = (dir) => entries(dir).reduce((sum, [, stats]) => sum + (stats.isFile() ? stats.size : 0), 0)
 
@@ -76,20 +76,26 @@ test('writers that share a log and are killed lose nothing that was acknowledged
     const { logs, blobs } = await openStore(dir)
     for (;;) {
       const seq = (await logs.last('shared')) + 1
-      if (seq % 10 === 0) await blobs.put(`b/${seq}`, Buffer.alloc(200_000, seq))
-      if (await logs.append('shared', { first: seq, last: seq, bytes: Buffer.from(me) })) console.log(seq)
+      try {
+        if (seq % 10 === 0) await blobs.put(`b/${seq}`, Buffer.alloc(200_000, seq))
+        if (await logs.append('shared', { first: seq, last: seq, bytes: Buffer.from(me) })) console.log(seq)
+      } catch (error) {
+        // The others can keep one from the lock for any length of time.
+        if (error.kind !== 'store_unavailable') throw error
+      }
     }
   }
   const acknowledged = new Map()
   for (const round of count(2)) {
-    const names = count(3).map((n) => `${round}.${n}`)
-    const writers = await Promise.all(names.map((me) => own(inProcess(main, [dir, me]))))
-    for (const [index, writer] of writers.entries()) {
-      await until(() => writer.lines().length >= 20 || writer.exitCode !== null)
+    const writers = new Map(count(3).map((n) => [`${round}.${n}`, inProcess(main, [dir, `${round}.${n}`])]))
+    while (writers.size > 0) {
+      const [me, writer] = await until(() =>
+        [...writers].find(([, writer]) => writer.lines().length >= 20 || writer.exitCode !== null),
+      )
+      writers.delete(me)
       writer.kill('SIGKILL')
       assert.is(await writer.ended, null)
-      for (const seq of writer.lines())
-        acknowledged.set(Number(seq), [...(acknowledged.get(Number(seq)) ?? []), names[index]])
+      for (const seq of writer.lines()) acknowledged.set(Number(seq), [...(acknowledged.get(Number(seq)) ?? []), me])
     }
   }
 

@@ -1,8 +1,8 @@
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'
-import { setTimeout as sleep } from 'node:timers/promises'
-import { isOutage } from '../../dist/errors.js'
 import { openStore } from '../../dist/store-adapters/open.js'
+import { patiently } from '../support/async.js'
+import { endChildren, owned } from '../support/children.js'
 import '../support/stores.js'
 
 export const batch = (seq, content = String(seq)) => ({ first: seq, last: seq, bytes: Buffer.from(content) })
@@ -12,6 +12,7 @@ export const count = (length) => Array.from({ length }, (_, index) => index + 1)
 export function tidy(test) {
   const cleanUps = []
   test.after.each(async () => {
+    endChildren()
     for (const cleanUp of cleanUps.splice(0).reverse()) await cleanUp()
   })
   const keep = (end) => async (pending) => {
@@ -30,23 +31,13 @@ export function inProcess(main, args, wrapper = []) {
   const module = JSON.stringify(import.meta.resolve('../../dist/store-adapters/open.js'))
   const source = `import { openStore } from ${module}; await (${main})(openStore, ...${JSON.stringify(args)})`
   const [program, ...words] = [...wrapper, process.execPath, '--input-type=module', '-e', source]
-  const child = spawn(program, words, { stdio: ['pipe', 'pipe', 'inherit'] })
+  const child = owned(spawn(program, words, { stdio: ['pipe', 'pipe', 'inherit'] }))
   let output = ''
   child.stdout.on('data', (chunk) => (output += chunk))
   return Object.assign(child, {
     lines: () => output.split('\n').slice(0, -1),
     ended: once(child, 'close').then(([code]) => code),
   })
-}
-
-export async function patiently(action) {
-  for (const deadline = Date.now() + 90_000; ; await sleep(20)) {
-    try {
-      return await action()
-    } catch (error) {
-      if (!isOutage(error) || Date.now() > deadline) throw error
-    }
-  }
 }
 
 /** Appends `from` to `to` as a log's only writer, for whom a refusal means that an unanswered try was stored. */

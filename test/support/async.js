@@ -1,6 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import * as assert from 'uvu/assert'
 
+/** Milliseconds that a test waits for anything. Only a hang takes so long, however slow or busy the machine is. */
+export const PATIENCE = Number(process.env.SECONDS_OF_PATIENCE ?? 300) * 1000
+
 /** A promise with its own `open`, to order a race by hand. */
 export function gate() {
   let open
@@ -16,13 +19,24 @@ export async function collect(iterable) {
   return items
 }
 
-/** The first truthy result of `look`. The deadline only turns a hang into a failure. */
-export async function until(look, seconds = 60) {
-  for (const deadline = Date.now() + seconds * 1000; Date.now() < deadline; await sleep(10)) {
+/** The first truthy result of `look`. */
+export async function until(look, ms = PATIENCE) {
+  for (const deadline = Date.now() + ms; Date.now() < deadline; await sleep(10)) {
     const found = await look()
     if (found) return found
   }
   throw new Error(`Still waiting for ${look}`)
+}
+
+/** The result of `action`, which is tried again for as long as its store is unavailable. */
+export async function patiently(action) {
+  for (const deadline = Date.now() + PATIENCE; ; await sleep(20)) {
+    try {
+      return await action()
+    } catch (error) {
+      if (error.kind !== 'store_unavailable' || Date.now() > deadline) throw error
+    }
+  }
 }
 
 /** Asserts that a promise rejects with this `kind`, and returns the error. */

@@ -2,6 +2,7 @@ import { execFileSync } from 'node:child_process'
 import { existsSync } from 'node:fs'
 import { delimiter, join } from 'node:path'
 import { chromium } from 'playwright-core'
+import { PATIENCE } from './async.js'
 
 const NAMES = ['chromium', 'chromium-browser', 'google-chrome']
 const APPS = ['Chromium', 'Google Chrome'].map((name) => `/Applications/${name}.app/Contents/MacOS/${name}`)
@@ -31,4 +32,4 @@ function chromiumPath() {
 }
 
 export const launchBrowser = () =>
-  chromium.launch({ executablePath: chromiumPath(), args: [...QUIET, '--no-first-run'] })
+  chromium.launch({ executablePath: chromiumPath(), args: [...QUIET, '--no-first-run'], timeout: PATIENCE })

@@ -3,12 +3,11 @@ import { once } from 'node:events'
 import { fileURLToPath } from 'node:url'
 import * as assert from 'uvu/assert'
 import { until } from './async.js'
+import { owned } from './children.js'
 import { scratch } from './files.js'
 
 export const MAIN = fileURLToPath(new URL('../../dist/cli/main.js', import.meta.url))
 const home = scratch()
-const running = new Set()
-process.on('exit', () => running.forEach((child) => child.kill('SIGKILL')))
 
 /**
  * Starts the real command, with a data folder of its own. `done` resolves to `{ code, signal, stdout, stderr, bytes }`,
@@ -19,20 +18,21 @@ export function startBelay(args, { store = '', env, cwd, input = '' } = {}) {
     cwd,
     env: { ...process.env, HOME: home, XDG_DATA_HOME: home, BELAY_STORE: store, ...env },
   })
-  running.add(child)
+  owned(child)
   child.stdin.on('error', () => {})
   if (input !== null) child.stdin.end(input)
   const chunks = { stdout: [], stderr: [] }
   for (const name of Object.keys(chunks)) child[name].on('data', (chunk) => chunks[name].push(chunk))
   const text = (name) => Buffer.concat(chunks[name]).toString()
+  let hasEnded = false
   const done = once(child, 'close').then(([code, signal]) => {
-    running.delete(child)
+    hasEnded = true
     return { code, signal, stdout: text('stdout'), stderr: text('stderr'), bytes: Buffer.concat(chunks.stdout) }
   })
   const shows = (pattern) =>
     until(() => {
       const match = text('stdout').match(pattern) ?? text('stderr').match(pattern)
-      assert.ok(match || running.has(child), `it ended without showing ${pattern}: ${text('stderr')}`)
+      assert.ok(match || !hasEnded, `it ended without showing ${pattern}: ${text('stderr')}`)
       return match
     })
   return { child, done, shows }

@@ -1,25 +1,13 @@
 import { spawn } from 'node:child_process'
-import { randomInt } from 'node:crypto'
 import { once } from 'node:events'
 import { writeFileSync } from 'node:fs'
-import { createServer } from 'node:net'
 import { join } from 'node:path'
 import { until } from './async.js'
 import { scratch } from './files.js'
 import { natsServerPath } from './nats-binary.js'
+import { freePort } from './ports.js'
 
 export { natsServerPath }
-
-/** A free port below the range that the system hands out, so that nobody is given it while its server restarts. */
-export async function freePort() {
-  for (;;) {
-    const port = randomInt(10_000, 32_000)
-    const probe = createServer().listen(port, '127.0.0.1')
-    const isFree = await once(probe, 'listening').then(Boolean, () => false)
-    await new Promise((resolve) => probe.close(resolve))
-    if (isFree) return port
-  }
-}
 
 /** Where a server runs: its `address`, and the command, if any, that programs are started `via` to be there. */
 export const LOOPBACK = { address: '127.0.0.1', via: [] }

@@ -3,6 +3,7 @@ import { once } from 'node:events'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { createRig, defineLoop, openStore, readEvents, StoreError, subscribe } from 'belay'
 import { collect } from './async.js'
+import { owned } from './children.js'
 import { scratch } from './files.js'
 
 /** A rig around one turn function. `placement` gives it a workspace, in `dir` or a new folder. */
@@ -82,16 +83,12 @@ const methodsOf = (port) =>
     (name) => typeof port[name] === 'function' && !(name in Object.prototype),
   )
 
-const children = new Set()
-process.on('exit', () => children.forEach((child) => child.kill('SIGKILL')))
-
 /** Runs a script in a real process, which is given `input` as JSON. `next()` is its next message. */
 export function launch(url, input, execArgv = process.execArgv) {
-  const child = fork(url, [JSON.stringify(input)], { execArgv })
+  const child = owned(fork(url, [JSON.stringify(input)], { execArgv }))
   const exited = once(child, 'exit')
   const messages = []
   const waiting = []
-  children.add(child)
   child.on('message', (message) => (waiting.shift() ?? ((early) => messages.push(early)))(message))
   const died = () => exited.then(([code, signal]) => Promise.reject(new Error(`${url} ended with ${signal ?? code}`)))
   return {

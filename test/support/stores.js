@@ -2,6 +2,8 @@ import assert from 'node:assert'
 import { join } from 'node:path'
 import { suite } from 'uvu'
 import { memoryAdapter, openStore } from '../../dist/store-adapters/open.js'
+import { PATIENCE } from './async.js'
+import { endChildren } from './children.js'
 import { scratch } from './files.js'
 import { startNats } from './nats.js'
 
@@ -43,9 +45,10 @@ export function eachStore(name, define, kinds = ['sqlite', 'nats']) {
     let watchdog
     test.before.each(({ __test__ }) => {
       const hung = () => assert.fail(`"${__test__}" hangs`)
-      watchdog = setTimeout(hung, Number(process.env.SECONDS_PER_TEST ?? 180) * 1000)
+      watchdog = setTimeout(hung, 2 * PATIENCE)
     })
     test.after.each(async () => {
+      endChildren()
       for (const store of opened.splice(0).reverse()) await store.close()
       current = undefined
       clearTimeout(watchdog)

@@ -43,7 +43,11 @@ export interface ProcessOptions {
   cwd?: string
   /** Added to the inherited environment; undefined removes a variable. */
   env?: Readonly<Record<string, string | undefined>>
-  stdin?: string | Uint8Array
+  /**
+   * A function is called for each attempt. What it gives is passed on as it comes, and emitted as `stdin`, then
+   * `stdin.ended`. With `false`, a read fails, as under nohup. By default the input is empty.
+   */
+  stdin?: string | Uint8Array | false | (() => AsyncIterable<Uint8Array>)
   /** Characters of each stream to return, taken from its start and its end. Default 8 Mi. All of it is emitted. */
   maxOutput?: number
   /** Milliseconds that its background processes may outlive it before they are killed. Default 2,000. */

@@ -1,54 +1,49 @@
-import { isUtf8 } from 'node:buffer'
 import { fstatSync } from 'node:fs'
-import { addAbortSignal } from 'node:stream'
-import { UsageError } from '../index.js'
-import { note } from './output.js'
+import { nameToBytes, type ProcessOptions, readEvents, SessionError, type SessionState, type Store } from '../index.js'
+import { type ShellInput, shellLoop } from '../loops/shell.js'
+import type { Code } from './rigs.js'
 
-const MAX_BYTES = 64 * 1024 * 1024
-/** A shell's pipeline gets time to start. Node gives its children a socket, and mostly never writes to it. */
-const PATIENCE = { pipe: 3000, socket: 250 }
-const SLOW_INPUT = 2000
+// What is piped into `belay run` has no end yet when the command starts, so the turn's input cannot hold it. That says
+// `stdin: false` instead, under which a read fails: whoever runs the turn without the bytes cannot pass for having them.
 
-async function readAll(stream: AsyncIterable<Buffer>): Promise<Buffer> {
-  const pieces: Buffer[] = []
-  let size = 0
-  for await (const piece of stream) {
-    pieces.push(piece)
-    size += piece.length
-    if (size > MAX_BYTES)
-      throw new UsageError('limit_exceeded', 'stdin has more than 64 MiB. Put the data in a file of the seed instead.')
+type Source = Extract<ProcessOptions['stdin'], () => unknown>
+
+/** Whether stdin is a pipe, a socket or a file. A terminal is left to the shell, and /dev/null has nothing. */
+export const isRedirected = () => !fstatSync(0).isCharacterDevice()
+
+const takesPipe = (input: unknown): input is Extract<ShellInput, { command: unknown }> =>
+  (input as { stdin?: unknown } | undefined)?.stdin === false
+
+/** The shell loop, with the bytes for a turn that takes a pipe. */
+export function shellFedBy(stdin: Source): Code {
+  const turn: typeof shellLoop.turn = (turn, input) =>
+    shellLoop.turn(turn, takesPipe(input) ? { ...input, stdin } : input)
+  return { loop: { ...shellLoop, turn } }
+}
+
+/** What the open turn's command was first piped, from the journal. Undefined if it had been given nothing yet. */
+export async function recordedStdin(store: Store, { id, seq, turn }: SessionState): Promise<Source | undefined> {
+  if (!turn || !takesPipe(turn.input)) return undefined
+  const { turnId } = turn
+  async function* emitted(name: string) {
+    for await (const event of readEvents(store, id, { to: seq })) {
+      if (event.type !== 'turn.emitted' || event.turnId !== turnId) continue
+      if (event.attempt === 1 && event.name === name) yield event.data
+    }
   }
-  return Buffer.concat(pieces)
-}
+  const refuse = (fault: string) =>
+    new SessionError(
+      'turn_open',
+      `The command of session ${id} cannot run again, because its input ${fault}. ` +
+        `Drop it with "belay interrupt ${id}", and pipe it again into "belay run --session ${id}".`,
+    )
 
-/** All of stdin: as text if it is UTF-8. */
-export async function readStdin(signal?: AbortSignal): Promise<string | Buffer> {
-  const { stdin } = process
-  const timer = setTimeout(note, SLOW_INPUT, 'Waiting for the end of stdin.')
-  const bytes = await readAll(signal ? addAbortSignal(signal, stdin) : stdin).finally(() => clearTimeout(timer))
-  return isUtf8(bytes) ? bytes.toString() : bytes
-}
-
-/**
- * What was piped in, if anything. Input is journaled before the command starts, so it has to be read to its end,
- * and a pipe that was only inherited has no end. Silence is all that tells the two apart.
- */
-export async function readPipedStdin(signal: AbortSignal): Promise<string | Buffer | undefined> {
-  const stats = fstatSync(0)
-  if (stats.isFile()) return readStdin(signal)
-  if (!stats.isFIFO() && !stats.isSocket()) return undefined
-
-  const speaks = await new Promise<boolean>((resolve) => {
-    // The extra turn of the event loop lets input that is already there win over a timer that fired late.
-    setTimeout(() => setImmediate(resolve, false), stats.isFIFO() ? PATIENCE.pipe : PATIENCE.socket)
-    process.stdin.once('readable', () => resolve(true))
-    signal.addEventListener('abort', () => resolve(true))
-  })
-  if (speaks) return readStdin(signal)
-
-  const warn = () =>
-    note('stdin was silent, so the command gets no input. --stdin waits for it; --no-stdin skips the wait.')
-  if (stats.isFIFO()) warn()
-  else process.stdin.once('readable', () => process.stdin.readableLength > 0 && warn())
+  for await (const end of emitted('stdin.ended')) {
+    if ((end as { masked: boolean }).masked) throw refuse('held a secret, which was not recorded')
+    return async function* () {
+      for await (const text of emitted('stdin')) yield nameToBytes(text as string)
+    }
+  }
+  for await (const _ of emitted('stdin')) throw refuse('had not all been read')
   return undefined
 }

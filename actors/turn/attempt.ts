@@ -102,7 +102,7 @@ export class Attempt extends Cancellation {
             masker: host.masker,
             spawned: (leader) =>
               host.isAbandoned || session.journal.record({ type: 'step.spawned', turnId, stepId, leader }),
-            output: (stream, text) => this.emit(stream, text),
+            emit: (name, data) => this.emit(name, data),
             durable: () => session.journal.durable(),
           },
           command,

@@ -12,7 +12,7 @@ import { checkDuration } from '../checks.js'
 import type { ExecResult, ProcessOptions } from '../loop.js'
 import { type Cancellation, handled, ignore, settlesWithin } from '../waiting.js'
 import { groupEndsWithin, killGroup, TAG_VARIABLE, tagOf } from './process-groups.js'
-import { type Masker, secretsIn } from './secrets.js'
+import { MASK, type Masker, secretsIn } from './secrets.js'
 
 const MAX_OUTPUT = 8 * 1024 * 1024
 const LINGER = 2000
@@ -21,6 +21,8 @@ const TERM_GRACE = 1000
 const OUTPUT_AHEAD = 256 * 1024
 /** The shell becomes the command only once told to, on descriptor 3. If the owner dies first, it never does. */
 const GATE = `read -r ${TAG_VARIABLE} <&3 || exit 125; export ${TAG_VARIABLE}; exec "$@" 3<&-`
+/** Opens stdin for writing, so that a read fails. */
+const UNREADABLE = ' 0>/dev/null'
 
 const SHELL_NAME = /^[a-z_]\w*$/i
 
@@ -40,7 +42,9 @@ export function checkProcess(command: string, args: readonly string[], options: 
   if (!env || typeof env !== 'object' || Array.isArray(env) || !Object.entries(env).flat().map(String).every(isText)) {
     throw refuse('an object of strings without NUL as its env')
   }
-  if (typeof stdin !== 'string' && !(stdin instanceof Uint8Array)) throw refuse('a string or bytes as its stdin')
+  if (!['string', 'function'].includes(typeof stdin) && !(stdin instanceof Uint8Array) && stdin !== false) {
+    throw refuse('a string, bytes, or a function that gives a stream as its stdin')
+  }
   if (!(maxOutput >= 0)) throw refuse('a number of characters as its maxOutput')
   checkDuration('linger', linger)
 }
@@ -51,7 +55,7 @@ export interface ProcessHost {
   readonly cancellation: Cancellation
   readonly masker: Masker
   spawned(leader: ProcessIdentity): void
-  output(stream: 'stdout' | 'stderr', text: string): void
+  emit(name: string, data: unknown): void
   durable(): Promise<void>
 }
 
@@ -83,6 +87,16 @@ class Excerpt {
   }
 }
 
+/** Writes a source into a pipe, as fast as that is read, and gives each piece as well. */
+async function* passOn(source: AsyncIterable<Uint8Array>, pipe: Writable) {
+  for await (const bytes of source) {
+    if (pipe.destroyed) return
+    yield bytes
+    await new Promise((resolve) => pipe.write(bytes, resolve))
+  }
+  if (!pipe.destroyed) pipe.end()
+}
+
 /** Runs a process in a group of its own, and returns only when that group is gone. */
 export async function runProcess(
   host: ProcessHost,
@@ -97,14 +111,15 @@ export async function runProcess(
     ...environmentFor(workspace?.placement === 'per-session' ? dirname(workspace.root) : undefined),
     ...options.env,
   }
+  const { stdin: input } = options
   // Some failures to start are thrown, and others are emitted.
   async function start() {
-    const child = spawn(shellFor(env), ['-c', GATE, 'belay', command, ...args], {
+    const child = spawn(shellFor(env), ['-c', input === false ? GATE + UNREADABLE : GATE, 'belay', command, ...args], {
       argv0: 'sh',
       cwd,
       env,
       detached: true,
-      stdio: [options.stdin === undefined ? 'ignore' : 'pipe', 'pipe', 'pipe', 'pipe'],
+      stdio: [input ? 'pipe' : 'ignore', 'pipe', 'pipe', 'pipe'],
     })
     const exit = handled(once(child, 'exit') as Promise<[number | null, NodeJS.Signals]>)
     await once(child, 'spawn')
@@ -125,11 +140,10 @@ export async function runProcess(
   let ahead = 0
   let catchingUp: Promise<void> | undefined
 
-  async function relay(name: 'stdout' | 'stderr', stream: Readable) {
-    for await (const text of masker.stream(decodeExactly(stream))) {
-      // The journal keeps bytes that are not UTF-8. The result is for code and models, which expect proper text.
-      excerpts[name].add(text.replace(/\p{Cs}/gu, '\ufffd'))
-      host.output(name, text)
+  async function record(name: string, stream: AsyncIterable<Uint8Array>, see: (text: string) => void) {
+    for await (const text of masker.stream(decodeExactly(stream as AsyncIterable<Buffer>))) {
+      see(text)
+      host.emit(name, text)
       ahead += text.length
       if (ahead < OUTPUT_AHEAD) continue
       ahead = 0
@@ -137,7 +151,17 @@ export async function runProcess(
       await catchingUp
     }
   }
+  // The journal keeps bytes that are not UTF-8. The result is for code and models, which expect proper text.
+  const relay = (name: 'stdout' | 'stderr', stream: Readable) =>
+    record(name, stream, (text) => excerpts[name].add(text.replace(/\p{Cs}/gu, '\ufffd')))
   const relays = handled(Promise.all([relay('stdout', stdout), relay('stderr', stderr)]))
+
+  /** If the source fails, so does this, and the process never sees an end that its input did not have. */
+  async function feed(source: () => AsyncIterable<Uint8Array>, pipe: Writable) {
+    let masked = false
+    await record('stdin', passOn(source(), pipe), (text) => (masked ||= text.includes(MASK)))
+    if (pipe.writableEnded) host.emit('stdin.ended', { masked })
+  }
   // A command is free not to read its input.
   for (const pipe of [stdin, gate]) pipe?.on('error', ignore)
 
@@ -146,8 +170,8 @@ export async function runProcess(
     host.spawned(leader)
     await host.durable()
     if (!cancellation.reason) gate.end(`${tagOf(leader)}\n`)
-    stdin?.end(options.stdin)
-    await cancellation.until(exit)
+    const fed = typeof input === 'function' ? feed(input, stdin as Writable) : Promise.resolve(stdin?.end(input))
+    await cancellation.until(Promise.race([exit, fed.then(() => exit)]))
     hasEnded = await groupEndsWithin(leader, options.linger ?? LINGER, () => cancellation.reason !== undefined)
   } finally {
     if (!hasEnded) await killGroup(leader, TERM_GRACE)

@@ -1,4 +1,4 @@
-const MASK = '[masked]'
+export const MASK = '[masked]'
 /** Shorter values, such as `true` in `USE_TOKEN=true`, would mask ordinary words. */
 const SHORTEST_GUESS = 6
 const SECRET_NAME =

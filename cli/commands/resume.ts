@@ -17,6 +17,7 @@ import { resolveId } from '../names.js'
 import { note, print, printJson, tint } from '../output.js'
 import { isShell, rigFor, SHELL } from '../rigs.js'
 import { exitCodeFor, stoppable } from '../signals.js'
+import { recordedStdin, shellFedBy } from '../stdin.js'
 import { withStore } from '../store.js'
 import { clip } from '../text.js'
 import { formatValue } from '../values.js'
@@ -39,7 +40,9 @@ export default (command: Command) =>
         const before = await loadState(store, await resolveId(store, name))
         check(before, options)
         const { signal } = brakes
-        brakes.session = await rigFor(store, code, before).resumeSession(before.id, { signal, force: options.force })
+        const stdin = code === SHELL && (await recordedStdin(store, before))
+        const rig = rigFor(store, stdin ? shellFedBy(stdin) : code, before)
+        brakes.session = await rig.resumeSession(before.id, { signal, force: options.force })
         signal.throwIfAborted()
         await carryOn(store, brakes.session, before, brakes, options)
       }

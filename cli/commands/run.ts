@@ -16,17 +16,19 @@ import { attend, Brakes, relayOutput, stateOf } from '../attend.js'
 import { describeInput } from '../describe.js'
 import { resolveId } from '../names.js'
 import { changeLine, note, printJson, tint } from '../output.js'
-import { isShell, type Naming, ownFolders, rigFor, rigOf, SHELL, sessionOptions } from '../rigs.js'
+import { isShell, type Naming, ownFolders, rigFor, rigOf, sessionOptions } from '../rigs.js'
 import { withoutSecrets } from '../secrets.js'
 import { withSeed } from '../seed.js'
 import { exitCodeFor, stoppable } from '../signals.js'
-import { readPipedStdin, readStdin } from '../stdin.js'
+import { isRedirected, shellFedBy } from '../stdin.js'
 import { withStore } from '../store.js'
 import { count } from '../text.js'
 
 const CHANGES_SHOWN = 20
 /** All output is journaled as it comes, so the turn's result need not hold it again. */
 const OUTPUT_IN_RESULT = 64 * 1024
+
+const SHELL = shellFedBy(() => process.stdin)
 
 interface Options extends CommonOptions, Naming {
   seed?: string
@@ -49,8 +51,8 @@ export default (command: Command) =>
     .option('--label <name=value>', 'label the new session (repeatable)', labels)
     .option('--gitignore', 'leave out what git ignores')
     .option('--discard', "remove the session's folder afterwards; its files stay in the store")
-    .option('--stdin', 'wait for input, however late it comes')
-    .option('--no-stdin', 'give the command no input')
+    .option('--stdin', 'pass on what is typed, too (default: only a pipe or a file)')
+    .option('--no-stdin', 'give the command no input, and leave stdin unread')
     .passThroughOptions()
     .addHelpText(
       'after',
@@ -65,9 +67,8 @@ export default (command: Command) =>
 function run(command: string[], options: Options) {
   const brakes = new Brakes('forward')
   return stoppable(async (signal) => {
-    const read = options.stdin ? readStdin : readPipedStdin
-    const stdin = options.stdin === false ? '' : await read(signal)
-    const input = { ...withoutSecrets(command, stdin), maxOutput: OUTPUT_IN_RESULT }
+    const isPiped = options.stdin ?? isRedirected()
+    const input = { command: withoutSecrets(command), maxOutput: OUTPUT_IN_RESULT, ...(isPiped && { stdin: false }) }
     const { session: name } = options
     if (name !== undefined)
       return withStore(options, async (store) =>

@@ -7,7 +7,7 @@ import * as assert from 'uvu/assert'
 import { collect, PATIENCE } from '../support/async.js'
 import { cliOn, MAIN } from '../support/cli.js'
 import { readTree, scratch, writeTree } from '../support/files.js'
-import { eventsOf } from '../support/sessions.js'
+import { eventOf, eventsOf } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'
 import { record, sh } from './support.js'
 
@@ -44,7 +44,7 @@ eachStore('belay run', (test, { open, location }) => {
 
   test('binary output comes through byte for byte', async () => {
     const bytes = Buffer.concat([Buffer.from('é€😀'.repeat(30_000)), randomBytes(200_000), Buffer.of(0xf0, 0x9f)])
-    const { code, bytes: printed } = await belay.with({ input: bytes })('run', '--stdin', '--', 'cat')
+    const { code, bytes: printed } = await belay.with({ input: bytes })('run', '--', 'cat')
     assert.is(code, 0)
     assert.ok(printed.equals(bytes))
   })
@@ -54,7 +54,7 @@ eachStore('belay run', (test, { open, location }) => {
     const args = [`Bearer '${env.API_TOKEN}' $HOME`, '', env.DATABASE_URL]
     for (const [id, input] of Object.entries({ args: 'plain', both: `%s ${env.API_TOKEN}\n` })) {
       const line = sh('printf "%s|" "$@" > seen; cat >> seen')
-      await belay.with({ env, input }).ok('run', '--id', id, '--stdin', ...line, 'sh', ...args)
+      await belay.with({ env, input }).ok('run', '--id', id, ...line, 'sh', ...args)
       assert.is(await belay.ok('cat', id, 'seen'), `${args.join('|')}|${input}`)
       assert.not.match(await belay.ok('log', id, '--json'), /ecret|hunter22/)
     }
@@ -115,16 +115,6 @@ eachStore(
       assert.equal([state, turn], ['stopped', undefined])
     })
 
-    test('Ctrl-C before the command begins leaves no session and no folder', async () => {
-      const seed = writeTree({ a: 'a' })
-      const { child, shows, done } = belay.with({ input: null }).start('run', '--seed', seed, '--', 'cat')
-      child.stdin.write('never ends')
-      await shows(/Waiting for the end of stdin/)
-      child.kill('SIGINT')
-      assert.is((await done).code, 130)
-      assert.not(existsSync(location()))
-    })
-
     test('Ctrl-C while the seed is written takes the folder back', async () => {
       const seed = writeTree(Object.fromEntries(Array.from({ length: 1500 }, (_, n) => [`${n % 50}/${n}`, `${n}`])))
       const sessions = join(location(), 'sessions')
@@ -158,30 +148,64 @@ eachStore(
       assert.is((await done).code, 130)
     })
 
-    test('takes input from a pipe, byte for byte, and from one that is slow to start', async () => {
+    test('takes input from a pipe or a file, byte for byte, and no more of an endless one than it needs', async () => {
       const input = Buffer.from([0xff, 0, 13, 10])
       assert.match(await belay.with({ input }).ok('run', '--', 'od', '-An', '-tx1'), /ff +00 +0d +0a/)
-      assert.is(inShell('(sleep 0.6; echo late) | belay run -- cat').stdout, 'late\n')
+      assert.is(inShell(`belay run -- cat < ${writeTree({ a: 'in a file' })}/a`).stdout, 'in a file')
+      assert.is(inShell('yes | belay run -- head -1').stdout, 'y\n')
       assert.is(inShell('echo mine | { belay run --no-stdin -- cat; cat; }').stdout, 'mine\n')
     })
 
-    test('does not wait for ever on a pipe that says nothing, unless told to', async () => {
+    test('a pipe that stays silent holds up only a command that reads it, which gets all that comes', async () => {
       const silent = belay.with({ input: null })
-      assert.is(await silent.ok('run', '--', 'cat'), '')
-      const { child, shows, done } = silent.start('run', '--stdin', '--', 'cat')
-      await shows(/Waiting for the end of stdin/)
-      child.stdin.end('at last')
-      assert.is((await done).stdout, 'at last')
+      assert.is(await silent.ok('run', '--', 'echo', 'done'), 'done\n')
+      const { child, shows, done } = silent.start('run', ...sh('echo waiting; cat'))
+      await shows(/waiting/)
+      child.stdin.write('at last\n')
+      await shows(/at last/)
+      child.stdin.end('and more')
+      assert.is((await done).stdout, 'waiting\nat last\nand more')
     })
 
-    test('takes 64 MiB of input, and refuses more', async () => {
-      const input = Buffer.alloc(64 * 2 ** 20 + 1, 'x')
-      assert.match(await belay.with({ input }).fails('run', '--', 'true'), /64 MiB/)
-      assert.match(await belay.with({ input: input.subarray(1) }).ok('run', '--', 'wc', '-c'), '67108864')
+    /** Kills a command once the journal has an emit of this name. When it is resumed, it prints its input. */
+    async function killAfter(name, input, { isWhole, env } = {}) {
+      const flag = join(scratch(), 'flag')
+      const line = `test -e ${flag} && exec cat; echo begun; ${FOR_EVER}`
+      const { child, done } = belay.with({ input: null, env }).start('run', '--id', 'job', ...sh(line))
+      child.stdin[isWhole ? 'end' : 'write'](input)
+      await eventOf(await open(), 'job', 'turn.emitted', (event) => event.name === name)
+      child.kill('SIGKILL')
+      await done
+      writeFileSync(flag, '')
+    }
+
+    test('resume gives a killed command the input that it had', async () => {
+      const input = Buffer.from([0xff, 0, 0xc3, 0xa9, 0xc3])
+      await killAfter('stdin.ended', input, { isWhole: true })
+      assert.equal((await belay('resume', 'job')).bytes, input)
+    })
+
+    test('resume refuses a command whose input was cut off', async () => {
+      await killAfter('stdin', 'the first half')
+      assert.match(await belay.fails('resume', 'job'), /had not all been read.*belay interrupt job/)
+      await belay.ok('interrupt', 'job')
+    })
+
+    test('resume refuses a command whose input held a secret', async () => {
+      await killAfter('stdin.ended', 'log in with hunter22', { isWhole: true, env: { MY_TOKEN: 'hunter22' } })
+      assert.match(await belay.fails('resume', 'job'), 'held a secret')
+      await belay.ok('interrupt', 'job')
+    })
+
+    test('a resumed command cannot take input that had not come yet for an empty one', async () => {
+      await killAfter('stdout', '')
+      const { code, stderr } = await belay('resume', 'job')
+      assert.is(code, 1)
+      assert.match(stderr, /^cat: /m)
     })
 
     test('a command whose reader has gone is ended, and its session shut down', async () => {
-      const { stdout, stderr } = inShell('belay run --no-stdin --id job -- yes | head -1')
+      const { stdout, stderr } = inShell('belay run --id job -- yes | head -1')
       assert.equal([stdout, stderr], ['y\n', 'Session job: exit 141, 0 files changed\n'])
       assert.is((await stateOf('job')).state, 'stopped')
     })

@@ -31,6 +31,17 @@ test('a process gets its arguments as they are, its cwd, env and stdin, and a no
   assert.is((await rejects(session.send(['true', [], { cwd: 'missing' }]), 'turn_failed')).cause.kind, 'exec_failed')
 })
 
+test('a stream that breaks off fails the step, and its process never takes that for the end', async () => {
+  async function* stdin() {
+    yield Buffer.from('half')
+    throw new Error('broken off')
+  }
+  const turn = (turn) => turn.exec(...sh('cat; touch finished', { stdin }))
+  const session = await rigOf(store, turn, { placement: 'per-session' }).newSession()
+  assert.is((await rejects(session.send(), 'turn_failed')).cause.message, 'broken off')
+  assert.equal(readTree(session.root), {})
+})
+
 test('variables reach a process even if a shell could not name them', async () => {
   const session = await start()
   const env = { 'INPUT_DRY-RUN': 'yes', 'log.level': 'info' }

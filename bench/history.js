@@ -1,4 +1,5 @@
 // Time travel and upkeep, in milliseconds.
+import { execFileSync } from 'node:child_process'
 import * as fs from 'node:fs'
 import { join } from 'node:path'
 import * as belay from 'belay'
@@ -69,6 +70,8 @@ function wholeSession(newLocation, steps) {
     await session.shutdown()
     const isGood = (dir) => !fs.readFileSync(join(dir, pathOf(0)), 'utf8').includes('step 70\n')
     const other = await belay.openStore(newLocation())
+    // Removing a file that has reached the disk costs several times more, and a longer session's files would have.
+    execFileSync('sync')
     const figures = {
       blame: await time(() => belay.blame(store, id, pathOf(0))),
       bisect: await time(() => belay.bisect(store, id, isGood)),

@@ -1,4 +1,5 @@
 import { checkOptions, HistoryError, hasKind, SnapshotError } from '../errors.js'
+import { mapAhead } from '../iterables.js'
 import type { Store } from '../store-adapters/store.js'
 import { type Entry, entryAt } from '../workspace/index.js'
 import { type Checkpoint, type Revision, readRevisions } from './checkpoints.js'
@@ -19,21 +20,22 @@ export interface BlamedLine extends Checkpoint {
 
 type Version = { readonly checkpoint: Checkpoint; readonly entry: Entry | undefined }
 
-/** The file at each checkpoint that led to the one at `to`, newest first, and on into a fork's parents. */
-async function* versionsOf(store: Store, id: string, path: string, to: number | undefined): AsyncGenerator<Version> {
-  const fileAt = async ({ checkpoint }: Revision) => {
-    const entry = await entryAt(store, checkpoint.ref, path)
-    return entry?.type === 'folder' ? undefined : entry
-  }
+async function fileAt(store: Store, path: string, { ref }: Checkpoint): Promise<Entry | undefined> {
+  const entry = await entryAt(store, ref, path)
+  return entry?.type === 'folder' ? undefined : entry
+}
+
+/** The checkpoints that led to the file as it is at `to`, newest first, and on into a fork's parents. */
+async function* lineageOf(store: Store, id: string, path: string, to: number | undefined): AsyncGenerator<Checkpoint> {
+  const idAt = async ({ checkpoint }: Revision) => (await fileAt(store, path, checkpoint))?.id
   let { state, latest: revision } = await readRevisions(store, id, to)
   // An id can be used again after its session is removed, so parents may lead in a circle.
   for (const visited = new Set([id]); ; ) {
     const { checkpoint, previous, restored } = revision
-    const entry = await fileAt(revision)
-    yield { checkpoint, entry }
+    yield checkpoint
     if (previous) {
       // A restore leaves excluded paths as they were.
-      revision = restored && (await fileAt(restored))?.id === entry?.id ? restored : previous
+      revision = restored && (await idAt(restored)) === (await idAt(revision)) ? restored : previous
       continue
     }
     const { forkOf } = state
@@ -67,7 +69,10 @@ function traceBack(lines: readonly Traced[], replacements: readonly Replacement[
 /** For each line of a file, the step that last wrote it. A line that a rewind brought back is its first writer's. */
 export async function blame(store: Store, id: string, path: string, options: BlameOptions = {}): Promise<BlamedLine[]> {
   const { to } = checkOptions(options)
-  const versions = versionsOf(store, id, path, to)
+  const versions = mapAhead(lineageOf(store, id, path, to), async (checkpoint) => ({
+    checkpoint,
+    entry: await fileAt(store, path, checkpoint),
+  }))
   const { checkpoint: last, entry: file } = (await versions.next()).value as Version
   const named = `${JSON.stringify(path)} in session ${id} at seq ${to ?? last.seq}`
   if (!file) {

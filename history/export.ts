@@ -30,7 +30,7 @@ export interface Archived {
 }
 
 async function refuseSecrets(store: Store, id: string, refs: Refs, allowed: readonly string[]) {
-  const paths = (await findSecretFiles(store, refs.keys())).filter((path) => !allowed.includes(path))
+  const paths = (await findSecretFiles(store, [...refs.keys()])).filter((path) => !allowed.includes(path))
   if (paths.length === 0) return
   const message =
     `The history of session ${id} holds files that look like secrets: ${listPaths(paths)}. ` +

@@ -1,3 +1,4 @@
+import { mapAhead } from '../iterables.js'
 import type { Store } from '../store-adapters/store.js'
 import { diff, EMPTY_REF, entryAt, readFile } from '../workspace/index.js'
 
@@ -29,11 +30,14 @@ const PUBLIC =
   /[./](example|sample|template|dist|defaults|schema)(\.env)?$|\/(node_modules|site-packages)\/[^./][^/]*\//i
 
 /** The paths that look like secrets in any of these snapshots. The cost follows the changes from each to the next. */
-export async function findSecretFiles(store: Store, refs: Iterable<string>): Promise<string[]> {
+export async function findSecretFiles(store: Store, refs: readonly string[]): Promise<string[]> {
   const found = new Set<string>()
-  let before = EMPTY_REF
-  for (const ref of refs) {
-    for (const { path } of await diff(store, before, ref)) {
+  const step = async ([i, ref]: [number, string]) => ({
+    ref,
+    changes: await diff(store, refs[i - 1] ?? EMPTY_REF, ref),
+  })
+  for await (const { ref, changes } of mapAhead(refs.entries(), step)) {
+    for (const { path } of changes) {
       const suspects = SUSPECTS.filter(([name]) => name.test(`/${path}`))
       if (suspects.length === 0 || found.has(path) || PUBLIC.test(`/${path}`)) continue
       const entry = await entryAt(store, ref, path)
@@ -42,7 +46,6 @@ export async function findSecretFiles(store: Store, refs: Iterable<string>): Pro
       if (suspects.some(([, content]) => (text === undefined ? content === ANYTHING : content.test(text))))
         found.add(path)
     }
-    before = ref
   }
   return [...found].sort()
 }

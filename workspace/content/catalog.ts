@@ -100,6 +100,11 @@ export class Catalog {
     return (await this.#store.records.get(NOTICES))?.revision ?? 0
   }
 
+  /** Refreshes if what this process remembers may have been collected since. */
+  readonly catchUp = coalesced(async () => {
+    if (this.epoch !== (await this.storedEpoch())) await this.refresh()
+  })
+
   async announce(change: (before: Notices) => Partial<Notices>): Promise<void> {
     await updateRecord<Notices>(this.#store, NOTICES, (before = NO_NOTICES) => ({ ...before, ...change(before) }))
     await this.refresh()

@@ -1,5 +1,5 @@
 import { hasKind, isOutage } from '../../errors.js'
-import { groupInto, inLanes } from '../../iterables.js'
+import { groupInto, mapAhead } from '../../iterables.js'
 import { perStore, type Store } from '../../store-adapters/store.js'
 import { decompress, objectIn } from '../format/packs.js'
 import { EMPTY_PAGE } from '../format/pages.js'
@@ -16,32 +16,23 @@ export async function fetchFrame(store: Store, { pack, inline, offset, length }:
   return bytes ?? new Uint8Array(0)
 }
 
-/**
- * Gives each lane a stretch of its own. Neighbouring frames fill the same folders, whose locks would be fought
- * over.
- */
-function* spread<T>(items: readonly T[], lanes: number): Generator<T> {
-  const stretch = Math.ceil(items.length / lanes)
-  for (let start = 0; start < stretch; start++)
-    for (let at = start; at < items.length; at += stretch) yield items[at] as T
-}
-
 export type Placed<T> = { readonly item: T; readonly place: Place }
 
+export type Framed<T> = { readonly frame: Frame; readonly placed: Placed<T>[] }
+
 /**
- * Calls `use` once for each frame that holds some of the items' objects. It answers with those that it could not read,
- * and they are tried again from other copies, for gc may have moved them. Resolves to the items with no good copy.
+ * Hands `read` the frames that hold the items' objects. Those that it calls `unread` are tried again from other
+ * copies, for gc may have moved them. Resolves to the items with no good copy.
  */
 export async function byFrame<T extends { readonly id: string }>(
   store: Store,
   items: readonly T[],
-  lanes: number,
-  use: (frame: Frame, placed: Placed<T>[]) => Promise<readonly Placed<T>[]>,
+  read: (frames: Framed<T>[], unread: (placed: Placed<T>) => void) => Promise<void>,
 ): Promise<T[]> {
   const catalog = catalogOf(store)
-  const failed = new Map<string, Place[]>()
+  const failed = new Map<string, string[]>()
   const lost: T[] = []
-  const isUntried = (place: Place) => !failed.get(place.id)?.some((tried) => tried.frame.key === place.frame.key)
+  const isUntried = (place: Place) => !failed.get(place.id)?.includes(place.frame.key)
 
   for (let pending = items, refreshed = false; pending.length > 0; refreshed = true) {
     const groups = new Map<string, Placed<T>[]>()
@@ -53,15 +44,11 @@ export async function byFrame<T extends { readonly id: string }>(
       else again.push(item)
     })
     const bad: Place[] = []
-    await inLanes(spread([...groups.values()], lanes), lanes, async (placed) => {
-      for (const { item, place } of await use((placed[0] as Placed<T>).place.frame, placed)) {
-        failed.set(item.id, [
-          ...(failed.get(item.id) ?? []).filter(({ frame }) => frame.key !== place.frame.key),
-          place,
-        ])
-        bad.push(place)
-        again.push(item)
-      }
+    const frames = Array.from(groups.values(), (placed) => ({ frame: (placed[0] as Placed<T>).place.frame, placed }))
+    await read(frames, ({ item, place }) => {
+      if (isUntried(place)) groupInto(failed, item.id, place.frame.key)
+      bad.push(place)
+      again.push(item)
     })
     if (again.length > 0) await noteUnreadable(store, bad)
     pending = again
@@ -83,15 +70,18 @@ export function unlessUnwritable(error: unknown): void {
   if (!isOutage(error) && !hasKind(error, 'store_refused')) throw error
 }
 
-const openFrames = perStore(() => new Recent<Buffer>(16 * 1024 * 1024))
+/** Frames as they are being read, too, so that those who want one at the same time share it. */
+const openFrames = perStore(() => new Recent<Promise<Buffer | undefined> | undefined>(16 * 1024 * 1024))
 
-async function openFrame(store: Store, frame: Frame): Promise<Buffer | undefined> {
-  const known = openFrames(store).get(frame.key)
+function openFrame(store: Store, frame: Frame): Promise<Buffer | undefined> {
+  const cache = openFrames(store)
+  const known = cache.get(frame.key)
   if (known) return known
-  const stored = await fetchFrame(store, frame)
-  const raw = await paced(() => decompress(stored, frame.size))
-  if (raw) openFrames(store).set(frame.key, raw, Math.max(raw.length, 8192))
-  return raw
+  const opening = fetchFrame(store, frame).then((stored) => paced(() => decompress(stored, frame.size)))
+  const forget = () => cache.set(frame.key, undefined)
+  cache.set(frame.key, opening, Math.max(frame.size, 8192))
+  opening.then((raw) => raw ?? forget(), forget)
+  return opening
 }
 
 /** Hands over each item's bytes, checked against its id, in the order in which they are stored. */
@@ -100,15 +90,15 @@ export function readObjects<T extends { readonly id: string }>(
   items: readonly T[],
   use: (item: T, bytes: Buffer) => unknown,
 ): Promise<T[]> {
-  return byFrame(store, items, 1, async (frame, placed) => {
-    const raw = await openFrame(store, frame)
-    const unread = []
-    for (const each of placed) {
-      const bytes = await paced(() => objectIn(raw, each.place))
-      if (bytes) await use(each.item, bytes)
-      else unread.push(each)
+  const open = async ({ frame, placed }: Framed<T>) => ({ placed, raw: await openFrame(store, frame) })
+  return byFrame(store, items, async (frames, unread) => {
+    for await (const { placed, raw } of mapAhead(frames, open)) {
+      for (const each of placed) {
+        const bytes = await paced(() => objectIn(raw, each.place))
+        if (bytes) await use(each.item, bytes)
+        else unread(each)
+      }
     }
-    return unread
   })
 }
 
@@ -116,7 +106,7 @@ export function readObjects<T extends { readonly id: string }>(
 export async function readObject(store: Store, id: string): Promise<Buffer | undefined> {
   if (id === EMPTY_PAGE.id) return EMPTY_PAGE.bytes
   const [place] = catalogOf(store).places(id)
-  let found = place && objectIn(openFrames(store).get(place.frame.key), place)
+  let found = place && objectIn(await openFrame(store, place.frame), place)
   if (!found) await readObjects(store, [{ id }], (_, bytes) => (found = bytes))
   return found
 }

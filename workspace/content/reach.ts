@@ -1,4 +1,5 @@
 import { hasKind } from '../../errors.js'
+import { mapAhead } from '../../iterables.js'
 import type { Store } from '../../store-adapters/store.js'
 import { childPath } from '../format/names.js'
 import { EMPTY_REF, type Entry, isChunk, MAX_PATH, type Page, type Part, type SnapshotRef } from '../format/pages.js'
@@ -61,8 +62,11 @@ export class Reach {
 
   async faultsIn(refs: Iterable<SnapshotRef>): Promise<Fault[]> {
     const faults: Fault[] = []
-    for (const ref of refs) {
-      const gaps = await this.#gapsIn(ref)
+    const isNew = (ref: SnapshotRef) => !this.#skip?.has(ref)
+    // A checkpoint's new pages are mostly stored with its root, so reading roots ahead hides nearly every round trip.
+    const open = async (ref: SnapshotRef) => ({ ref, root: await findRoot(this.#store, ref).catch(ignoreDamage) })
+    for await (const { ref, root } of mapAhead([...refs].filter(isNew), open)) {
+      const gaps = root ? (await this.#below(root, 'folder')).gaps : LOST_PAGE
       if (gaps.length === 0) continue
       faults.push({
         ref,
@@ -71,14 +75,6 @@ export class Reach {
       })
     }
     return faults
-  }
-
-  async #gapsIn(ref: SnapshotRef): Promise<readonly Gap[]> {
-    if (this.#skip?.has(ref)) return NONE
-    const known = this.#seen.folder.get(ref)
-    if (known) return known.gaps
-    const root = await findRoot(this.#store, ref).catch(ignoreDamage)
-    return root ? (await this.#below(root, 'folder')).gaps : LOST_PAGE
   }
 
   async #below(part: Part, type: 'folder' | 'file'): Promise<Summary> {

@@ -59,8 +59,7 @@ export async function readPage(store: Store, part: Part, type: 'folder' | 'file'
 export async function findRoot(store: Store, ref: SnapshotRef): Promise<Entry | undefined> {
   checkRef(ref)
   const catalog = catalogOf(store)
-  // What this process remembers may have been collected since.
-  if (catalog.epoch !== (await catalog.storedEpoch())) await catalog.refresh()
+  await catalog.catchUp()
   const bytes = await readObject(store, ref)
   if (!bytes && catalog.places(ref).some(({ frame }) => !catalog.condemned.has(frame.pack))) throw damagedAt([''])
   const page = bytes && isPage(bytes) ? await loadPage(store, ref, '') : undefined

@@ -84,7 +84,7 @@ export function decodeTable(bytes: Uint8Array, what: string): PackTable {
 }
 
 /** The fastest setting, with a window the size of a frame. */
-const SETTINGS = { [constants.BROTLI_PARAM_QUALITY]: 0, [constants.BROTLI_PARAM_LGWIN]: 20 }
+const SETTINGS = { [constants.BROTLI_PARAM_QUALITY]: 2, [constants.BROTLI_PARAM_LGWIN]: 20 }
 const compressInPool = promisify(brotliCompress)
 /** Below this, handing the work to another thread costs more than doing it. */
 const SMALL_FRAME = 64 * 1024

@@ -1,7 +1,7 @@
-import { sumOf } from '../../iterables.js'
+import { inLanes, sumOf } from '../../iterables.js'
 import type { Store } from '../../store-adapters/store.js'
 import type { Edit } from '../compare.js'
-import { byFrame, fetchFrame, type Placed } from '../content/objects.js'
+import { byFrame, type Framed, fetchFrame, type Placed } from '../content/objects.js'
 import { chunksOf, damagedAt } from '../content/trees.js'
 import { actOn } from '../disk/actions.js'
 import { batchesOf, LANES, runInline, runnerFor } from '../disk/pool.js'
@@ -22,6 +22,13 @@ type Writing<File> = Watched & { readonly onWritten?: (file: File, written: Writ
 const costOf = ({ size }: Part) => 0.03 + size / 300_000
 /** Each task decompresses its frame, so a frame is shared out only to keep the main thread's turns short. */
 const INLINE_TASK_COST = 10
+
+/** Gives each lane a stretch of its own. Neighbouring frames fill the same folders, whose locks would be fought over. */
+function* spread<T>(items: readonly T[]): Generator<T> {
+  const stretch = Math.ceil(items.length / LANES)
+  for (let start = 0; start < stretch; start++)
+    for (let at = start; at < items.length; at += stretch) yield items[at] as T
+}
 
 /** Takes the files' chunks out of their frames, reading each frame once. With no `destination`, it only checks them. */
 async function unpack<File extends Located<Entry>>(
@@ -56,12 +63,11 @@ async function unpack<File extends Located<Entry>>(
       mode: position === undefined ? file.entry.mode : undefined,
     }
   }
-  const lost = await byFrame(store, needs, LANES, async (frame, placed) => {
+  async function unpackFrame({ frame, placed }: Framed<Need<File>>, unread: (placed: Placed<Need<File>>) => void) {
     signal?.throwIfAborted()
     const fetched = await fetchFrame(store, frame)
     // A view would take all of the memory behind it along to the worker.
     const stored = fetched.length === fetched.buffer.byteLength ? fetched : new Uint8Array(fetched)
-    const unread: Placed<Need<File>>[] = []
     for (const batch of batchesOf(placed, ({ item }) => costOf(item), run === runInline ? INLINE_TASK_COST : 100)) {
       signal?.throwIfAborted()
       const results = await run('unpack', { stored, size: frame.size, pieces: batch.map(pieceOf) })
@@ -69,7 +75,7 @@ async function unpack<File extends Located<Entry>>(
       for (const [i, result] of results.entries()) {
         const each = batch[i] as Placed<Need<File>>
         const { file, size, position = 0 } = each.item
-        if (!result) unread.push(each)
+        if (!result) unread(each)
         else {
           if (result !== true) onWritten?.(file, result)
           finished += Number(position + size === file.entry.size)
@@ -78,8 +84,10 @@ async function unpack<File extends Located<Entry>>(
       }
       advance(finished, bytes)
     }
-    return unread
-  })
+  }
+  const lost = await byFrame(store, needs, (frames, unread) =>
+    inLanes(spread(frames), LANES, (framed) => unpackFrame(framed, unread)),
+  )
   if (lost.length > 0) throw damagedAt([...new Set(lost.map(({ file }) => file.path))].sort())
 }
 

@@ -51,7 +51,8 @@ export async function verifyContent(
   refs.forEach(checkRef)
   await catalog.refresh()
   const unproven = new Set<string>()
-  await Reach.visiting(store, ({ id }) => unproven.add(id)).faultsIn(refs)
+  const isListed = ({ id, size, isPage }: Reached) => isPage || catalog.places(id).some((place) => place.size === size)
+  const faults = await new Reach(store, (object) => unproven.add(object.id) && isListed(object)).faultsIn(refs)
 
   // Again and again, because gc may move objects meanwhile.
   for (const tried = new Set<string>(); ; ) {
@@ -62,7 +63,7 @@ export async function verifyContent(
     })
     if (packs.size === 0) break
     const bad = new Set<Place>()
-    await inLanes(packs, 4, async ([pack, places]) => {
+    await inLanes(packs, 8, async ([pack, places]) => {
       tried.add(pack)
       for (const place of await badPlacesIn(store, pack, places)) bad.add(place)
       for (const place of places) if (!bad.has(place)) unproven.delete(place.id)
@@ -70,8 +71,9 @@ export async function verifyContent(
     await noteUnreadable(store, [...bad])
   }
 
-  const isThere = ({ id, size, isPage }: Reached) =>
-    !unproven.has(id) && (isPage || catalog.places(id).some((place) => place.size === size))
+  if (faults.length === 0 && unproven.size === 0) return []
+
+  const isThere = (object: Reached) => !unproven.has(object.id) && isListed(object)
   const problems: ContentProblem[] = []
   for (const fault of await new Reach(store, isThere).faultsIn(refs)) {
     const { kind, message } = await errorFor(store, fault)

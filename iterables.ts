@@ -6,6 +6,10 @@ export async function collect<T>(items: AsyncIterable<T>): Promise<T[]> {
   return all
 }
 
+export async function* itemsOf<T>(pages: AsyncIterable<readonly T[]>): AsyncGenerator<T> {
+  for await (const page of pages) for (const item of page) yield item
+}
+
 export function sumOf<T>(items: Iterable<T>, measure: (item: T) => number): number {
   let sum = 0
   for (const item of items) sum += measure(item)

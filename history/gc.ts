@@ -1,5 +1,6 @@
 import { checkOptions, StoreError } from '../errors.js'
 import { groupInto } from '../iterables.js'
+import { readBatches } from '../journal/batches.js'
 import { IMPORTS, type ImportNote, unbundle } from '../journal/bundles.js'
 import { blobOf, VALUES } from '../journal/envelope.js'
 import { requestedSeeds } from '../journal/mail.js'
@@ -46,7 +47,7 @@ export async function listValues(store: Store): Promise<Map<string, Blob[]>> {
 async function deadValues(store: Store, id: string, blobs: readonly Blob[], importing: readonly string[]) {
   const used = new Set<string | undefined>()
   let last = 0
-  for await (const batch of unbundle(store.logs.read(id, 0))) {
+  for await (const batch of unbundle(readBatches(store, id))) {
     used.add(blobOf(batch.bytes))
     last = batch.last
   }

@@ -41,7 +41,7 @@ export async function usage(store: Store): Promise<Usage> {
   async function measure(id: string): Promise<SessionUsage> {
     let journalBytes = totalSize(values.get(id) ?? [])
     values.delete(id)
-    for await (const { bytes } of store.logs.read(id, 0)) journalBytes += bytes.length
+    for await (const page of store.logs.read(id, 0)) journalBytes += sumOf(page, ({ bytes }) => bytes.length)
     return { id, journalBytes, ownBytes: content.ownBytes.get(id) ?? 0 }
   }
   const sessions = await collect(mapAhead(ids, measure))

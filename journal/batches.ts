@@ -1,5 +1,6 @@
 import { decodeEvents, encodeEvents } from '../events/codec.js'
 import type { SessionEvent } from '../events/types.js'
+import { itemsOf } from '../iterables.js'
 import type { Batch } from '../store-adapters/port.js'
 import { randomSegment } from '../store-adapters/records.js'
 import type { Store } from '../store-adapters/store.js'
@@ -15,12 +16,14 @@ export function sealBatch(id: string, events: readonly SessionEvent[]): SealedBa
   return { first, last: first + events.length - 1, bytes, blob, weight: body.length }
 }
 
+export const readBatches = (store: Store, id: string, after = 0) => itemsOf(store.logs.read(id, after))
+
 /** Resolves to whether this batch holds its place. Safe to repeat after a failure, with the same batch. */
 export async function appendBatch(store: Store, id: string, batch: Batch & Sealed): Promise<boolean> {
   if (batch.blob) await store.blobs.put(batch.blob.name, batch.blob.bytes)
   if (await store.logs.append(id, batch)) return true
   // The place may be taken by an earlier try whose answer was lost.
-  for await (const stored of store.logs.read(id, batch.first - 1))
+  for await (const stored of readBatches(store, id, batch.first - 1))
     return Buffer.compare(stored.bytes, batch.bytes) === 0
   return false
 }
@@ -42,13 +45,19 @@ const EVENTS_PER_RUN = 4096
 const BYTES_PER_RUN = 1024 * 1024
 
 /** The events past `after` of a session's stored batches, in runs that are cheap to fold and bounded in size. */
-export async function* openRuns(store: Store, id: string, batches: AsyncIterable<Batch>, after: number, to = Infinity) {
+export async function* openRuns(
+  store: Store,
+  id: string,
+  pages: AsyncIterable<readonly Batch[]>,
+  after: number,
+  to = Infinity,
+) {
   let run: SessionEvent[] = []
   let bytes = 0
   let next = after + 1
   try {
-    reading: for await (const stored of batches) {
-      for (const batch of partsOf(stored, after)) {
+    reading: for await (const page of pages) {
+      for (const batch of page.flatMap((stored) => partsOf(stored, after))) {
         const opened = openBatch(store, id, batch, next)
         const { events, weight } = opened instanceof Promise ? await opened : opened
         for (const event of events) if (event.seq > after && event.seq <= to) run.push(event)

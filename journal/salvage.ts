@@ -2,7 +2,7 @@ import { type BelayError, hasKind } from '../errors.js'
 import type { SessionEvent } from '../events/types.js'
 import type { Batch } from '../store-adapters/port.js'
 import type { Store } from '../store-adapters/store.js'
-import { openBatch } from './batches.js'
+import { openBatch, readBatches } from './batches.js'
 import { unbundle } from './bundles.js'
 
 /** What could not be read of a journal, from `seq` on. */
@@ -18,7 +18,7 @@ export async function salvage(store: Store, id: string, visit: (event: SessionEv
   }
   const open = async (batch: Batch, from: number) => (await openBatch(store, id, batch, from)).events
   try {
-    for await (const batch of unbundle(store.logs.read(id, 0))) {
+    for await (const batch of unbundle(readBatches(store, id))) {
       let events = await open(batch, next).catch(note)
       // The batch after a gap may be whole.
       if (!events && batch.first > next) events = await open(batch, (next = batch.first)).catch(note)

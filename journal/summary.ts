@@ -56,19 +56,19 @@ export class Summary {
   /** Resolves to false if the journal does not go through the batch that the state so far ends with. */
   private async catchUp(): Promise<boolean> {
     const { store, state } = this
-    const batches = store.logs.read(state.id, Math.max(state.seq - 1, 0))[Symbol.asyncIterator]()
-    try {
-      if (state.seq > 0) {
-        const { done, value } = await batches.next()
-        if (done || value.last !== state.seq || markOf(value) !== this.mark) return false
+    let isSame = state.seq === 0
+    const isMarked = (batch: Batch) => batch.last === state.seq && markOf(batch) === this.mark
+    async function* later() {
+      for await (const page of store.logs.read(state.id, Math.max(state.seq - 1, 0))) {
+        isSame ||= page.some(isMarked)
+        if (!isSame) return
+        yield page.filter(({ last }) => last > state.seq)
       }
-      for await (const events of openRuns(store, state.id, { [Symbol.asyncIterator]: () => batches }, state.seq)) {
-        this.advance(events, fold(this.state, events))
-      }
-      return true
-    } finally {
-      await batches.return?.()
     }
+    for await (const events of openRuns(store, state.id, later(), state.seq)) {
+      this.advance(events, fold(this.state, events))
+    }
+    return isSame
   }
 
   private async readCache(): Promise<boolean> {

@@ -1,5 +1,6 @@
 import { setMaxListeners } from 'node:events'
 import { isOutage } from '../errors.js'
+import { itemsOf } from '../iterables.js'
 import { keepAlive } from '../processes.js'
 
 /** Stored items, read a page at a time from a position that only rises. */
@@ -9,16 +10,18 @@ export interface Pages<T, At = number> {
 }
 
 /** A reader who has finished one page will likely go on, so from then on each page is fetched during the one before. */
-export async function* readPages<T, At>(pages: Pages<T, At>, from: At): AsyncIterable<T> {
+export async function* readPages<T, At>(pages: Pages<T, At>, from: At): AsyncIterable<T[]> {
   for (let page = await pages.page(from), isFirst = true; ; isFirst = false) {
     const ahead = isFirst || page.done ? undefined : pages.page(page.next)
     // Its failure surfaces in its turn, or never if the reader stops first.
     ahead?.catch(() => {})
-    for (const item of page.items) yield item
+    if (page.items.length > 0) yield page.items
     if (page.done) return
     page = await (ahead ?? pages.page(page.next))
   }
 }
+
+export const readItems = <T, At>(pages: Pages<T, At>, from: At) => itemsOf(readPages(pages, from))
 
 /** The followers of one topic. */
 interface Audience {

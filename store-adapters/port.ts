@@ -37,9 +37,12 @@ export interface Logs {
   append(id: string, batch: Batch): Promise<boolean>
   /** Where the log ends, or 0 if it is absent. */
   last(id: string): Promise<number>
-  /** The stored batches whose `last` is past `after`, in order, at the reader's pace. Skipped batches cost nothing. */
-  read(id: string, after: number): AsyncIterable<Batch>
-  /** The same, then live, once each. It waits for an absent log, and keeps the process alive while it waits. */
+  /**
+   * The stored batches whose `last` is past `after`, in order, at the reader's pace. Skipped batches cost nothing.
+   * They come in pages, none empty, because waiting for each of many small batches costs more than reading it.
+   */
+  read(id: string, after: number): AsyncIterable<readonly Batch[]>
+  /** The same batches one by one, then live, once each. It waits for an absent log, and keeps the process alive while it waits. */
   follow(id: string, after: number, signal?: AbortSignal): AsyncIterable<Batch>
   /** Follows all logs, each in its own order, from the start or from just after the batch that gave `cursor`. */
   followAll(cursor: string | undefined, signal?: AbortSignal): AsyncIterable<Batch & { id: string; cursor: string }>

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict'
 import { randomBytes } from 'node:crypto'
 import { collect } from '../../iterables.js'
 import { type Batch, MAX_ENTRY_BYTES, type StoreAdapter } from '../port.js'
-import { batch, type Checks, count, reader, text } from './support.js'
+import { batch, type Checks, collectPages, count, reader, text } from './support.js'
 
 const contents = (batches: Batch[]) => batches.map(({ bytes }) => text(bytes))
 const ids = (items: { id: string }[]) => items.map(({ id }) => id)
@@ -22,7 +22,11 @@ export const logChecks: Checks = {
       assert.equal(await store.logs.append('a', batch(first, last)), false)
       assert.equal(await other.logs.last('a'), last)
     }
-    const read = (await collect(other.logs.read('a', 0))).map(({ first, last, bytes }) => [first, last, text(bytes)])
+    const read = (await collectPages(other.logs.read('a', 0))).map(({ first, last, bytes }) => [
+      first,
+      last,
+      text(bytes),
+    ])
     assert.deepEqual(read.flat(), [1, 3, '1-3', 4, 4, '4-4', 5, 9, '5-9'])
   },
 
@@ -39,7 +43,7 @@ export const logChecks: Checks = {
       const racers = count(8).map((n) => (n % 2 ? store : other).logs.append('a', batch(seq, seq, `by ${n}`)))
       const stored = await Promise.all(racers)
       assert.equal(stored.filter(Boolean).length, 1)
-      assert.deepEqual(contents(await collect(store.logs.read('a', seq - 1))), [`by ${stored.indexOf(true) + 1}`])
+      assert.deepEqual(contents(await collectPages(store.logs.read('a', seq - 1))), [`by ${stored.indexOf(true) + 1}`])
     }
   },
 
@@ -47,20 +51,20 @@ export const logChecks: Checks = {
     await Promise.all([fill(store, 'a', 1, 900, 3), fill(store, 'b', 1, 100)])
     for (const after of [0, 1, 3, 64, 65, 449, 450, 451, 896, 897, 899, 900, 5000]) {
       const expected = count(300).filter((n) => n * 3 > after)
-      const read = await collect(other.logs.read('a', after))
+      const read = await collectPages(other.logs.read('a', after))
       assert.deepEqual(
         read.map(({ last }) => last / 3),
         expected,
       )
     }
-    assert.deepEqual(await collect(other.logs.read('absent', 0)), [])
-    assert.deepEqual(await collect(other.logs.read('absent', 1000)), [])
+    assert.deepEqual(await collectPages(other.logs.read('absent', 0)), [])
+    assert.deepEqual(await collectPages(other.logs.read('absent', 1000)), [])
   },
 
   async 'empty batches and the largest ones come back byte for byte'({ store, other }) {
     const all = [Buffer.alloc(0), ...count(5).map(() => randomBytes(MAX_ENTRY_BYTES + 1).subarray(1))]
     for (const [index, bytes] of all.entries()) await store.logs.append('a', { ...batch(index + 1), bytes })
-    const read = await collect(other.logs.read('a', 0))
+    const read = await collectPages(other.logs.read('a', 0))
     assert.deepEqual(
       read.map(({ bytes }, index) => all[index]?.equals(bytes)),
       all.map(() => true),
@@ -70,7 +74,7 @@ export const logChecks: Checks = {
   async 'ids that differ only in case or length are different logs'({ store, other }) {
     const all = ['a', 'A', 'aa', '-', '_', 'x'.repeat(400)]
     for (const id of all) assert.ok(await store.logs.append(id, batch(1, 1, id)))
-    for (const id of all) assert.deepEqual(contents(await collect(other.logs.read(id, 0))), [id])
+    for (const id of all) assert.deepEqual(contents(await collectPages(other.logs.read(id, 0))), [id])
   },
 
   async 'a follower gets stored and then live batches, once each'({ store, other, signal }) {
@@ -143,7 +147,7 @@ export const logChecks: Checks = {
       await other.logs.remove('a')
       assert.equal(await store.logs.append('a', batch(length + 1)), false)
       assert.equal(await store.logs.last('a'), 0)
-      assert.deepEqual(await collect(store.logs.read('a', 0)), [])
+      assert.deepEqual(await collectPages(store.logs.read('a', 0)), [])
       assert.deepEqual(ids(await collect(store.logs.list())), ['kept'])
       assert.deepEqual(await store.logs.find('a', 10), [])
     }

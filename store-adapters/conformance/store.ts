@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
 import { isAbsolute } from 'node:path'
 import { collect } from '../../iterables.js'
-import { batch, bytes, type Checks, reader, text } from './support.js'
+import { batch, bytes, type Checks, collectPages, reader, text } from './support.js'
 
 export const storeChecks: Checks = {
   async 'a store says where it is'({ store }) {
@@ -15,7 +15,7 @@ export const storeChecks: Checks = {
     await store.records.put('a', bytes('record'))
     await store.blobs.put('a', bytes('blob'))
     await store.compact()
-    assert.equal(text((await collect(other.logs.read('a', 0)))[0]?.bytes), 'log')
+    assert.equal(text((await collectPages(other.logs.read('a', 0)))[0]?.bytes), 'log')
     assert.equal(text((await other.records.get('a'))?.value), 'record')
     assert.equal(text(await other.blobs.get('a')), 'blob')
   },
@@ -47,7 +47,7 @@ export const storeChecks: Checks = {
     const calls = [
       () => logs.append('a', batch(1)),
       () => logs.last('a'),
-      () => collect(logs.read('a', 0)),
+      () => collectPages(logs.read('a', 0)),
       () => logs.cursor(),
       () => collect(logs.list()),
       () => logs.find('a', 1),

@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict'
+import { collect } from '../../iterables.js'
 import type { Batch, StoreAdapter } from '../port.js'
 
 /** Two handles on one store, and a signal that aborts when the check is over. */
@@ -15,6 +16,12 @@ export const batch = (first: number, last = first, content = `${first}-${last}`)
   last,
   bytes: bytes(content),
 })
+
+export async function collectPages(pages: AsyncIterable<readonly Batch[]>): Promise<Batch[]> {
+  const all = await collect(pages)
+  assert.ok(!all.some((page) => page.length === 0), 'a page is empty')
+  return all.flat()
+}
 
 /** Starts to read at once. `take` waits for the next items, and `end` checks that there are no more. */
 export function reader<T>(items: AsyncIterable<T>) {

@@ -1,5 +1,5 @@
 import { guard, positionOf, prefixesOf } from '../guard.js'
-import { ALL_LOGS, Bell, type Pages, readPages } from '../live.js'
+import { ALL_LOGS, Bell, type Pages, readItems, readPages } from '../live.js'
 import type { Batch, Blobs, Logs, Records, StoreAdapter, StoredRecord } from '../port.js'
 
 const PAGE_SIZE = 256
@@ -119,7 +119,7 @@ function memoryRecords(bell: Bell): Records {
       records.delete(name)
       return true
     },
-    list: (prefix, since = 0) => readPages(under(prefix), since),
+    list: (prefix, since = 0) => readItems(under(prefix), since),
     watch: (prefix, signal) => bell.follow(prefix, under(prefix), 0, { signal, holds: false }),
   }
 }

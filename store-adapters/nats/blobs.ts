@@ -1,7 +1,7 @@
 import type { StreamInfo } from 'nats'
 import { StoreError } from '../../errors.js'
 import { clamp } from '../disk.js'
-import { readPages } from '../live.js'
+import { readItems } from '../live.js'
 import type { Blobs } from '../port.js'
 import { randomSegment } from '../records.js'
 import type { FrameCache } from './cache.js'
@@ -37,7 +37,7 @@ export function natsBlobs(stream: Stream, cache: FrameCache) {
   const frames = `${stream.root}.frame`
   const inTurn = throttle(FRAMES_AT_ONCE)
   const headsUnder = (prefix: string) =>
-    readPages(stream.pages(`${heads}.${tokensOf(prefix)}>`, { removable: true }), 0)
+    readItems(stream.pages(`${heads}.${tokensOf(prefix)}>`, { removable: true }), 0)
   const discard = async (upload: string | undefined) => upload && stream.purge(`${frames}.${upload}.*`)
 
   async function headOf(name: string) {

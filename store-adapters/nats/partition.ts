@@ -1,5 +1,5 @@
 import { StoreError } from '../../errors.js'
-import { type Pages, readPages } from '../live.js'
+import { type Pages, readItems, readPages } from '../live.js'
 import type { Batch } from '../port.js'
 import { Notices } from './notices.js'
 import { type Message, type Stream, settle } from './stream.js'
@@ -59,27 +59,31 @@ export class Partition {
   /** A log that seems to end before `atLeast` is asked about again, in a way that cannot be answered from the past. */
   async tail(id: string, atLeast = 0): Promise<Tail | undefined> {
     const message = await this.stream.last(this.#filter(id))
-    const tail = message && this.#remember(id, placed(message), message.seq)
+    const tail = message && this.#remember(id, batchIn(message), message.seq)
     if (!this.stream.clustered || (tail?.last ?? 0) >= atLeast) return tail
     await this.stream.confirmLeader()
     return this.tail(id)
   }
 
-  read(id: string, after: number): AsyncIterable<Batch> {
-    return past(after, readPages(this.#batches(id), `entry ${after}`))
+  async *read(id: string, after: number): AsyncIterable<Batch[]> {
+    for await (const messages of readPages(this.#batches(id), `entry ${after}`)) {
+      const batches = messages.map(batchIn).filter(({ last }) => last > after)
+      if (batches.length > 0) yield batches
+    }
   }
 
-  follow(id: string, after: number, signal?: AbortSignal): AsyncIterable<Batch> {
-    return past(
-      after,
-      this.notices.follow(this.#filter(id), this.#batches(id), `entry ${after}`, { signal, holds: true }),
-    )
+  async *follow(id: string, after: number, signal?: AbortSignal): AsyncIterable<Batch> {
+    const following = { signal, holds: true }
+    for await (const message of this.notices.follow(this.#filter(id), this.#batches(id), `entry ${after}`, following)) {
+      const batch = batchIn(message)
+      if (batch.last > after) yield batch
+    }
   }
 
   async *followAll(afterSeq: number, signal: AbortSignal): AsyncIterable<Placed> {
     const filter = `${this.stream.root}.>`
     const messages = this.notices.follow(filter, this.stream.pages(filter), afterSeq, { signal, holds: true })
-    for await (const message of messages) yield placed(message)
+    for await (const message of messages) yield { ...batchIn(message), id: idIn(message.subject), seq: message.seq }
   }
 
   /** JetStream reads only forwards, so this reads windows further and further back, sized by what the last one held. */
@@ -88,7 +92,7 @@ export class Partition {
       const start = Math.max(1, end - width)
       const pages = this.stream.pages(this.#births, { size: Math.min(width, 64), removable: true })
       const found = []
-      for await (const { subject, seq, time } of readPages(pages, start - 1)) {
+      for await (const { subject, seq, time } of readItems(pages, start - 1)) {
         if (seq >= end || found.length > MAX_WINDOW_LOGS) break
         found.push({ id: idIn(subject), seq, time })
       }
@@ -159,7 +163,7 @@ export class Partition {
         const page = await pageAfter(typeof at === 'number' ? at : await this.#seek(id, Number(at.split(' ')[1])))
         const last = page.items.at(-1)
         // Whoever resumes a session reads it to its end and then appends.
-        if (last && last.data.length >= PREFIX_BYTES) this.#remember(id, placed(last), last.seq)
+        if (last && last.data.length >= PREFIX_BYTES) this.#remember(id, batchIn(last), last.seq)
         return page
       },
     }
@@ -178,8 +182,8 @@ export class Partition {
       const probe = low.seq + Math.max(1, Math.floor((high.seq - low.seq) * share))
       const message = await this.stream.next(this.#filter(id), probe - 1)
       if (!message) break
-      const { seq, last } = placed(message)
-      if (last <= after) low = { seq, last }
+      const { last } = batchIn(message)
+      if (last <= after) low = { seq: message.seq, last }
       else high = { seq: probe, last }
     }
     return low.seq
@@ -188,17 +192,9 @@ export class Partition {
 
 const idIn = (subject: string) => subject.slice(subject.lastIndexOf('.') + 1)
 
-function placed({ subject, seq, data }: Message): Placed {
+function batchIn({ subject, seq, data }: Message): Batch {
   if (data.length < PREFIX_BYTES) {
     throw new StoreError('damaged', `Message ${seq} on ${subject} is not a batch. Delete it from its stream.`)
   }
-  const [first, last] = [data.readUIntBE(0, 6), data.readUIntBE(6, 6)]
-  return { first, last, bytes: data.subarray(PREFIX_BYTES), id: idIn(subject), seq }
-}
-
-async function* past(after: number, messages: AsyncIterable<Message>): AsyncIterable<Batch> {
-  for await (const message of messages) {
-    const { first, last, bytes } = placed(message)
-    if (last > after) yield { first, last, bytes }
-  }
+  return { first: data.readUIntBE(0, 6), last: data.readUIntBE(6, 6), bytes: data.subarray(PREFIX_BYTES) }
 }

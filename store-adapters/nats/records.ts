@@ -1,4 +1,4 @@
-import { readPages } from '../live.js'
+import { readItems } from '../live.js'
 import type { Records, StoredRecord } from '../port.js'
 import type { Notices } from './notices.js'
 import { type Message, nameIn, type Stream, settle, tokensOf } from './stream.js'
@@ -42,13 +42,13 @@ export function natsRecords(stream: Stream, notices: Notices): Records {
       if (seq !== undefined) await stream.delete(seq).catch(() => {})
       return seq !== undefined
     },
-    list: (prefix, since = 0) => recordsIn(readPages(under(prefix), since)),
+    list: (prefix, since = 0) => recordsIn(readItems(under(prefix), since)),
     watch: (prefix, signal) => recordsIn(notices.follow(filterOf(prefix), under(prefix), 0, { signal, holds: false })),
   }
 }
 
 export async function sweepTombstones(stream: Stream): Promise<void> {
-  for await (const { tombstone, seq } of readPages(stream.pages(`${stream.root}.>`), 0)) {
+  for await (const { tombstone, seq } of readItems(stream.pages(`${stream.root}.>`), 0)) {
     if (tombstone) await stream.delete(seq)
   }
 }

@@ -2,7 +2,7 @@ import { existsSync, rmSync } from 'node:fs'
 import { readdir, rm } from 'node:fs/promises'
 import { join } from 'node:path'
 import { clamp, readRange, syncFolder, withFile } from '../disk.js'
-import { readPages } from '../live.js'
+import { readItems } from '../live.js'
 import type { Blobs } from '../port.js'
 import { randomSegment } from '../records.js'
 import { type Blob, bytesOf, type Database } from './database.js'
@@ -60,7 +60,7 @@ export function sqliteBlobs(database: Database, folder: string): Blobs {
 
     list(prefix) {
       const query = 'SELECT name, size FROM blobs WHERE name < ? AND name > ? ORDER BY name'
-      return readPages(
+      return readItems(
         database.pages(query, [`${prefix}~`], ([name, size]: [string, number]) => ({ name, size })),
         prefix,
       )

@@ -1,5 +1,5 @@
 import { positionOf } from '../guard.js'
-import { ALL_LOGS, type Bell, type Pages, readPages } from '../live.js'
+import { ALL_LOGS, type Bell, type Pages, readItems, readPages } from '../live.js'
 import type { Batch, Logs } from '../port.js'
 import { type Blob, bytesOf, type Database, PAGE_ROWS, pageOf } from './database.js'
 
@@ -53,7 +53,7 @@ export function sqliteLogs(database: Database, bell: Bell): Logs {
     follow: (id, after, signal) => bell.follow(id, batches(id), after, { signal, holds: true }),
     followAll: (cursor = '0', signal) => bell.follow(ALL_LOGS, allBatches, positionOf(cursor), { signal, holds: true }),
     cursor: () => database.read(() => String(database.get(LAST_POSITION)?.[0] as number)),
-    list: (cursor) => readPages(newestFirst, cursor === undefined ? Number.MAX_SAFE_INTEGER : positionOf(cursor)),
+    list: (cursor) => readItems(newestFirst, cursor === undefined ? Number.MAX_SAFE_INTEGER : positionOf(cursor)),
     find: (start, limit) => database.read(() => database.all<[string]>(FIND, [start, limit]).flat()),
     async remove(id) {
       await Promise.all([

@@ -1,5 +1,5 @@
 import { prefixesOf } from '../guard.js'
-import { type Bell, readPages } from '../live.js'
+import { type Bell, readItems } from '../live.js'
 import type { Records, StoredRecord } from '../port.js'
 import { type Blob, bytesOf, type Database } from './database.js'
 
@@ -41,7 +41,7 @@ export function sqliteRecords(database: Database, bell: Bell): Records {
         return revision
       }),
     remove: (name, expected) => database.write(() => removeIf(name, expected)),
-    list: (prefix, since = 0) => readPages(under(prefix), since),
+    list: (prefix, since = 0) => readItems(under(prefix), since),
     watch: (prefix, signal) => bell.follow(prefix, under(prefix), 0, { signal, holds: false }),
   }
 }

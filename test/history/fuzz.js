@@ -6,7 +6,7 @@ import { crc32 } from 'node:zlib'
 import * as belay from 'belay'
 import { Packr } from 'msgpackr'
 import { encodeArchive, openArchive } from '../../dist/history/archive.js'
-import { collect } from '../support/async.js'
+import { collect, collectPages } from '../support/async.js'
 import { scratch, writeTree } from '../support/files.js'
 import { eventOf, eventsOf, rigOf } from '../support/sessions.js'
 import { inventoryOf, seedOf } from './support.js'
@@ -88,7 +88,7 @@ await session.rewind(1)
 await session.submit('ask')
 await eventOf(source, id, 'ask.opened')
 await session.shutdown({ discard: true })
-const [events, batches] = [await eventsOf(source, id), await collect(source.logs.read(id, 0))]
+const [events, batches] = [await eventsOf(source, id), await collectPages(source.logs.read(id, 0))]
 const file = join(scratch(), 'archive')
 await belay.exportSession(source, id, file)
 const whole = fs.readFileSync(file)

@@ -1,7 +1,7 @@
 import * as fs from 'node:fs'
 import { join } from 'node:path'
 import { snapshot, withSeedSnapshot } from 'belay'
-import { collect, gate } from '../support/async.js'
+import { collectPages, gate } from '../support/async.js'
 import { writeTree } from '../support/files.js'
 import { rigOf, simulate } from '../support/sessions.js'
 
@@ -45,7 +45,7 @@ export async function inventoryOf(store) {
 
 /** Writes a log anew, with each batch as `change` returns it. Undefined leaves it as it is. */
 export async function rewriteLog(store, id, change) {
-  const batches = await collect(store.logs.read(id, 0))
+  const batches = await collectPages(store.logs.read(id, 0))
   await store.logs.remove(id)
   for (const [index, batch] of batches.entries())
     await store.logs.append(id, { ...batch, bytes: change(batch, index) ?? batch.bytes })

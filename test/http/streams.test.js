@@ -30,9 +30,11 @@ async function counted(store, change = (batch) => batch) {
         }
       },
       async *read(...args) {
-        for await (const batch of store.logs.read(...args)) {
-          counts.batches++
-          yield change(batch)
+        for await (const page of store.logs.read(...args)) {
+          for (const batch of page) {
+            counts.batches++
+            yield [change(batch)]
+          }
         }
       },
       list(...args) {

@@ -3,7 +3,7 @@ import { join } from 'node:path'
 import { diff, readFile, replay, snapshot, withSeedSnapshot } from 'belay'
 import * as assert from 'uvu/assert'
 import { readRuns } from '../../dist/journal/read.js'
-import { collect, gate, rejects } from '../support/async.js'
+import { collect, collectPages, gate, rejects } from '../support/async.js'
 import { readTree, writeTree } from '../support/files.js'
 import { eventsOf, rigOf, simulate } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'
@@ -28,7 +28,7 @@ eachStore('steps and their files', (test, { open }) => {
       { path: 'dir/c.txt', change: 'removed' },
       { path: 'moved.txt', change: 'added' },
     ])
-    const [batch] = await collect(store.logs.read(session.id, step.seq - 1))
+    const [batch] = await collectPages(store.logs.read(session.id, step.seq - 1))
     const [[outcome]] = await collect(readRuns(store, session.id, { after: step.seq }))
     assert.ok(outcome.type === 'step.completed' && outcome.seq <= batch.last)
   })

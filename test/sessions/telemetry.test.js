@@ -77,7 +77,7 @@ test('states, turns and steps have spans, a replayed step has none, and metrics 
   )
 
   let appends = 0
-  for await (const _ of store.logs.read(session.id, 0)) appends++
+  for await (const page of store.logs.read(session.id, 0)) appends += page.length
   assert.equal(
     [
       await measured('belay.append.duration'),

@@ -4,7 +4,7 @@ import { connect } from 'nats'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
 import { Majority } from '../../dist/store-adapters/nats/majority.js'
-import { collect, PATIENCE, patiently, until } from '../support/async.js'
+import { collect, collectPages, PATIENCE, patiently, until } from '../support/async.js'
 import { startCluster } from '../support/nats.js'
 import { appendAll, batch, count, take, tidy } from './support.js'
 
@@ -87,11 +87,11 @@ clusterTest('a replica that lags cannot hide a write, or show what was removed',
     await writer.records.remove(`r${round}/removed`)
     await writer.records.put(`r${round}/added`, Buffer.from(''))
     // Meanwhile a share of the other servers' reads goes to the frozen one too, which must not fail them.
-    await Promise.all(count(16).map(() => collect(writer.logs.read('a', 0))))
+    await Promise.all(count(16).map(() => collectPages(writer.logs.read('a', 0))))
     // Any replica may be picked for a read, so there are enough for this one to get some.
     const reads = count(16).map(async () => {
       const [batches, records] = await Promise.all([
-        collect(reader.logs.read('a', 0)),
+        collectPages(reader.logs.read('a', 0)),
         collect(reader.records.list(`r${round}/`)),
       ])
       return [batches.length, ...records.map(({ name }) => name)]

@@ -2,7 +2,7 @@ import { conformance } from 'belay/conformance'
 import { suite } from 'uvu'
 import * as assert from 'uvu/assert'
 import { memoryAdapter } from '../../dist/store-adapters/open.js'
-import { collect, rejects } from '../support/async.js'
+import { collect, collectPages, rejects } from '../support/async.js'
 import { eachStore } from '../support/stores.js'
 
 const memory = suite('the contract (memory)')
@@ -37,7 +37,7 @@ eachStore('the contract', (test, { open }) => {
     await rejects(logs.append('a', { first: 1, last: 1, bytes: true }), 'invalid_argument')
     await rejects(logs.append('a', { first: 1, last: 1, bytes: Buffer.alloc(512 * 1024 + 1) }), 'limit_exceeded')
     await rejects(records.put('a', Buffer.alloc(512 * 1024 + 1)), 'limit_exceeded')
-    await rejects(collect(logs.read('a', -1)), 'invalid_argument')
+    await rejects(collectPages(logs.read('a', -1)), 'invalid_argument')
     await rejects(collect(logs.list('nonsense')), 'invalid_argument')
     await rejects(collect(logs.followAll('1.2')), 'invalid_argument')
     assert.equal(await logs.find('*', 10), [])

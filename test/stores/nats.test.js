@@ -5,7 +5,7 @@ import { connect, headers } from 'nats'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
 import { FrameCache } from '../../dist/store-adapters/nats/cache.js'
-import { collect, patiently, rejects, until } from '../support/async.js'
+import { collect, collectPages, patiently, rejects, until } from '../support/async.js'
 import { scratch } from '../support/files.js'
 import { runNats, startNats } from '../support/nats.js'
 import { freePort } from '../support/ports.js'
@@ -38,7 +38,7 @@ test('opening takes two requests, an append one, and reading a small log two', a
   let other
   assert.is((await requestsOf(async () => (other = await open(server.url)))).length, 2)
   assert.is((await requestsOf(() => appendAll(store, 'a', 1, 5))).length, 5)
-  assert.is((await requestsOf(() => collect(other.logs.read('a', 0)))).length, 2)
+  assert.is((await requestsOf(() => collectPages(other.logs.read('a', 0)))).length, 2)
   assert.is((await requestsOf(() => appendAll(other, 'a', 6, 6))).length, 1)
   assert.ok((await server.monitor('varz')).jetstream.config.sync_always)
 })
@@ -53,7 +53,7 @@ test('the server sends only what a reader gets to', async () => {
     const after = await server.monitor('varz')
     return { messages: after.out_msgs - before.out_msgs, bytes: after.out_bytes - before.out_bytes }
   }
-  const deep = await sentDuring(async () => assert.is((await collect(store.logs.read('a', 1450))).length, 50))
+  const deep = await sentDuring(async () => assert.is((await collectPages(store.logs.read('a', 1450))).length, 50))
   assert.ok(deep.messages < 150, deep.messages)
   const slow = await sentDuring(() => take(store.logs.follow('a', 0), 1))
   // The first batch and one page, of a log of 10 MB.
@@ -163,7 +163,7 @@ test('a full server is store_full, keeps its history, and works again once there
   const large = (seq) => store.logs.append('a', batch(seq, 'x'.repeat(500_000)))
   for (const seq of count(4)) assert.ok(await large(seq))
   await rejects(large(5), 'store_full')
-  assert.is((await collect(store.logs.read('a', 0))).length, 4)
+  assert.is((await collectPages(store.logs.read('a', 0))).length, 4)
   await store.logs.remove('a')
   assert.ok(await large(1))
 })

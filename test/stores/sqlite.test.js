@@ -5,7 +5,7 @@ import { join } from 'node:path'
 import Database from 'libsql'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
-import { collect, rejects, until } from '../support/async.js'
+import { collect, collectPages, rejects, until } from '../support/async.js'
 import { scratch } from '../support/files.js'
 import { batch, count, inProcess, take, tidy } from './support.js'
 
@@ -101,7 +101,7 @@ test('writers that share a log and are killed lose nothing that was acknowledged
 
   const store = await open(dir)
   await store.compact()
-  const stored = await collect(store.logs.read('shared', 0))
+  const stored = await collectPages(store.logs.read('shared', 0))
   assert.equal(
     stored.map(({ last }) => last),
     count(stored.length),
@@ -159,7 +159,7 @@ test('a damaged database is called so, and is never read as a shorter one', asyn
   for (const mark of ['<50>', '<blob>']) bytes[bytes.indexOf(mark) & ~4095] = 0xff
   fs.writeFileSync(file, bytes)
   const damaged = await open(dir)
-  await rejects(collect(damaged.logs.read('a', 0)), 'damaged')
+  await rejects(collectPages(damaged.logs.read('a', 0)), 'damaged')
   await rejects(damaged.blobs.get('b'), 'damaged')
   assert.is(String((await damaged.records.get('r')).value), '<record>')
   await damaged.close()

@@ -19,6 +19,8 @@ export async function collect(iterable) {
   return items
 }
 
+export const collectPages = async (pages) => (await collect(pages)).flat()
+
 /** The first truthy result of `look`. */
 export async function until(look, ms = PATIENCE) {
   for (const deadline = Date.now() + ms; Date.now() < deadline; await sleep(10)) {

@@ -11,6 +11,8 @@ const Connection = createRequire(import.meta.url)('libsql') as typeof Libsql
 const BUSY_LIMIT_MS = 5000
 /** With batches and records of at most 512 KiB, a page of rows is at most 32 MiB. */
 export const PAGE_ROWS = 64
+/** Each count of rows up to this has a statement of its own. */
+const ROWS_PER_INSERT = 32
 
 const SQLITE = { PERM: 3, BUSY: 5, READONLY: 8, CORRUPT: 11, FULL: 13, CANTOPEN: 14, PROTOCOL: 15, NOTADB: 26 }
 // SQLite reports a quota or a limit on file size as a failed write.
@@ -49,6 +51,15 @@ export class Database {
   /** Returns how many rows changed. */
   run(sql: string, parameters: Parameters = []): number {
     return this.#prepared(sql).run(parameters).changes
+  }
+
+  /** `values` are those of whole rows, one row after the other. */
+  insert(table: string, columns: number, values: Parameters): void {
+    const row = `(${'?,'.repeat(columns - 1)}?)`
+    for (let from = 0; from < values.length; from += columns * ROWS_PER_INSERT) {
+      const some = values.slice(from, from + columns * ROWS_PER_INSERT)
+      this.run(`INSERT INTO ${table} VALUES ${`${row},`.repeat(some.length / columns - 1)}${row}`, some)
+    }
   }
 
   get<Row extends unknown[]>(sql: string, parameters: Parameters = []): Row | undefined {
@@ -112,7 +123,7 @@ export class Database {
   }
 
   transaction<T>(change: () => T): T {
-    this.exec('BEGIN IMMEDIATE')
+    this.run('BEGIN IMMEDIATE')
     try {
       const result = change()
       this.exec('COMMIT')

@@ -2,8 +2,8 @@ import { closeSync, constants, type FSWatcher, openSync, watch, writeSync } from
 import { OWNER_ONLY } from '../disk.js'
 import { prefixesOf } from '../guard.js'
 import { ALL_LOGS, Bell } from '../live.js'
+import { LAST_POSITION } from './appends.js'
 import type { Database } from './database.js'
-import { LAST_POSITION } from './logs.js'
 
 /** File events can be lost, and a writer can die between its commit and its ring. */
 const POLL_MS = 250

@@ -1,21 +1,16 @@
 import { positionOf } from '../guard.js'
 import { ALL_LOGS, type Bell, type Pages, readItems, readPages } from '../live.js'
 import type { Batch, Logs } from '../port.js'
+import { appender, endsOf, LAST_POSITION, settlePlaces } from './appends.js'
 import { type Blob, bytesOf, type Database, PAGE_ROWS, pageOf } from './database.js'
 
 /** Rows deleted in one transaction, so that removing a long log holds up nobody. */
 const ROWS_PER_REMOVAL = 2000
 
-export const LAST_POSITION = 'SELECT coalesce(max(position), 0) FROM batches'
-const CREATE = `INSERT OR IGNORE INTO logs (key, id) VALUES ((${LAST_POSITION}) + 1, ?)`
-const APPEND = `INSERT INTO batches (log, last, span, bytes) SELECT key, ?2, ?3, ?4 FROM logs
-  WHERE id = ?1 AND coalesce((SELECT max(last) FROM batches WHERE log = key), 0) = ?2 - ?3`
-const LAST = 'SELECT max(last) FROM batches WHERE log = (SELECT key FROM logs WHERE id = ?)'
 // A page comes as one row, because libsql's cost for each row and each blob is most of reading a long log.
-const READ = `SELECT json_group_array(json_array(last, span, length(bytes))),
-  CAST(group_concat(bytes, '') AS BLOB) FROM (
-  SELECT last, span, bytes FROM batches
-  WHERE log = (SELECT key FROM logs WHERE id = ?) AND last > ? ORDER BY last LIMIT ${PAGE_ROWS})`
+const READ = `SELECT json_group_array(json_array(last, span, length(bytes))), CAST(group_concat(bytes, '') AS BLOB)
+  FROM (SELECT last, position FROM places WHERE log = (SELECT key FROM logs WHERE id = ?) AND last > ?
+    ORDER BY last LIMIT ${PAGE_ROWS}) CROSS JOIN batches USING (position, last)`
 const READ_ALL = `SELECT position, id, last, span, bytes FROM batches CROSS JOIN logs ON key = log
   WHERE position > ? AND id IS NOT NULL ORDER BY position`
 const LIST = 'SELECT key, id FROM logs WHERE key < ? AND +id IS NOT NULL ORDER BY key DESC'
@@ -43,12 +38,8 @@ export function sqliteLogs(database: Database, bell: Bell): Logs {
   const newestFirst = database.pages(LIST, [], ([key, id]: [number, string]) => ({ id, cursor: String(key) }))
 
   return {
-    append: (id, { first, last, bytes }) =>
-      database.write(() => {
-        if (first === 1) database.run(CREATE, [id])
-        return database.run(APPEND, [id, last, last - first + 1, bytes]) === 1
-      }),
-    last: (id) => database.read(() => database.get<[number | null]>(LAST, [id])?.[0] ?? 0),
+    append: appender(database),
+    last: (id) => database.read(() => endsOf(database, [id]).ends.get(id)?.last ?? 0),
     read: (id, after) => readPages(batches(id), after),
     follow: (id, after, signal) => bell.follow(id, batches(id), after, { signal, holds: true }),
     followAll: (cursor = '0', signal) => bell.follow(ALL_LOGS, allBatches, positionOf(cursor), { signal, holds: true }),
@@ -69,13 +60,12 @@ export async function finishRemovals(database: Database): Promise<void> {
   const deleteSome = () => {
     const [key] = database.get<[number]>('SELECT key FROM logs WHERE id IS NULL LIMIT 1') ?? []
     if (key === undefined) return false
-    // SQLite would use the highest positions again, which cursors have passed. One row of no log holds the place.
-    database.run('INSERT INTO batches (log) VALUES (0)')
-    database.run(`DELETE FROM batches WHERE log = 0 AND position < (${LAST_POSITION})`)
-    const some = `SELECT position FROM batches WHERE log = ? LIMIT ${ROWS_PER_REMOVAL}`
-    if (database.run(`DELETE FROM batches WHERE position IN (${some})`, [key]) < ROWS_PER_REMOVAL) {
-      database.run('DELETE FROM logs WHERE key = ?', [key])
-    }
+    settlePlaces(database)
+    database.run(`UPDATE high_water SET position = (${LAST_POSITION})`)
+    const some = `FROM settled_places WHERE log = ?1 ORDER BY last LIMIT ${ROWS_PER_REMOVAL}`
+    database.run(`DELETE FROM batches WHERE position IN (SELECT position ${some})`, [key])
+    const count = database.run(`DELETE FROM settled_places WHERE log = ?1 AND last IN (SELECT last ${some})`, [key])
+    if (count < ROWS_PER_REMOVAL) database.run('DELETE FROM logs WHERE key = ?', [key])
     return true
   }
   while (await database.write(deleteSome));

@@ -3,12 +3,20 @@ import type { Database } from './database.js'
 
 const DATABASE_FORMAT = 1
 
-// An append touches two pages: the end of `batches`, and its log's place in the index.
+const PLACES = '(log INTEGER, last INTEGER, position INTEGER, PRIMARY KEY (log, last)) WITHOUT ROWID'
+
 const SCHEMA = `
   -- A log's key is the position of its first batch. Its id is NULL while it is being removed.
   CREATE TABLE store.logs (key INTEGER PRIMARY KEY, id TEXT UNIQUE);
   CREATE TABLE store.batches (position INTEGER PRIMARY KEY, log INTEGER, last INTEGER, span INTEGER, bytes BLOB);
-  CREATE INDEX store.batches_by_log ON batches (log, last);
+  -- The highest position before the latest removal. Cursors have passed it, so it is never used again.
+  CREATE TABLE store.high_water (position INTEGER);
+  INSERT INTO store.high_water VALUES (0);
+
+  -- The index of batches is in two parts. In a single one, a commit would rewrite a page for each log in it.
+  CREATE TABLE store.settled_places ${PLACES};
+  CREATE TABLE store.recent_places ${PLACES};
+  CREATE VIEW store.places AS SELECT * FROM settled_places UNION ALL SELECT * FROM recent_places;
 
   CREATE TABLE store.records (revision INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT UNIQUE, value BLOB);
   CREATE TABLE store.record_prefixes (prefix TEXT, revision INTEGER, PRIMARY KEY (prefix, revision)) WITHOUT ROWID;
@@ -24,6 +32,7 @@ const SCHEMA = `
 const SETTINGS = `
   PRAGMA store.synchronous = FULL;
   PRAGMA fullfsync = ON;
+  PRAGMA temp_store = MEMORY;
   PRAGMA wal_autocheckpoint = 512;
   PRAGMA store.journal_size_limit = ${16 * 1024 * 1024};
   PRAGMA store.cache_size = -8192;`

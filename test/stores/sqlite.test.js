@@ -133,8 +133,42 @@ test('a follower hears of a commit whose writer never rang', async () => {
   await logs.append('a', batch(1))
   const heard = take(logs.follow('a', 1), 1)
   await new Promise(setImmediate)
-  await directly(dir, (database) => database.exec("INSERT INTO batches VALUES (2, 1, 2, 1, x'00')"))
+  const commit = "INSERT INTO batches VALUES (2, 1, 2, 1, x'00'); INSERT INTO recent_places VALUES (1, 2, 2)"
+  await directly(dir, (database) => database.exec(`BEGIN; ${commit}; COMMIT`))
   assert.is((await heard)[0].last, 2)
+})
+
+test('logs stay whole as their places settle, and no call on one reads a whole table', async () => {
+  const dir = scratch()
+  const { prepare } = Database.prototype
+  const statements = new Set()
+  Database.prototype.prepare = function (sql) {
+    statements.add(sql)
+    return prepare.call(this, sql)
+  }
+  try {
+    const { logs } = await open(dir)
+    const ids = count(70).map((n) => `log${n}`)
+    for (const seq of count(40)) {
+      // Each is raced for within one commit.
+      const stored = await Promise.all([...ids, ...ids].map((id) => logs.append(id, batch(seq))))
+      assert.equal(stored, [...ids.map(() => true), ...ids.map(() => false)])
+    }
+    await logs.remove(ids.pop())
+    for (const id of ids) {
+      const lasts = (await collectPages(logs.read(id, 3))).map(({ last }) => last)
+      assert.equal([lasts, await logs.last(id)], [count(40).slice(3), 40])
+    }
+  } finally {
+    Database.prototype.prepare = prepare
+  }
+  await directly(dir, (database) => {
+    assert.is(database.prepare('SELECT * FROM batches').all().length, 69 * 40)
+    for (const sql of [...statements].filter((sql) => /^(SELECT|UPDATE|DELETE)/.test(sql))) {
+      const plan = database.prepare(`EXPLAIN QUERY PLAN ${sql}`).all()
+      for (const { detail } of plan) assert.not.match(detail, /SCAN (batches|logs|settled_places)/, sql)
+    }
+  })
 })
 
 test('a database of a newer format is refused, and left unchanged', async () => {

@@ -38,14 +38,16 @@ export function decodeEvents(sessionId: string, bytes: Uint8Array): SessionEvent
   let at = 0
   for (let index = 2; index < batch.length; index++) {
     const row = batch[index] as Row
-    const fields = FIELDS[row[0]]
+    const code = row[0]
+    const fields = FIELDS[code]
+    const checks = CHECKS[code] as Check[]
     at += row[1]
-    if (!fields || typeof row[0] !== 'number' || !Number.isFinite(at))
+    if (!fields || typeof code !== 'number' || !Number.isFinite(at))
       throw new Error('an event has no known type or no time')
-    const event: Record<string, unknown> = { sessionId, seq: batch[1] + index - 2, at, type: EVENT_TYPES[row[0]] }
+    const event: Record<string, unknown> = { sessionId, seq: batch[1] + index - 2, at, type: EVENT_TYPES[code] }
     for (let place = 0; place < fields.length; place++) {
-      const value = decodeValue(row[place + 2])
-      if (!CHECKS[row[0]]?.[place]?.(value)) throw new Error(`an event has a malformed ${fields[place]}`)
+      const value = place + 2 < row.length ? decodeValue(row[place + 2]) : undefined
+      if (!(checks[place] as Check)(value)) throw new Error(`an event has a malformed ${fields[place]}`)
       if (value !== undefined) event[fields[place] as string] = value
     }
     events.push(event as SessionEvent)

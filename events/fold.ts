@@ -1,4 +1,4 @@
-import type { OpenTurn, RunningStep, SessionState } from './state.js'
+import type { RunningStep, SessionState } from './state.js'
 import type { MemoryChange, Phase, SessionEvent } from './types.js'
 
 type Draft = { -readonly [K in keyof SessionState]: SessionState[K] }
@@ -8,14 +8,25 @@ type Draft = { -readonly [K in keyof SessionState]: SessionState[K] }
  * It takes many events at once so that a long memory is copied once, not once a turn.
  */
 export function fold(before: SessionState, events: readonly SessionEvent[]): SessionState {
-  const draft: Draft = { ...before }
+  const draft = copyOf(before)
   for (const event of events) {
     draft.seq = event.seq
     draft.at = event.at
-    Object.assign(draft, changesOf(draft, event))
+    apply(draft, event)
     if ('memory' in event && event.memory) draft.memory = changeMemory(draft.memory, event.memory, before.memory)
   }
   return draft
+}
+
+/** By name, because spreading what was itself spread is several times slower in V8. */
+function copyOf(from: SessionState): Draft {
+  const { id, seq, at, createdAt, loop, labels, parent, forkOf, state, lifecycle, hasBeenLive, owner, error } = from
+  const { parked, wakeAt, workspace, ref, restoring, filesLeft, memory, queue, turn, asks, told, turnsEnded } = from
+  // biome-ignore format: one line for each of those above
+  return {
+    id, seq, at, createdAt, loop, labels, parent, forkOf, state, lifecycle, hasBeenLive, owner, error,
+    parked, wakeAt, workspace, ref, restoring, filesLeft, memory, queue, turn, asks, told, turnsEnded,
+  }
 }
 
 function changeMemory(memory: readonly unknown[], { keep, add }: MemoryChange, shared: readonly unknown[]) {
@@ -27,102 +38,115 @@ function changeMemory(memory: readonly unknown[], { keep, add }: MemoryChange, s
 const without = <T extends { stepId: number }>(items: readonly T[], stepId: number) =>
   items.filter((item) => item.stepId !== stepId)
 
-const inTurn = ({ turn }: SessionState, change: (turn: OpenTurn) => Partial<OpenTurn>) =>
-  turn && { turn: { ...turn, ...change(turn) } }
-
-const inSteps = (state: SessionState, change: (step: RunningStep) => RunningStep) =>
-  inTurn(state, ({ steps }) => ({ steps: steps.map(change) }))
-
-function changesOf(state: SessionState, event: SessionEvent): Partial<SessionState> | undefined {
+/** Replaces the draft's fields, and never changes what they held. */
+function apply(state: Draft, event: SessionEvent): void {
+  const { turn } = state
   switch (event.type) {
     case 'workspace.checkpointed':
-      return { ref: event.ref, restoring: event.cause === 'restore' ? undefined : state.restoring }
+      state.ref = event.ref
+      if (event.cause === 'restore') state.restoring = undefined
+      return
     case 'workspace.restoring':
-      return { restoring: event.ref }
+      state.restoring = event.ref
+      return
     case 'session.created': {
       const { at: createdAt, loop, labels, owner, workspace, parent, forkOf } = event
       const lifecycle = Object.entries(event.entered).map(([phase, at]) => ({ state: phase as Phase, at }))
-      return { createdAt, loop, labels, owner, workspace, parent, forkOf, lifecycle }
+      Object.assign(state, { createdAt, loop, labels, owner, workspace, parent, forkOf, lifecycle })
+      return
     }
     case 'session.claimed':
-      return {
-        // The processes of an imported session belong to the original, which may still be running.
-        ...(state.owner?.store !== event.owner.store && inSteps(state, (step) => ({ ...step, leaders: [] }))),
-        owner: event.owner,
-        workspace: event.workspace,
-        state: 'resolvingOptions',
-        lifecycle: [{ state: 'resolvingOptions', at: event.at }],
-        error: undefined,
-        parked: false,
-        wakeAt: undefined,
-        filesLeft: undefined,
-      }
+      // The processes of an imported session belong to the original, which may still be running.
+      if (turn && state.owner?.store !== event.owner.store)
+        state.turn = { ...turn, steps: turn.steps.map((step) => ({ ...step, leaders: [] })) }
+      state.owner = event.owner
+      state.workspace = event.workspace
+      state.state = 'resolvingOptions'
+      state.lifecycle = [{ state: 'resolvingOptions', at: event.at }]
+      state.parked = false
+      state.error = state.wakeAt = state.filesLeft = undefined
+      return
     case 'session.entered':
-      return {
-        state: event.state,
-        lifecycle: [...state.lifecycle, { state: event.state, at: event.at }],
-        hasBeenLive: state.hasBeenLive || event.state === 'live',
-        error: event.error,
-        wakeAt: event.wakeAt,
-        filesLeft: event.files,
-      }
+      state.state = event.state
+      state.lifecycle = state.lifecycle.concat({ state: event.state, at: event.at })
+      state.hasBeenLive ||= event.state === 'live'
+      state.error = event.error
+      state.wakeAt = event.wakeAt
+      state.filesLeft = event.files
+      return
     case 'session.parked':
-      return { parked: true, error: event.error }
+      state.parked = true
+      state.error = event.error
+      return
     case 'memory.changed':
     case 'turn.emitted':
-      return undefined
+      return
     case 'turn.submitted':
-      return { queue: [...state.queue, { turnId: event.turnId, input: event.input, key: event.key }] }
+      state.queue = state.queue.concat({ turnId: event.turnId, input: event.input, key: event.key })
+      return
     case 'turn.started': {
       const { turnId, seq, version } = event
       const { input, key } = state.queue[0] ?? {}
-      const turn = { turnId, input, key, seq, version, interrupted: false, paused: false, steps: [], sleeps: [] }
-      return { turn, queue: state.queue.slice(1) }
+      state.turn = { turnId, input, key, seq, version, interrupted: false, paused: false, steps: [], sleeps: [] }
+      state.queue = state.queue.slice(1)
+      return
     }
     case 'turn.told':
-      return { told: [...state.told, { turnId: event.turnId, name: event.name, value: event.value }] }
+      state.told = state.told.concat({ turnId: event.turnId, name: event.name, value: event.value })
+      return
     case 'turn.paused':
-      return inTurn(state, () => ({ paused: event.paused }))
+      state.turn = turn && { ...turn, paused: event.paused }
+      return
     case 'turn.interrupted':
-      return inTurn(state, () => ({ interrupted: true }))
+      state.turn = turn && { ...turn, interrupted: true }
+      return
     case 'turn.completed':
     case 'turn.failed': {
       const isOther = ({ turnId }: { turnId: string }) => turnId !== event.turnId
-      const ended = { told: state.told.filter(isOther), turnsEnded: state.turnsEnded + 1 }
-      return state.turn?.turnId === event.turnId
-        ? Object.assign(ended, { turn: undefined, asks: [] })
-        : Object.assign(ended, { queue: state.queue.filter(isOther) })
+      state.told = state.told.filter(isOther)
+      state.turnsEnded++
+      if (turn?.turnId !== event.turnId) state.queue = state.queue.filter(isOther)
+      else [state.turn, state.asks] = [undefined, []]
+      return
     }
     case 'step.started': {
       const { stepId, name, attempt } = event
-      return inTurn(state, ({ steps }) => ({
-        steps: [...without(steps, stepId), { stepId, name, attempt, leaders: [] }],
-      }))
+      state.turn = turn && { ...turn, steps: [...without(turn.steps, stepId), { stepId, name, attempt, leaders: [] }] }
+      return
     }
-    case 'step.spawned':
-      return inSteps(state, (step) =>
-        step.stepId === event.stepId ? { ...step, leaders: [...step.leaders, event.leader] } : step,
-      )
+    case 'step.spawned': {
+      const withLeader = (step: RunningStep) =>
+        step.stepId === event.stepId ? { ...step, leaders: [...step.leaders, event.leader] } : step
+      state.turn = turn && { ...turn, steps: turn.steps.map(withLeader) }
+      return
+    }
     case 'step.completed':
     case 'step.failed':
-      if (event.type === 'step.failed' && event.retryAt !== undefined) return undefined
-      return inTurn(state, ({ steps }) => ({ steps: without(steps, event.stepId) }))
+      if (event.type === 'step.failed' && event.retryAt !== undefined) return
+      state.turn = turn && { ...turn, steps: without(turn.steps, event.stepId) }
+      return
     case 'sleep.started':
-      return inTurn(state, ({ sleeps }) => ({ sleeps: [...sleeps, { stepId: event.stepId, until: event.until }] }))
+      state.turn = turn && { ...turn, sleeps: turn.sleeps.concat({ stepId: event.stepId, until: event.until }) }
+      return
     case 'sleep.ended':
-      return inTurn(state, ({ sleeps }) => ({ sleeps: without(sleeps, event.stepId) }))
+      state.turn = turn && { ...turn, sleeps: without(turn.sleeps, event.stepId) }
+      return
     case 'ask.opened': {
       const { askId, turnId, stepId, name, data, until } = event
-      const told = event.fresh ? state.told.filter((said) => said.turnId !== turnId || said.name !== name) : state.told
-      return { asks: [...state.asks, { askId, turnId, stepId, name, data, until }], told }
+      if (event.fresh) state.told = state.told.filter((said) => said.turnId !== turnId || said.name !== name)
+      state.asks = state.asks.concat({ askId, turnId, stepId, name, data, until })
+      return
     }
     case 'ask.answered': {
       const asked = state.asks.find(({ askId }) => askId === event.askId)
       const used = event.by ? undefined : state.told.find((t) => t.turnId === event.turnId && t.name === asked?.name)
-      return { asks: without(state.asks, event.stepId), told: state.told.filter((told) => told !== used) }
+      state.asks = without(state.asks, event.stepId)
+      state.told = state.told.filter((told) => told !== used)
+      return
     }
     case 'ask.closed':
-      return { asks: without(state.asks, event.stepId) }
+      state.asks = without(state.asks, event.stepId)
+      return
   }
-  return event satisfies never
+  event satisfies never
 }

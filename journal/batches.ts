@@ -21,8 +21,11 @@ export const readBatches = (store: Store, id: string, after = 0) => itemsOf(stor
 /** Resolves to whether this batch holds its place. Safe to repeat after a failure, with the same batch. */
 export async function appendBatch(store: Store, id: string, batch: Batch & Sealed): Promise<boolean> {
   if (batch.blob) await store.blobs.put(batch.blob.name, batch.blob.bytes)
-  if (await store.logs.append(id, batch)) return true
-  // The place may be taken by an earlier try whose answer was lost.
+  return (await store.logs.append(id, batch)) || (await isStored(store, id, batch))
+}
+
+/** The place may be taken by an earlier try whose answer was lost. */
+async function isStored(store: Store, id: string, batch: Batch): Promise<boolean> {
   for await (const stored of readBatches(store, id, batch.first - 1))
     return Buffer.compare(stored.bytes, batch.bytes) === 0
   return false

@@ -120,7 +120,7 @@ export class Journal {
     const batch = sealBatch(state.id, events)
     const append = async () => {
       for (const prepare of preparations) await prepare()
-      return appendBatch(store, state.id, batch)
+      return await appendBatch(store, state.id, batch)
     }
     // Callers give up on a long outage, but the batch does not: the journal then ends by saying that its owner let go.
     const onStall = (error: unknown) => this.fail(suspended(state.id, error))

@@ -7,6 +7,12 @@ interface Questions {
   isHeld(): boolean
 }
 
+const LEAVE_IDLE = [
+  { guard: 'isDraining', target: 'drained' },
+  { guard: 'hasOpenTurn', target: 'replaying' },
+  { guard: 'hasNextTurn', target: 'running', actions: 'beginTurn' },
+] as const
+
 /** The turns of a live session, one at a time. Its guards ask the folded state; `changed` has them asked again. */
 export const turnMachine = setup({
   types: {
@@ -41,21 +47,13 @@ export const turnMachine = setup({
     halt: '.drained',
   },
   states: {
-    idle: {
-      always: [
-        { guard: 'isDraining', target: 'drained' },
-        { guard: 'hasOpenTurn', target: 'replaying' },
-        { guard: 'hasNextTurn', target: 'beginning' },
-      ],
-      on: { changed: {} },
-    },
+    idle: { always: LEAVE_IDLE, on: { changed: LEAVE_IDLE } },
     // Recorded outcomes are handed back in their order. No step starts until the last one has been.
     replaying: {
       entry: 'replayTurn',
       always: { guard: 'isDraining', target: 'drained' },
       on: { caughtUp: 'running', returned: 'closing' },
     },
-    beginning: { entry: 'beginTurn', always: 'running' },
     running: {
       entry: 'releaseSteps',
       always: [

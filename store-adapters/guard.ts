@@ -54,12 +54,13 @@ export function guard(inner: StoreAdapter, explain: (error: unknown) => unknown 
     throw invalid(`${JSON.stringify(text)} is not a valid ${shape} in a store. ${rule}.`)
   }
 
-  async function call<T>(action: () => Promise<T>): Promise<T> {
-    if (closing) throw closedError()
+  const fail = (cause: unknown) => Promise.reject(failure(cause) as Error)
+  function call<T>(action: () => Promise<T>): Promise<T> {
+    if (closing) return Promise.reject(closedError())
     try {
-      return await action()
+      return action().catch(fail)
     } catch (error) {
-      throw failure(error)
+      return fail(error)
     }
   }
 

@@ -23,6 +23,7 @@ export function openDoorbell(database: Database, path: string) {
   const descriptor = openSync(path, constants.O_WRONLY | constants.O_CREAT, OWNER_ONLY.file)
   const bell = new Bell(listen)
   let topics = 0
+  let logTopics = 0
   let seen: Heads | undefined
   let watcher: FSWatcher | undefined
   let poll: NodeJS.Timeout | undefined
@@ -37,19 +38,25 @@ export function openDoorbell(database: Database, path: string) {
   }
 
   function changedTopics([position, revision]: Heads, now: Heads): string[] | undefined {
-    if (now[0] - position + now[1] - revision > MAX_CHANGES) return undefined
-    const ids = now[0] > position ? [ALL_LOGS, ...database.all<[string]>(CHANGED_LOGS, [position]).flat()] : []
+    const appends = logTopics > 0 ? now[0] - position : 0
+    if (appends + now[1] - revision > MAX_CHANGES) return undefined
+    const ids = appends > 0 ? [ALL_LOGS, ...database.all<[string]>(CHANGED_LOGS, [position]).flat()] : []
     const names = now[1] > revision ? database.all<[string]>(CHANGED_RECORDS, [revision]).flat() : []
     return [...new Set([...ids, ...names.flatMap(prefixesOf)])]
   }
 
-  function listen() {
+  function listen(topic: string) {
+    const isLog = Number(!topic.endsWith('/'))
+    logTopics += isLog
     if (topics++ === 0) {
       seen = attempt(() => database.get<Heads>(HEADS))
       poll = setInterval(wakeFollowers, POLL_MS).unref()
       watcher = attempt(() => watch(path, { persistent: false }, wakeFollowers).on('error', () => {}))
     }
-    return () => --topics === 0 && stopListening()
+    return () => {
+      logTopics -= isLog
+      if (--topics === 0) stopListening()
+    }
   }
 
   function stopListening() {

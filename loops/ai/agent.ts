@@ -11,11 +11,13 @@ import {
 } from 'ai'
 import { runStep } from '../steps.js'
 import { approveForProvider, isToolCall, resultOf, runCalls } from './calls.js'
+import { type Context, contextIn } from './context.js'
 import { type AgentInput, messagesFor, openCalls } from './conversation.js'
-import { type Answer, callModel, endedEarly, MODEL_STEP, type Progress } from './model.js'
+import { type Answer, callModel, MODEL_STEP, type Progress } from './model.js'
 import { toStepResult, totalOf } from './results.js'
 import { retryOf } from './retry.js'
 import type { AgentSettings, AgentTurn } from './settings.js'
+import { endedEarly } from './verdicts.js'
 
 const DEFAULT_STEPS = 20
 
@@ -40,7 +42,7 @@ export class AgentRun {
   private readonly added: ModelMessage[] = []
   /** The input, until the model has answered it. */
   private unanswered: ModelMessage[]
-  private context: unknown
+  private context: Context
 
   constructor(
     private readonly turn: AgentTurn,
@@ -48,7 +50,7 @@ export class AgentRun {
     input: AgentInput,
   ) {
     this.tools = settings.tools ?? {}
-    this.context = settings.experimental_context
+    this.context = contextIn(settings)
     this.unanswered = messagesFor(input, turn.memory)
   }
 
@@ -85,7 +87,7 @@ export class AgentRun {
   /** Runs an answer's tool calls, and remembers it with their results. Resolves to whether there is more to do. */
   private async act(answer: Answer): Promise<boolean> {
     const { turn, tools, steps, added } = this
-    if ('context' in answer) this.context = answer.context
+    this.context = { ...this.context, ...answer.context }
     const [outcomes, approvals] = await Promise.all([
       runCalls(turn, tools, answer, () => this.progress),
       approveForProvider(turn, answer),
@@ -105,7 +107,7 @@ export class AgentRun {
       messages: [...added],
     })
     steps.push(step)
-    await this.notify('onStepFinish', this.settings.onStepFinish, step)
+    await this.notify('onStepFinish', this.settings.onStepEnd ?? this.settings.onStepFinish, step)
 
     const ownCalls = answer.content.filter((part) => isToolCall(part) && !part.providerExecuted)
     if (outcomes.length < ownCalls.length || (endedEarly(step) && outcomes.length > 0)) return false
@@ -126,7 +128,7 @@ export class AgentRun {
     const last = steps.at(-1) as Step
     const { text, toolCalls, toolResults, finishReason, response, usage } = last
     const totalUsage = totalOf(steps.map((step) => step.usage))
-    await this.notify('onFinish', settings.onFinish, { ...last, steps, totalUsage })
+    await this.notify('onFinish', settings.onEnd ?? settings.onFinish, { ...last, steps, totalUsage })
     const hasOutput = finishReason === 'stop' || (finishReason !== 'tool-calls' && text !== '')
     const format = settings.output ?? Output.text()
     const output = hasOutput ? await format.parseCompleteOutput({ text }, { response, usage, finishReason }) : undefined

@@ -1,8 +1,9 @@
 import type { Tool, ToolApprovalResponse, ToolCallPart, ToolResultPart, ToolSet } from 'ai'
 import { BelayError } from '../../index.js'
 import { runStep, type StepSettings, settingsOf } from '../steps.js'
+import { contextFor } from './context.js'
 import { messageOf, toJson } from './json.js'
-import type { Answer, AnswerPart, Progress, Verdict } from './model.js'
+import type { Answer, AnswerPart, Progress } from './model.js'
 import type { AgentTurn } from './settings.js'
 
 type ModelOutput = ToolResultPart['output']
@@ -33,6 +34,11 @@ export const isToolCall = (part: AnswerPart): part is ToolCallPart => part.type 
 
 export const failed = (call: ToolCallPart, value: string): Outcome => ({ call, shown: { type: 'error-text', value } })
 
+const denied = (call: ToolCallPart, reason: string | undefined): Outcome => ({
+  call,
+  shown: { type: 'execution-denied', ...(reason && { reason }) },
+})
+
 export const resultOf = ({ call: { toolCallId, toolName, providerOptions }, shown }: Outcome): ToolResultPart => ({
   type: 'tool-result',
   toolCallId,
@@ -56,13 +62,13 @@ async function execute(
   progress: () => Progress,
   abortSignal: AbortSignal,
 ) {
-  const { toolCallId, input } = call
+  const { toolCallId, toolName, input } = call
   const { messages, context } = progress()
   let output: unknown = await tool.execute?.(input, {
     toolCallId,
     messages,
     abortSignal,
-    experimental_context: context,
+    ...(await contextFor(tool, toolName, context)),
   })
   if (Symbol.asyncIterator in Object(output)) {
     const stream = output as AsyncIterable<unknown>
@@ -106,7 +112,7 @@ export async function runCalls(
   progress: () => Progress,
 ): Promise<Outcome[]> {
   const planned = content.filter(isToolCall).flatMap((call, index) => {
-    const verdict: Verdict | undefined = verdicts[index]
+    const verdict = verdicts[index]
     return verdict ? { call, verdict, approval: verdict === 'ask' ? askApproval(turn, call) : undefined } : []
   })
   const outcomes: Promise<Outcome>[] = []
@@ -114,8 +120,9 @@ export async function runCalls(
   for (const { call, verdict, approval } of planned) {
     const { approved, reason } = (await approval) ?? { approved: true }
     const tool = tools[call.toolName] as Tool | undefined
-    if (typeof verdict === 'object') settle(failed(call, verdict.error))
-    else if (!approved) settle({ call, shown: { type: 'execution-denied', ...(reason && { reason }) } })
+    if (typeof verdict === 'object')
+      settle('error' in verdict ? failed(call, verdict.error) : denied(call, verdict.reason))
+    else if (!approved) settle(denied(call, reason))
     else {
       try {
         const settings = { once: true, input: call.input, ...settingsOf(tool ?? {}, call.input) }

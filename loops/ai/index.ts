@@ -3,7 +3,7 @@ import { defineLoop, type Loop, UsageError } from '../../index.js'
 import { type StepSettingsFor, withSettings } from '../steps.js'
 import { type AgentReply, AgentRun } from './agent.js'
 import type { AgentInput } from './conversation.js'
-import type { AgentSettings } from './settings.js'
+import { type AgentSettings, UNSUPPORTED } from './settings.js'
 
 export type { CurrentStep, StepSettings } from '../steps.js'
 export { currentStep } from '../steps.js'
@@ -15,16 +15,6 @@ export { draftsIn, usageIn } from './reading.js'
 export type { AgentSettings } from './settings.js'
 export type { WorkspaceToolOptions } from './tools/index.js'
 export { workspaceTools } from './tools/index.js'
-
-/** Settings of the SDK that have no meaning here, each with what to do instead. */
-const UNSUPPORTED = {
-  prompt: 'Send it to a session',
-  messages: 'Send them to a session',
-  abortSignal: 'Use session.interrupt',
-  prepareCall: 'Use prepareStep',
-  callOptionsSchema: 'Use prepareStep',
-  experimental_toolApprovalSecret: 'Leave it out: approvals come from the journal, never from messages',
-}
 
 function checkSettings(settings: AgentSettings | undefined) {
   const refuse = (why: string) => new UsageError('invalid_argument', `agentLoop ${why}.`)

@@ -1,23 +1,14 @@
-import {
-  type AssistantModelMessage,
-  type ModelMessage,
-  type StepResult,
-  streamText,
-  type Tool,
-  type ToolSet,
-  type TypedToolCall,
-} from 'ai'
+import { type AssistantModelMessage, type ModelMessage, type StepResult, streamText, type Tool, type ToolSet } from 'ai'
+import { type Context, preparing } from './context.js'
 import { messageOf } from './json.js'
 import { BrokenAnswer } from './retry.js'
 import type { AgentSettings, AgentTurn } from './settings.js'
+import { judge, type Verdict } from './verdicts.js'
 
 export const MODEL_STEP = 'model'
 
 type Step = StepResult<ToolSet>
 export type AnswerPart = Exclude<AssistantModelMessage['content'], string>[number]
-
-/** What is to become of a call to one of the agent's own tools. */
-export type Verdict = 'run' | 'ask' | { error: string; isInvalid?: true }
 
 /** What is recorded of one model call. The prompt is not: replay builds it again from the memory. */
 export interface Answer {
@@ -30,18 +21,20 @@ export interface Answer {
   readonly response: Pick<Step['response'], 'id' | 'modelId' | 'timestamp'>
   /** For each tool call in `content`, in order. None for a call that the provider or the sender must answer. */
   readonly verdicts: (Verdict | undefined)[]
-  /** Present if `prepareStep` replaced `experimental_context`. */
-  readonly context?: unknown
+  /** What `prepareStep` replaced, if anything. */
+  readonly context?: Context
 }
 
 export interface Progress {
   readonly messages: ModelMessage[]
   readonly steps: Step[]
-  readonly context: unknown
+  readonly context: Context
 }
 
-export const endedEarly = ({ finishReason }: Pick<Step, 'finishReason'>) =>
-  finishReason !== 'stop' && finishReason !== 'tool-calls'
+/** The settings that the turn applies itself, because they span model calls or decide about tools. */
+const KEPT_BACK = Object.fromEntries(
+  ['stopWhen', 'toolApproval', 'onStepEnd', 'onStepFinish', 'onEnd', 'onFinish'].map((name) => [name, undefined]),
+)
 
 /** The model is shown the tools, and the SDK checks its calls, but running them is left to steps of their own. */
 const declared = (tools: ToolSet): ToolSet =>
@@ -51,29 +44,6 @@ const declared = (tools: ToolSet): ToolSet =>
       { ...tool, execute: undefined, needsApproval: undefined } as Tool,
     ]),
   )
-
-async function judge(
-  call: TypedToolCall<ToolSet>,
-  step: Step,
-  tools: ToolSet,
-  messages: ModelMessage[],
-): Promise<Verdict | undefined> {
-  if (call.providerExecuted) return undefined
-  if (call.invalid) return { error: messageOf(call.error), isInvalid: true }
-  if (endedEarly(step)) {
-    return { error: `The tool was not run, because the answer ended early (${step.finishReason}).` }
-  }
-  const { execute, needsApproval } = tools[call.toolName] ?? {}
-  if (!execute) return undefined
-  try {
-    const given = { toolCallId: call.toolCallId, messages, experimental_context: step.experimental_context }
-    return (typeof needsApproval === 'function' ? await needsApproval(call.input as never, given) : needsApproval)
-      ? 'ask'
-      : 'run'
-  } catch (error) {
-    return { error: `The tool was not run, because checking whether it needs approval failed: ${messageOf(error)}` }
-  }
-}
 
 /** Passes tokens on as they come, and throws unless the answer is whole. */
 async function relay(turn: AgentTurn, stream: ReturnType<typeof streamText>['fullStream']) {
@@ -105,24 +75,23 @@ export async function callModel(
   progress: Progress,
   signal: AbortSignal,
 ): Promise<Answer> {
-  const { tools = {}, prepareStep } = settings
+  const { tools = {}, prepareStep: prepare } = settings
   const { steps, context } = progress
   // The memory is frozen, and `prepareStep` is often written to set a message's providerOptions in place.
   const messages = progress.messages.map((message) => ({ ...message }))
+  const changes = {}
   const hangUp = new AbortController()
   const result = streamText({
+    onError() {},
     ...settings,
-    stopWhen: undefined,
-    onStepFinish: undefined,
-    onFinish: undefined,
+    ...KEPT_BACK,
     system: settings.instructions ?? settings.system,
     messages,
     tools: declared(tools),
-    prepareStep: prepareStep && ((given) => prepareStep({ ...given, steps, stepNumber: steps.length })),
-    experimental_context: context,
+    prepareStep:
+      prepare && preparing((given) => prepare({ ...given, steps, stepNumber: steps.length }), context, changes),
     maxRetries: 0,
     abortSignal: AbortSignal.any([signal, hangUp.signal]),
-    onError() {},
   })
   await relay(turn, result.fullStream).catch((error: unknown) => {
     hangUp.abort()
@@ -131,11 +100,12 @@ export async function callModel(
 
   const [step] = (await result.steps) as [Step]
   const { model, finishReason, rawFinishReason, usage, providerMetadata, sources, warnings, response } = step
+  const around = { settings, messages, finishReason, context: { ...context, ...changes } }
   return {
     content: (response.messages.find(({ role }) => role === 'assistant')?.content ?? []) as AnswerPart[],
-    verdicts: await Promise.all(step.toolCalls.map((call) => judge(call, step, tools, messages))),
+    verdicts: await Promise.all(step.toolCalls.map((call) => judge(call, around))),
     response: { id: response.id, modelId: response.modelId, timestamp: response.timestamp },
     details: { model, finishReason, rawFinishReason, usage, providerMetadata, sources, warnings },
-    ...(step.experimental_context !== context && { context: step.experimental_context }),
+    ...(Object.keys(changes).length > 0 && { context: changes }),
   }
 }

@@ -7,6 +7,7 @@ import {
   type ToolSet,
 } from 'ai'
 import { isToolCall, type Outcome } from './calls.js'
+import type { Context } from './context.js'
 import type { Answer, AnswerPart } from './model.js'
 
 type Step = StepResult<ToolSet>
@@ -27,7 +28,7 @@ function partOf(recorded: AnswerPart, answer: Answer, tools: ToolSet): object {
       }
     case 'tool-call': {
       const verdict = answer.verdicts[calls.indexOf(recorded as ToolCallPart)]
-      const invalid = typeof verdict === 'object' && verdict.isInvalid && { invalid: true, dynamic: true }
+      const invalid = typeof verdict === 'object' && 'isInvalid' in verdict && { invalid: true, dynamic: true }
       return { ...part, providerMetadata, dynamic: isDynamic(tools, part.toolName), ...invalid }
     }
     case 'tool-approval-request':
@@ -53,7 +54,7 @@ function outcomePart({ call: { toolCallId, toolName, input }, shown, returned }:
 export function toStepResult(
   answer: Answer,
   outcomes: Outcome[],
-  around: { tools: ToolSet; stepNumber: number; context: unknown; messages: ModelMessage[] },
+  around: { tools: ToolSet; stepNumber: number; context: Context; messages: ModelMessage[] },
 ): Step {
   const { tools, stepNumber } = around
   const content = [
@@ -79,7 +80,8 @@ export function toStepResult(
     toolResults,
     staticToolResults: toolResults.filter((result) => result.dynamic !== true),
     dynamicToolResults: toolResults.filter((result) => result.dynamic === true),
-    experimental_context: around.context,
+    ...around.context,
+    experimental_context: around.context.experimental_context,
     functionId: undefined,
     metadata: undefined,
     request: {},

@@ -3,12 +3,32 @@ import type { Loop, Turn } from '../../index.js'
 
 type Streaming = Parameters<typeof streamText<ToolSet>>[0]
 
+const WATCH = "Subscribe to the session's events"
+/** Settings of the SDK that have no meaning here, each with what to do instead. */
+export const UNSUPPORTED = {
+  prompt: 'Send it to a session',
+  messages: 'Send them to a session',
+  abortSignal: 'Use session.interrupt',
+  prepareCall: 'Use prepareStep',
+  callOptionsSchema: 'Use prepareStep',
+  experimental_toolApprovalSecret: 'Leave it out: approvals come from the journal, never from messages',
+  experimental_toolCallers: 'Leave it out: only the model calls tools',
+  toolCallConcurrency: 'Leave it out: only tools with files: false run side by side',
+  onStart: WATCH,
+  onToolExecutionStart: WATCH,
+  onToolExecutionEnd: WATCH,
+}
+
 /** The settings of the AI SDK's `ToolLoopAgent`, and a few more. */
 export type AgentSettings<Tools extends ToolSet = ToolSet, Result = unknown> = Omit<
-  ToolLoopAgentSettings<never, Tools, OutputInterface<Result>>,
-  'prepareCall' | 'callOptionsSchema' | 'experimental_toolApprovalSecret'
+  ToolLoopAgentSettings<never, Tools>,
+  'output' | keyof typeof UNSUPPORTED
 > &
   Pick<Streaming, 'experimental_transform'> & {
+    output?: OutputInterface<Result>
+    /** SDK 7's names for `onStepFinish` and `onFinish`. */
+    onStepEnd?: ToolLoopAgentSettings<never, Tools>['onStepFinish']
+    onEnd?: ToolLoopAgentSettings<never, Tools>['onFinish']
     /** The loop's name. By default `id`, or else 'agent'. */
     name?: string
     version?: Loop['version']

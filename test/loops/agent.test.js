@@ -1,4 +1,4 @@
-import { hasToolCall, Output, stepCountIs, tool } from 'ai'
+import { hasToolCall, Output, stepCountIs, ToolLoopAgent, tool } from 'ai'
 import { createRig, readEvents, replay, snapshot, withForkOf } from 'belay'
 import { agentLoop, asStep, currentStep, draftsIn, usageIn, workspaceTools } from 'belay/ai'
 import * as assert from 'uvu/assert'
@@ -8,6 +8,8 @@ import { readTree, scratch, writeTree } from '../support/files.js'
 import { eventOf, eventsOf } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'
 import { call, finish, KEY, modelOf, own, say, shownTo } from './support.js'
+
+const IS_SDK_7 = 'isStepCount' in (await import('ai'))
 
 const toolOf = (execute, more) => tool({ inputSchema: z.object({ n: z.number().optional() }), execute, ...more })
 const memoryOf = (session) => session.view.get().context.memory
@@ -219,10 +221,11 @@ eachStore(
 
     test("the SDK's settings reach the model, and its conditions see the steps so far", async () => {
       const model = modelOf(call('count'), call('count'), call('count'))
-      const count = toolOf((_, { experimental_context, messages }) => `${experimental_context} ${messages.length}`)
+      const count = toolOf((_, given) => `${given.experimental_context ?? given.context} ${given.messages.length}`)
+      const contextOf = (value) => (IS_SDK_7 ? { toolsContext: { count: value } } : { experimental_context: value })
       const prepareStep = ({ stepNumber, steps, messages }) => {
         messages.at(-1).providerOptions = { acme: { cache: true } }
-        return stepNumber === 1 ? { temperature: steps[0].toolResults.length, experimental_context: 'new' } : undefined
+        return stepNumber === 1 ? { temperature: steps[0].toolResults.length, ...contextOf('new') } : undefined
       }
       const providerOptions = { acme: { effort: 'high' } }
       const session = await start({
@@ -233,7 +236,7 @@ eachStore(
         providerOptions,
         prepareStep,
         stopWhen: [hasToolCall('other'), stepCountIs(3)],
-        experimental_context: 'old',
+        ...contextOf('old'),
       })
       const reply = await session.send('go')
       assert.equal(
@@ -248,6 +251,55 @@ eachStore(
         [...shownTo(model).map(({ value }) => value), reply.toolResults[0].output, reply.finishReason],
         ['old 1', 'new 3', 'new 5', 'tool-calls'],
       )
+    })
+
+    test("instructions from prepareStep last as long as in the SDK's own loop", async () => {
+      const [model, plainModel] = [modelOf(call('t')), modelOf(call('t'))]
+      const prepareStep = ({ stepNumber }) => (stepNumber === 0 ? { system: 'Replaced.' } : undefined)
+      const settings = { instructions: 'First.', tools: { t: toolOf(() => 1) }, prepareStep }
+      await (await start({ model, ...settings })).send('go')
+      await (await new ToolLoopAgent({ model: plainModel, ...settings }).stream({ prompt: 'go' })).consumeStream()
+      const instructionsOf = ({ doStreamCalls }) => doStreamCalls.map(({ prompt }) => prompt[0].content)
+      assert.equal(instructionsOf(model), instructionsOf(plainModel))
+      assert.equal(instructionsOf(model), ['Replaced.', IS_SDK_7 ? 'Replaced.' : 'First.'])
+    })
+
+    test("toolApproval allows, denies or asks, before a tool's own needsApproval", async () => {
+      const byName = {
+        free: 'approved',
+        banned: { type: 'denied', reason: 'Never.' },
+        risky: ({ n }) => (n > 1 ? 'user-approval' : undefined),
+      }
+      const asFunction = ({ toolCall: { toolName, input } }) =>
+        toolName === 'risky' ? byName.risky(input) : byName[toolName]
+      for (const toolApproval of [byName, asFunction]) {
+        const [ran, ended] = [[], []]
+        const noting = (name, more) => toolOf(({ n = '' }) => ran.push(name + n), more)
+        const tools = {
+          free: noting('free', { needsApproval: true }),
+          banned: noting('banned'),
+          risky: noting('risky'),
+        }
+        const model = modelOf([call('free'), call('banned'), call('risky', { n: 1 }), call('risky', { n: 2 })])
+        const session = await start({
+          model,
+          tools,
+          toolApproval,
+          onStepEnd: () => ended.push('step'),
+          onEnd: () => ended.push('turn'),
+        })
+        const { result } = await session.submit('go')
+        await session.idle()
+        const { asks } = session.view.get().context
+        assert.equal(
+          asks.map(({ data }) => data.input),
+          [{ n: 2 }],
+        )
+        await session.answer(asks[0].askId, false)
+        await result
+        assert.equal([ran, shownTo(model)[1].reason, ended], [['free', 'risky1'], 'Never.', ['step', 'step', 'turn']])
+        await session.shutdown()
+      }
     })
 
     test('an agent that never stops calling tools is stopped after 20 model calls', async () => {

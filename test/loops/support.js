@@ -1,3 +1,5 @@
+import { spawnSync } from 'node:child_process'
+import { join } from 'node:path'
 import { MockLanguageModelV3 } from 'ai/test'
 import { createRig, withSeedSnapshot, withSessionId } from 'belay'
 import { scratch } from '../support/files.js'
@@ -62,3 +64,11 @@ export const shownTo = (model) =>
   model.doStreamCalls
     .at(-1)
     .prompt.flatMap(({ role, content }) => (role === 'tool' ? content.map((part) => part.output ?? part) : []))
+
+/** What the compiler says of types.ts in this project, or in a copy of it. */
+export function typeErrorsIn(cwd) {
+  const options = '--ignoreConfig --noEmit --strict --skipLibCheck --module nodenext --target esnext --types node'
+  const tsc = join(import.meta.dirname, '../../node_modules/.bin/tsc')
+  const { status, stdout } = spawnSync(tsc, [...options.split(' '), 'test/loops/types.ts'], { cwd, encoding: 'utf8' })
+  return status === 0 ? '' : `${status}: ${stdout}`
+}

@@ -1,14 +1,6 @@
 // A coding agent that survives being killed: node examples/coding-agent.js [session id]
 // Kill it at any point and run it again, and it carries on from there.
-import {
-  createRig,
-  defaultLocation,
-  defaultSessionsDir,
-  openStore,
-  snapshot,
-  withSeedSnapshot,
-  withSessionId,
-} from 'belay'
+import * as belay from 'belay'
 import { agentLoop, workspaceTools } from 'belay/ai'
 import { scriptedModel } from './coding-agent/scripted-model.js'
 
@@ -28,22 +20,19 @@ export const normalize = (outcome) => ({ ...outcome, memory: [outcome.memory[0],
 
 if (process.argv[1] === import.meta.filename) {
   const id = process.argv[2] ?? 'fix-the-test'
-  const store = await openStore(defaultLocation())
-  const rig = createRig({ store, loop, workspace: { placement: 'per-session', dir: defaultSessionsDir(store) } })
-  const session = await rig.resumeSession(id).catch(async (error) => {
-    if (error.kind !== 'session_not_found') throw error
-    const seed = await snapshot(store, `${import.meta.dirname}/coding-agent/repo`)
-    return rig.newSession(withSessionId(id), withSeedSnapshot(seed))
-  })
+  const store = await belay.openStore(belay.defaultLocation())
+  const workspace = { placement: 'per-session', dir: belay.defaultSessionsDir(store) }
+  const rig = belay.createRig({ store, loop, workspace })
+  const seed = belay.withSeedSnapshot(await belay.snapshot(store, `${import.meta.dirname}/coding-agent/repo`))
+  const isNew = !(await belay.describeSession(store, id))
+  const session = await (isNew ? rig.newSession(belay.withSessionId(id), seed) : rig.resumeSession(id))
 
-  const show = (ask) =>
-    ask && console.log(`To allow \`${ask.data.input.command}\`: npx belay answer ${id} ${ask.askId} true`)
+  const show = (ask) => ask && console.log(`Allow \`${ask.data.input.command}\`: npx belay answer ${id} approval true`)
   const question = session.view.select(({ asks }) => asks[0])
   question.subscribe(show)
   show(question.get())
 
   const reply = await session.send(inputs[0], { key: 'fix' })
   console.log(`${reply.text}\nThe files are in ${session.root}`)
-  await session.shutdown()
   await store.close()
 }

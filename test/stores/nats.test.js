@@ -145,6 +145,10 @@ test('the cache keeps to its size, and to its age', async () => {
   assert.ok(await cache.get(kept[0]))
   fs.utimesSync(join(dir, kept[0]), 0, new Date(Date.now() - 3_700_000))
   assert.is(await cache.get(kept[0]), undefined)
+  for (const name of kept) fs.utimesSync(join(dir, name), 0, 0)
+  for (const n of count(5)) await cache.put(`later${n}`, Buffer.alloc(5000))
+  assert.ok(await cache.get('later5'))
+  assert.not(kept.some((name) => fs.existsSync(join(dir, name))))
 })
 
 test('a store that is made again has another cache, and one of a newer format is refused', async () => {

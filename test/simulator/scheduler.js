@@ -5,7 +5,6 @@ import crypto from 'node:crypto'
 import fs from 'node:fs'
 import { syncBuiltinESMExports } from 'node:module'
 import timers from 'node:timers/promises'
-import zlib from 'node:zlib'
 
 /** In the past, so that real files always look newly changed, and no scan depends on when the kernel ticks. */
 const EPOCH = Date.UTC(2001, 0)
@@ -167,7 +166,6 @@ hooks.AsyncLocalStorage = class {
 }
 
 // The thread pool would finish its work whenever it likes.
-zlib.brotliCompress = (bytes, options, callback) => callback(null, zlib.brotliCompressSync(bytes, options))
 for (const name of ['lstat', 'mkdir', 'readdir', 'realpath', 'rm', 'rmdir', 'stat'])
   fs.promises[name] = async (...args) => fs[`${name}Sync`](...args)
 fs.promises.open = async () => ({ sync: async () => {}, close: async () => {} })

@@ -28,9 +28,9 @@ import { checkedOut, describe, elsewhere, memoryStore, noise, noRoots, storedByt
 
 const named = (bytes) => ({ name: idOf(bytes), bytes })
 
-async function packOf(objects, raw = Buffer.concat(objects)) {
+function packOf(objects, raw = Buffer.concat(objects)) {
   return encodePack([
-    { objects: objects.map((bytes) => ({ id: idOf(bytes), size: bytes.length })), stored: await compress(raw) },
+    { objects: objects.map((bytes) => ({ id: idOf(bytes), size: bytes.length })), stored: compress(raw) },
   ]).bytes
 }
 
@@ -52,7 +52,7 @@ async function take(pieces, refs, options) {
 /** A store that holds these objects, as one that somebody has tampered with would. */
 async function storeWith(objects) {
   const store = await memoryStore()
-  await store.records.put('packs/0-0', await packOf(objects))
+  await store.records.put('packs/0-0', packOf(objects))
   return store
 }
 
@@ -105,9 +105,9 @@ test('missing, altered and oversized content is refused', async () => {
       'invalid_archive',
     )
   await rejects(take([{ ...pieces[0], name: pieces[1].name }], []), 'invalid_archive')
-  await rejects(take([named(await packOf([CONTENT], Buffer.from('CONTENT')))], []), 'invalid_archive')
-  await rejects(take([named(await packOf([CONTENT], Buffer.alloc(100_000_000)))], []), 'invalid_archive')
-  await rejects(take([named(await packOf([Buffer.alloc(2_000_000)]))], []), 'invalid_archive')
+  await rejects(take([named(packOf([CONTENT], Buffer.from('CONTENT')))], []), 'invalid_archive')
+  await rejects(take([named(packOf([CONTENT], Buffer.alloc(100_000_000)))], []), 'invalid_archive')
+  await rejects(take([named(packOf([Buffer.alloc(2_000_000)]))], []), 'invalid_archive')
   await rejects(take(pieces, refs, { maxBytes: 3_000_000 }), 'limit_exceeded')
   await take(pieces, refs, { maxBytes: 3_100_000 })
 })
@@ -126,7 +126,7 @@ test('no stored tree can write outside its folder', async () => {
   ]
   for (const top of tops) {
     const objects = [CONTENT, ...[inner, ...halves, top].map(({ bytes }) => bytes)]
-    await rejects(take([named(await packOf(objects))], [top.id]), 'invalid_archive')
+    await rejects(take([named(packOf(objects))], [top.id]), 'invalid_archive')
     await rejects(checkout(await storeWith(objects), top.id, join(outside, 'target')), 'damaged')
     assert.equal(fs.readdirSync(outside), [])
   }
@@ -136,7 +136,7 @@ test('a few pages cannot stand for more entries, or a longer path, than a snapsh
   const nest = async (more, wrap) => {
     const pages = [pageOf(file('f'))]
     while (more(pages)) pages.push(pageOf(...wrap(pages.at(-1))))
-    const piece = named(await packOf([CONTENT, ...pages.map(({ bytes }) => bytes)]))
+    const piece = named(packOf([CONTENT, ...pages.map(({ bytes }) => bytes)]))
     await take([piece], [pages.at(-2).id])
     await rejects(take([piece], [pages.at(-1).id]), 'invalid_archive')
   }
@@ -155,7 +155,7 @@ test('a file can be as large as the limit and no larger, and a large one is read
   const pages = [{ id: idOf(chunk), size: chunk.length, bytes: chunk }]
   while (pages.at(-1).size <= MAX_FILE_BYTES) pages.push(...pagesOver('file', [pages.at(-1), pages.at(-1)]))
   const [largest, tooLarge] = pages.slice(-2).map(({ id, size }) => pageOf({ ...file('huge'), id, size }))
-  const piece = named(await packOf([...pages, largest, tooLarge].map(({ bytes }) => bytes)))
+  const piece = named(packOf([...pages, largest, tooLarge].map(({ bytes }) => bytes)))
   await rejects(take([piece], [tooLarge.id]), 'invalid_archive')
   const { store } = await take([piece], [largest.id])
   await rejects(readFile(store, largest.id, 'huge'), 'limit_exceeded')
@@ -170,7 +170,7 @@ test('a page or a pack from a newer Belay is refused by name', async () => {
   const newer = (bytes) => Buffer.from(bytes).fill(2, 4, 5)
   const page = newer(pageOf(file('a')).bytes)
   await rejects(checkout(await storeWith([page]), idOf(page), scratch()), 'newer_format')
-  await rejects(take([named(newer(await packOf([CONTENT])))], []), 'newer_format')
+  await rejects(take([named(newer(packOf([CONTENT])))], []), 'newer_format')
 })
 
 const mutations = fc.array(fc.tuple(fc.constantFrom('set', 'set', 'insert', 'drop', 'cut'), fc.nat(), fc.nat(255)), {
@@ -217,7 +217,7 @@ test('a mutated tree checks out as it reads, or gives a named error', async () =
 })
 
 test('a mutated pack gives the right files, or a named error', async () => {
-  const pack = await packOf(OBJECTS)
+  const pack = packOf(OBJECTS)
   const ref = TOPS[1].id
   const expected = describe(await checkedOut(await storeWith(OBJECTS), ref))
   const survives = fc.asyncProperty(mutations, async (steps) => {

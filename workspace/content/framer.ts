@@ -1,4 +1,5 @@
-import { compress, MAX_FRAME_BYTES, MAX_PACK_OBJECTS, type PackedFrame } from '../format/packs.js'
+import { LANES, runnerFor } from '../disk/pool.js'
+import { MAX_FRAME_BYTES, MAX_PACK_OBJECTS, type PackedFrame } from '../format/packs.js'
 import type { Part } from '../format/pages.js'
 
 /** Takes the objects of a tree as they are found. */
@@ -16,7 +17,7 @@ export const DISCARD: Sink = { add() {}, async ready() {} }
 const PAGE_FRAME_BYTES = 64 * 1024
 const CHUNK_FRAME_BYTES = 1024 * 1024
 export const MAX_FRAME_OBJECTS = MAX_PACK_OBJECTS / 6
-const MAX_BUSY = 6
+const BYTES_PER_MS = 150_000
 
 class OpenFrame {
   objects: Part[] = []
@@ -57,7 +58,7 @@ export class Framer implements Sink {
   }
 
   async ready(): Promise<void> {
-    while (this.#busy.size > MAX_BUSY) await Promise.race(this.#busy)
+    while (this.#busy.size > LANES) await Promise.race(this.#busy)
     if (this.#failures.length > 0) throw this.#failures[0]
   }
 
@@ -77,7 +78,7 @@ export class Framer implements Sink {
     const { objects, raw, size } = frame
     if (objects.length === 0) return
     Object.assign(frame, new OpenFrame(), this.#spare.length > 0 && { raw: this.#spare.pop() })
-    const job = compress(raw.subarray(0, size))
+    const job = runnerFor(size / BYTES_PER_MS)('compress', raw.subarray(0, size))
       .then((stored) => {
         this.#spare.push(raw)
         return this.#emit({ objects, stored })

@@ -1,5 +1,4 @@
-import { promisify } from 'node:util'
-import { brotliCompress, brotliCompressSync, brotliDecompressSync, constants } from 'node:zlib'
+import { brotliCompressSync, brotliDecompressSync, constants } from 'node:zlib'
 import { sumOf } from '../../iterables.js'
 import { ByteReader, ByteWriter, headerOf, ID_BYTES, idOf } from './bytes.js'
 import { type Part, type SnapshotRef, totalSize } from './pages.js'
@@ -83,16 +82,12 @@ export function decodeTable(bytes: Uint8Array, what: string): PackTable {
   return { pins, frames, length }
 }
 
-/** The fastest setting, with a window the size of a frame. */
+/** The lowest quality whose output is quick to decompress, with a window the size of a frame. */
 const SETTINGS = { [constants.BROTLI_PARAM_QUALITY]: 2, [constants.BROTLI_PARAM_LGWIN]: 20 }
-const compressInPool = promisify(brotliCompress)
-/** Below this, handing the work to another thread costs more than doing it. */
-const SMALL_FRAME = 64 * 1024
 
-export async function compress(raw: Uint8Array): Promise<Buffer> {
-  const options = { params: SETTINGS, chunkSize: raw.length + 1024 }
-  return raw.length < SMALL_FRAME ? brotliCompressSync(raw, options) : compressInPool(raw, options)
-}
+/** The result has no spare memory behind it, which would go along to another thread. */
+export const compress = (raw: Uint8Array): Uint8Array =>
+  new Uint8Array(brotliCompressSync(raw, { params: SETTINGS, chunkSize: raw.length + 1024 }))
 
 /** A frame's objects, or nothing if it is damaged. It never grows past the size that its table gives. */
 export function decompress(stored: Uint8Array, size: number): Buffer | undefined {

@@ -12,8 +12,8 @@ const EDITS = 7
 
 /** One tool's way through one tree. Each sample goes to `note`. */
 async function round(makeTool, dir, paths, home, note) {
-  const work = join(home, 'work')
-  fs.mkdirSync(work)
+  const [work, again] = [join(home, 'work'), join(home, 'again')]
+  for (const target of [work, again]) fs.mkdirSync(target)
   const tool = await makeTool(home, work)
   async function time(name, step) {
     const began = performance.now()
@@ -36,7 +36,15 @@ async function round(makeTool, dir, paths, home, note) {
     delay.disable()
     if (tool.close) note('loopDelayP99Ms', delay.percentile(99) / 1e6)
     note('storedBytes', await tool.storedBytes())
-    await time('seedMs', () => tool.seed(seed))
+    // The first seed finds every cache empty, as on a machine that has only just met the snapshot. The second is
+    // what each later session from that snapshot meets.
+    for (const [figure, target] of [
+      ['seedMs', work],
+      ['seedAgainMs', again],
+    ]) {
+      execFileSync('sync')
+      await time(figure, () => tool.seed(seed, target))
+    }
 
     // git distrusts its index for files written in the same second as it, so every tool gets time to settle.
     execFileSync('sync')
@@ -72,7 +80,16 @@ async function runTree(dir, tools, rounds) {
 }
 
 /** The figures that have a ratio to git's, where more than 1 is better. */
-const COMPARED = ['captureMs', 'seedMs', 'checkpointMs', 'listedCheckpointMs', 'restoreMs', 'diffMs', 'storedBytes']
+const COMPARED = [
+  'captureMs',
+  'seedMs',
+  'seedAgainMs',
+  'checkpointMs',
+  'listedCheckpointMs',
+  'restoreMs',
+  'diffMs',
+  'storedBytes',
+]
 
 /** `only` names trees, or gives the paths of others. */
 export async function run({ quick, rounds, only = quick ? ['small'] : Object.keys(TREES) }) {

@@ -55,7 +55,10 @@ export function seenAt(tree: Seen | undefined, path: string): Seen | undefined {
 export function* everyEntry(entry: Seen, path = ''): Generator<Located> {
   for (let stack = [{ path, entry }], next; (next = stack.pop()); ) {
     yield next
-    for (const child of next.entry.children ?? []) stack.push({ path: childPath(next.path, child.name), entry: child })
+    if (!next.entry.children) continue
+    // Made once, so that the paths in a folder share its memory.
+    const prefix = next.path && `${next.path}/`
+    for (const child of next.entry.children) stack.push({ path: prefix + child.name, entry: child })
   }
 }
 

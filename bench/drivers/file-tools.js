@@ -2,6 +2,7 @@
 import { execFileSync, spawnSync } from 'node:child_process'
 import { join } from 'node:path'
 import { openStore } from '../../dist/store-adapters/open.js'
+import { segmentOf } from '../../dist/store-adapters/records.js'
 import { diff, openFolder, snapshot } from '../../dist/workspace/index.js'
 import { startNats } from '../../test/support/nats.js'
 
@@ -27,7 +28,7 @@ export const belay = (kind) => async (home, work) => {
       await first.compact()
       return diskUse(data)
     },
-    seed: (ref) => folder.seed(ref),
+    seed: (ref, dir) => (dir === work ? folder : openFolder(store, dir)).seed(ref),
     checkpoint: (paths) => folder.capture({ paths }),
     diff: (a, b) => diff(store, a, b),
     async restore(ref) {
@@ -52,7 +53,7 @@ function shadowGit(home, work) {
   const git = (dir, ...args) =>
     execFileSync('git', [...settings.flatMap((setting) => ['-c', setting]), ...args], {
       cwd: dir,
-      env: { ...env, GIT_WORK_TREE: dir, GIT_INDEX_FILE: join(home, dir === work ? 'work.index' : 'source.index') },
+      env: { ...env, GIT_WORK_TREE: dir, GIT_INDEX_FILE: join(home, `${segmentOf(dir)}.index`) },
       encoding: 'utf8',
     }).trim()
   const capture = (dir, paths = []) => {
@@ -63,7 +64,7 @@ function shadowGit(home, work) {
   return {
     capture,
     storedBytes: () => diskUse(data),
-    seed: (tree) => git(work, 'read-tree', '--reset', '-u', tree),
+    seed: (tree, dir) => git(dir, 'read-tree', '--reset', '-u', tree),
     checkpoint: (paths) => capture(work, paths),
     diff: (a, b) => git(work, 'diff-tree', '-r', '--name-status', a, b),
     restore(tree) {
@@ -87,7 +88,7 @@ function restic(home, work) {
   return {
     capture: (dir) => run(dir, 'backup', '.'),
     storedBytes: () => diskUse(data),
-    seed: () => run(home, 'restore', 'latest', '--target', work),
+    seed: (_, dir) => run(home, 'restore', 'latest', '--target', dir),
     checkpoint: () => run(work, 'backup', '.'),
   }
 }

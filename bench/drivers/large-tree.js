@@ -4,7 +4,7 @@ import * as fs from 'node:fs'
 import { join } from 'node:path'
 import { monitorEventLoopDelay } from 'node:perf_hooks'
 import { openStore } from '../../dist/store-adapters/open.js'
-import { contentUsage, openFolder } from '../../dist/workspace/index.js'
+import { openFolder } from '../../dist/workspace/index.js'
 
 const [shape, size, location, home] = process.argv.slice(2)
 const dir = join(home, 'tree')
@@ -30,9 +30,15 @@ const shapes = {
 
 const edit = shapes[shape](Number(size))
 const store = await openStore(location)
-const stored = async () => (await contentUsage(store, [])).totalBytes
 const figures = {}
 const delay = monitorEventLoopDelay({ resolution: 1 })
+
+async function stored() {
+  let bytes = 0
+  for await (const { size } of store.blobs.list('packs/')) bytes += size
+  for await (const { value } of store.records.list('packs/')) bytes += value.length
+  return bytes
+}
 
 async function time(name, work) {
   const began = performance.now()
@@ -51,8 +57,7 @@ edit()
 const ref = await time('checkpointMs', () => source.capture())
 figures.checkpointBytes = (await stored()) - before
 await source.close()
-fs.rmSync(dir, { recursive: true })
-await time('seedMs', () => openFolder(store, dir).seed(ref))
+await time('seedMs', () => openFolder(store, join(home, 'seeded')).seed(ref))
 await store.close()
 
 figures.loopDelayP99Ms = delay.percentile(99) / 1e6

@@ -16,52 +16,56 @@ export async function fetchFrame(store: Store, { pack, inline, offset, length }:
   return bytes ?? new Uint8Array(0)
 }
 
-export type Placed<T> = { readonly item: T; readonly place: Place }
+type Copy = Pick<Place, 'id' | 'frame'>
 
+/** An item, and where its object lies in a frame. */
+export type Placed<T> = { readonly item: T; readonly offset: number; readonly size: number }
 export type Framed<T> = { readonly frame: Frame; readonly placed: Placed<T>[] }
 
 /**
  * Hands `read` the frames that hold the items' objects. Those that it calls `unread` are tried again from other
  * copies, for gc may have moved them. Resolves to the items with no good copy.
  */
-export async function byFrame<T extends { readonly id: string }>(
+export async function byFrame<T>(
   store: Store,
-  items: readonly T[],
-  read: (frames: Framed<T>[], unread: (placed: Placed<T>) => void) => Promise<void>,
+  items: Iterable<T>,
+  idOf: (item: T) => string,
+  read: (frames: Framed<T>[], unread: (item: T, frame: Frame) => void) => Promise<void>,
 ): Promise<T[]> {
   const catalog = catalogOf(store)
   const failed = new Map<string, string[]>()
   const lost: T[] = []
-  const isUntried = (place: Place) => !failed.get(place.id)?.includes(place.frame.key)
+  const isUntried = ({ id, frame }: Copy) => !failed.get(id)?.includes(frame.key)
 
-  for (let pending = items, refreshed = false; pending.length > 0; refreshed = true) {
-    const groups = new Map<string, Placed<T>[]>()
+  for (let pending = items, refreshed = false; ; refreshed = true) {
+    const frames = new Map<string, Framed<T>>()
     const again: T[] = []
     await pacedEach(pending, (item) => {
-      const place = catalog.places(item.id).find(isUntried)
-      if (place) groupInto(groups, place.frame.key, { item, place })
-      else if (refreshed) lost.push(item)
-      else again.push(item)
+      const place = catalog.places(idOf(item)).find(isUntried)
+      if (!place) return void (refreshed ? lost : again).push(item)
+      const { frame, offset, size } = place
+      if (!frames.has(frame.key)) frames.set(frame.key, { frame, placed: [] })
+      frames.get(frame.key)?.placed.push({ item, offset, size })
     })
-    const bad: Place[] = []
-    const frames = Array.from(groups.values(), (placed) => ({ frame: (placed[0] as Placed<T>).place.frame, placed }))
-    await read(frames, ({ item, place }) => {
-      if (isUntried(place)) groupInto(failed, item.id, place.frame.key)
-      bad.push(place)
+    const bad: Copy[] = []
+    await read([...frames.values()], (item, frame) => {
+      const copy = { id: idOf(item), frame }
+      if (isUntried(copy)) groupInto(failed, copy.id, frame.key)
+      bad.push(copy)
       again.push(item)
     })
-    if (again.length > 0) await noteUnreadable(store, bad)
+    if (again.length === 0) return lost
+    await noteUnreadable(store, bad)
     pending = again
   }
-  return lost
 }
 
-/** Brings the catalog up to date, and reports as damaged those of these places that gc does not account for. */
-export async function noteUnreadable(store: Store, places: readonly Place[]): Promise<void> {
+/** Brings the catalog up to date, and reports as damaged those of these copies that gc does not account for. */
+export async function noteUnreadable(store: Store, copies: readonly Copy[]): Promise<void> {
   const catalog = catalogOf(store)
   await catalog.refresh()
-  const isListed = ({ id, frame }: Place) => catalog.places(id).some((place) => place.frame.pack === frame.pack)
-  const frames = places.filter((place) => catalog.isSound(place.frame) && isListed(place)).map((place) => place.frame)
+  const isListed = ({ id, frame }: Copy) => catalog.places(id).some((place) => place.frame.pack === frame.pack)
+  const frames = copies.filter((copy) => catalog.isSound(copy.frame) && isListed(copy)).map(({ frame }) => frame)
   await catalog.reportDamage(frames).catch(unlessUnwritable)
 }
 
@@ -90,16 +94,21 @@ export function readObjects<T extends { readonly id: string }>(
   items: readonly T[],
   use: (item: T, bytes: Buffer) => unknown,
 ): Promise<T[]> {
-  const open = async ({ frame, placed }: Framed<T>) => ({ placed, raw: await openFrame(store, frame) })
-  return byFrame(store, items, async (frames, unread) => {
-    for await (const { placed, raw } of mapAhead(frames, open)) {
-      for (const each of placed) {
-        const bytes = await paced(() => objectIn(raw, each.place))
-        if (bytes) await use(each.item, bytes)
-        else unread(each)
+  const open = async (framed: Framed<T>) => ({ ...framed, raw: await openFrame(store, framed.frame) })
+  return byFrame(
+    store,
+    items,
+    ({ id }) => id,
+    async (frames, unread) => {
+      for await (const { frame, placed, raw } of mapAhead(frames, open)) {
+        for (const { item, offset, size } of placed) {
+          const bytes = await paced(() => objectIn(raw, { id: item.id, offset, size }))
+          if (bytes) await use(item, bytes)
+          else unread(item, frame)
+        }
       }
-    }
-  })
+    },
+  )
 }
 
 /** The bytes are shared with a cache: copy them before they leave this room. */

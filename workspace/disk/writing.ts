@@ -48,13 +48,10 @@ function attempt<T>(path: string, write: (path: string | Buffer) => T): T {
 export type Written = readonly [stamp: Stamp, settlesAt: number]
 const written = (stats: fs.Stats): Written => [stampOf(stats), settlesAt(stats)]
 
-/**
- * A chunk to take out of a frame. It is a new file if it has a `mode`, part of one if a `position`, else only
- * checked.
- */
+/** A chunk to check and, given a `path`, to write: as a new file with that `mode`, or into one at that `position`. */
 export interface Piece extends Part {
   readonly offset: number
-  readonly path: string
+  readonly path?: string
   readonly mode?: number | undefined
   readonly position?: number | undefined
 }
@@ -81,7 +78,7 @@ export function unpack(job: { stored: Uint8Array; size: number; pieces: readonly
   return job.pieces.map((piece) => {
     const bytes = checked.get(piece.id) ?? objectIn(raw, piece)
     checked.set(piece.id, bytes)
-    if (!bytes || (piece.mode ?? piece.position) === undefined) return !!bytes
+    if (!bytes || !piece.path) return !!bytes
     return attempt(piece.path, (path) => writePiece(path, bytes, piece))
   })
 }

@@ -2,24 +2,21 @@ import { inLanes, sumOf } from '../../iterables.js'
 import type { Store } from '../../store-adapters/store.js'
 import type { Edit } from '../compare.js'
 import { byFrame, type Framed, fetchFrame, type Placed } from '../content/objects.js'
+import type { Frame } from '../content/pack-index.js'
 import { chunksOf, damagedAt } from '../content/trees.js'
 import { actOn } from '../disk/actions.js'
 import { batchesOf, LANES, runInline, runnerFor } from '../disk/pool.js'
-import { draftOf, type Written } from '../disk/writing.js'
+import { draftOf, type Piece, type Written } from '../disk/writing.js'
 import { childPath } from '../format/names.js'
 import { type Entry, isChunk, type Part } from '../format/pages.js'
-import { pacedEach } from '../pacing.js'
 import { type Located, progressMeter, type Watched } from '../seen.js'
 
-/** A chunk, and the file that needs it. It has a position if the file has other chunks too. */
-interface Need<File> extends Part {
-  readonly file: File
-  readonly position: number | undefined
-}
+/** A file of one chunk, or one of the chunks of a larger file. */
+type Need<File> = File | { readonly entry: Part; readonly file: File; readonly position: number }
 
 type Writing<File> = Watched & { readonly onWritten?: (file: File, written: Written) => void }
 
-const costOf = ({ size }: Part) => 0.03 + size / 300_000
+const costOf = ({ entry }: { entry: Part }) => 0.03 + entry.size / 300_000
 /** Each task decompresses its frame, so a frame is shared out only to keep the main thread's turns short. */
 const INLINE_TASK_COST = 10
 
@@ -37,33 +34,28 @@ async function unpack<File extends Located<Entry>>(
   destination: ((file: File) => string) | undefined,
   { signal, onProgress, onWritten }: Writing<File>,
 ): Promise<void> {
-  const needs: Need<File>[] = []
-  await pacedEach(files, (file) => {
-    if (isChunk(file.entry)) needs.push({ id: file.entry.id, size: file.entry.size, file, position: undefined })
-  })
+  const needs: Need<File>[] = files.filter(({ entry }) => isChunk(entry))
   for (const file of files.filter(({ entry }) => !isChunk(entry))) {
     let position = 0
-    for await (const { id, size } of chunksOf(store, file.entry, file.path)) {
-      needs.push({ id, size, file, position })
-      position += size
+    for await (const entry of chunksOf(store, file.entry, file.path)) {
+      needs.push({ entry, file, position })
+      position += entry.size
     }
   }
-
   const run = runnerFor(sumOf(needs, costOf))
   const advance = progressMeter(files, onProgress)
+  const fileOf = (need: Need<File>) => ('position' in need ? need.file : need)
 
-  const pieceOf = ({ item: { id, size, file, position }, place: { offset } }: Placed<Need<File>>) => {
-    if (!destination) return { id, size, offset, path: '' }
-    return {
-      id,
-      size,
-      offset,
-      path: destination(file),
-      position,
-      mode: position === undefined ? file.entry.mode : undefined,
-    }
+  function pieceOf({ item, offset }: Placed<Need<File>>): Piece {
+    const { id, size } = item.entry
+    if (!destination) return { id, size, offset }
+    const path = destination(fileOf(item))
+    return 'position' in item
+      ? { id, size, offset, path, position: item.position }
+      : { id, size, offset, path, mode: item.entry.mode }
   }
-  async function unpackFrame({ frame, placed }: Framed<Need<File>>, unread: (placed: Placed<Need<File>>) => void) {
+
+  async function unpackFrame({ frame, placed }: Framed<Need<File>>, unread: (need: Need<File>, frame: Frame) => void) {
     signal?.throwIfAborted()
     const fetched = await fetchFrame(store, frame)
     // A view would take all of the memory behind it along to the worker.
@@ -72,23 +64,26 @@ async function unpack<File extends Located<Entry>>(
       signal?.throwIfAborted()
       const results = await run('unpack', { stored, size: frame.size, pieces: batch.map(pieceOf) })
       let [finished, bytes] = [0, 0]
-      for (const [i, result] of results.entries()) {
-        const each = batch[i] as Placed<Need<File>>
-        const { file, size, position = 0 } = each.item
-        if (!result) unread(each)
+      for (const [i, { item }] of batch.entries()) {
+        const [result, file] = [results[i], fileOf(item)]
+        if (!result) unread(item, frame)
         else {
           if (result !== true) onWritten?.(file, result)
-          finished += Number(position + size === file.entry.size)
-          bytes += size
+          finished += Number(!('position' in item) || item.position + item.entry.size === file.entry.size)
+          bytes += item.entry.size
         }
       }
       advance(finished, bytes)
     }
   }
-  const lost = await byFrame(store, needs, (frames, unread) =>
-    inLanes(spread(frames), LANES, (framed) => unpackFrame(framed, unread)),
+
+  const lost = await byFrame(
+    store,
+    needs,
+    ({ entry }) => entry.id,
+    (frames, unread) => inLanes(spread(frames), LANES, (framed) => unpackFrame(framed, unread)),
   )
-  if (lost.length > 0) throw damagedAt([...new Set(lost.map(({ file }) => file.path))].sort())
+  if (lost.length > 0) throw damagedAt([...new Set(lost.map((need) => fileOf(need).path))].sort())
 }
 
 /** Rejects, naming the paths, unless all the content that these edits would write can be read back whole. */

@@ -33,7 +33,7 @@ async function badPlacesIn(store: Store, pack: string, places: readonly Place[])
   for (const inFrame of frames.values()) {
     const { offset, length, size } = (inFrame[0] as Place).frame
     const stored = new Uint8Array(bytes.subarray(offset, offset + length))
-    const pieces = inFrame.map(({ id, offset, size }) => ({ id, offset, size, path: '' }))
+    const pieces = inFrame.map(({ id, offset, size }) => ({ id, offset, size }))
     const results = await run('unpack', { stored, size, pieces })
     bad.push(...inFrame.filter((_, i) => !results[i]))
   }

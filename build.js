@@ -1,15 +1,26 @@
 // Runs after tsc, which has written one file for each module. Node takes longer to load those one by one than to do
 // a small job, so the two ways in that must start fast are bundled. So is the inspector, for browsers.
+import { createHash } from 'node:crypto'
 import { appendFileSync, readdirSync, readFileSync, rmSync } from 'node:fs'
 import { join, relative, resolve } from 'node:path'
 import { build } from 'esbuild'
-import { READERS } from './dist/cli/readers.js'
+import cli from './dist/cli/main.cjs'
 
 const root = import.meta.dirname
 const dist = join(root, 'dist')
 
-/** Has each of our modules still find files from where it was. `isExternal` says which of them stay out. */
-const ownModules = (bundleFolder, isExternal) => ({
+/** Has a module still find files from where it was. */
+const withOwnUrl = (code, path) =>
+  code.replaceAll('import.meta.url', `new URL(${JSON.stringify(`./${path}`)}, import.meta.url).href`)
+
+/** Lets the bundler see, and take in, the packages that a module requires. */
+const withPlainRequires = (code) =>
+  code
+    .replaceAll('const require = createRequire(import.meta.url);', '')
+    .replaceAll('createRequire(import.meta.url)', 'require')
+
+/** `isExternal` says which of our modules stay out, and `adapt` changes the code of the others. */
+const ownModules = (bundleFolder, isExternal, adapt) => ({
   name: 'own modules',
   setup({ onResolve, onLoad }) {
     onResolve({ filter: /^\./ }, ({ path, importer, resolveDir }) => {
@@ -20,8 +31,7 @@ const ownModules = (bundleFolder, isExternal) => ({
     })
     onLoad({ filter: /\.js$/ }, ({ path }) => {
       if (!path.startsWith(dist)) return undefined
-      const url = `new URL(${JSON.stringify(`./${relative(bundleFolder, path)}`)}, import.meta.url).href`
-      return { contents: readFileSync(path, 'utf8').replaceAll('import.meta.url', url) }
+      return { contents: adapt(readFileSync(path, 'utf8'), relative(bundleFolder, path)) }
     })
   },
 })
@@ -50,15 +60,20 @@ await bundle({
 
 // The commands that only read get a copy of the program with just the code that they reach, dependencies included.
 const isOtherCommand = (path) =>
-  path.startsWith('cli/commands/') && !READERS.includes(path.slice('cli/commands/'.length, -3))
+  path.startsWith('cli/commands/') && !cli.READERS.includes(path.slice('cli/commands/'.length, -3))
 await bundle({
   entryPoints: ['dist/cli/program.js'],
-  outfile: 'dist/cli/program.bundle.js',
+  outfile: 'dist/cli/readers.cjs',
+  format: 'cjs',
   platform: 'node',
-  external: ['tar', 'tinypool'],
-  banner: { js: "const require = (await import('node:module')).createRequire(import.meta.url)" },
-  plugins: [ownModules(join(dist, 'cli'), isOtherCommand)],
+  external: ['libsql', 'tar', 'tinypool'],
+  // Only the pool of workers, which no reader starts, looks for a file by its own URL.
+  define: { 'import.meta.url': 'undefined' },
+  plugins: [ownModules(join(dist, 'cli'), isOtherCommand, withPlainRequires)],
 })
+const readers = join(dist, 'cli/readers.cjs')
+appendFileSync(readers, `// ${createHash('sha256').update(readFileSync(readers)).digest('hex')}`)
+rmSync(join(root, '.cache/code'), { recursive: true, force: true })
 
 // The library takes the place of its own index. Whoever imports a module by its path gets a second copy, so those
 // stay out of which there must be one: the error classes, and the source of ids, which the simulator seeds.
@@ -72,5 +87,5 @@ await bundle({
   chunkNames: 'part-[hash]',
   platform: 'node',
   packages: 'external',
-  plugins: [ownModules(dist, (path) => SINGLE.includes(path))],
+  plugins: [ownModules(dist, (path) => SINGLE.includes(path), withOwnUrl)],
 })

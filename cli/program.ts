@@ -55,13 +55,14 @@ function report(error: unknown): number {
   return MISUSES.includes(kind ?? '') ? MISUSED : FAILED
 }
 
-const [first, ...rest] = process.argv.slice(2)
-try {
-  const isHelp = first === undefined || first === 'help'
-  await program.parseAsync(isHelp ? [...rest, '--help'] : [first, ...rest], { from: 'user' })
-} catch (error) {
-  process.exitCode = report(error)
+export async function main([first, ...rest]: string[]): Promise<never> {
+  try {
+    const isHelp = first === undefined || first === 'help'
+    await program.parseAsync(isHelp ? [...rest, '--help'] : [first, ...rest], { from: 'user' })
+  } catch (error) {
+    process.exitCode = report(error)
+  }
+  await flush()
+  // A loop's module may have left timers or sockets open.
+  process.exit()
 }
-await flush()
-// A loop's module may have left timers or sockets open.
-process.exit()

@@ -18,6 +18,7 @@ import { withStore } from '../store.js'
 import { clip, count, formatDuration, safe, statusOf } from '../text.js'
 
 const CHANGES_SHOWN = 10
+const DIFFS_AT_ONCE = 16
 const WIDTH = 200
 
 type Options = CommonOptions & { to?: number; turns?: boolean }
@@ -43,12 +44,11 @@ async function show(store: Store, name: string, options: Options) {
   if (options.json && !options.turns) return printJson(await replay(store, id, { to }))
 
   const { turns: records, ...state } = await replay(store, id, { to, turns: true })
-  const turns: Turn[] = []
-  for (const turn of records) turns.push({ ...turn, steps: await withChanges(store, turn.steps) })
+  const turns = await withChanges(store, records)
   if (options.json) return printJson({ ...state, turns })
 
   await print(table(headingOf(state, await statesPassed(store, state))))
-  for (const turn of turns) await print(['', ...linesOfTurn(turn, state.loop)])
+  await print(turns.flatMap((turn) => ['', ...linesOfTurn(turn, state.loop)]))
   const { asks, memory } = state
   const questions = asks.map(
     ({ askId, name, data }) => `${askId} ${clip(name, WIDTH)} ${data === undefined ? '' : preview(data, WIDTH)}`,
@@ -62,11 +62,14 @@ async function show(store: Store, name: string, options: Options) {
   )
 }
 
-async function withChanges(store: Store, records: StepRecord[]): Promise<Step[]> {
-  const steps: Step[] = []
-  for (const step of records)
-    steps.push({ ...step, changes: step.refs ? await diff(store, step.refs.before, step.refs.after) : [] })
-  return steps
+async function withChanges(store: Store, records: TurnRecord[]): Promise<Turn[]> {
+  const turns = records.map((turn): Turn => ({ ...turn, steps: turn.steps.map((step) => ({ ...step, changes: [] })) }))
+  const steps = turns.flatMap((turn) => turn.steps).values()
+  async function lane() {
+    for (const step of steps) if (step.refs) step.changes = await diff(store, step.refs.before, step.refs.after)
+  }
+  await Promise.all(Array.from({ length: DIFFS_AT_ONCE }, lane))
+  return turns
 }
 
 /** One list for each owner. The folded state knows only the latest owner's. */

@@ -54,7 +54,14 @@ test('the packed package passes its linters, and works in an empty project with 
   run(project, 'npm', 'install', '--ignore-scripts', '--prefer-offline', '--no-audit', tarball, '@types/node@20')
   run(project, tool('tsc'), 'main.ts', '--strict', '--module', 'nodenext', '--target', 'es2023', '--types', 'node')
   assert.is(run(project, process.execPath, 'main.js'), '3000 true\n')
-  assert.match(run(project, join(project, 'node_modules/.bin/belay'), 'ls', '--store', 'store'), 'count')
+  const listsIt = () =>
+    assert.match(run(project, join(project, 'node_modules/.bin/belay'), 'ls', '--store', 'store'), 'count')
+  // With no bytecode, with what that run left, and with some that cannot be used.
+  const bytecode = join(project, 'node_modules/belay/.cache/code')
+  listsIt()
+  listsIt()
+  writeFileSync(join(bytecode, readdirSync(bytecode)[0]), 'cut short')
+  listsIt()
   assert.ok(readdirSync(join(project, 'node_modules/belay/dist/cli/inspector')).includes('index.html'))
 })
 

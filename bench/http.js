@@ -1,14 +1,18 @@
-// The inspector on a long session, and many event streams on a busy one.
+// Each route on both stores, the inspector on a long session, and many event streams on a busy one.
 import { execFileSync } from 'node:child_process'
 import { randomBytes } from 'node:crypto'
 import { once } from 'node:events'
+import { appendFile } from 'node:fs/promises'
 import { get } from 'node:http'
 import { join } from 'node:path'
-import { createRig, defineLoop, openStore } from 'belay'
-import { startServer, TOKEN } from '../test/http/support.js'
+import { createRig, defineLoop, openStore, snapshot } from 'belay'
+import { startServer, TOKEN, take } from '../test/http/support.js'
 import { launchBrowser } from '../test/support/browser.js'
 import { scratch } from '../test/support/files.js'
+import { startNats } from '../test/support/nats.js'
+import { timed } from './drivers/harness.js'
 import { median } from './report.js'
+import { TREES } from './trees.js'
 
 const percentile = (values, share) => values.toSorted((a, b) => a - b)[Math.floor(values.length * share)]
 const memoryOf = ({ child }) => execFileSync('ps', ['-o', 'rss=', '-p', child.pid]).toString() / 1024
@@ -17,11 +21,68 @@ const memoryOf = ({ child }) => execFileSync('ps', ['-o', 'rss=', '-p', child.pi
 const loop = defineLoop({
   name: 'bench',
   async turn(turn, steps) {
+    if (steps === 'edit') return turn.step('edit', () => appendFile(join(turn.root, 'README.md'), `${turn.id}\n`))
     for (let n = 0; n < steps; n++) await turn.step(`step ${n}`, () => randomBytes(100).toString('hex'))
     turn.remember({ role: 'assistant', content: 'All steps ran.' })
   },
 })
 export default loop
+
+/** Medians of milliseconds for whole requests, on a store of 5 x `turns` sessions, one of which has made `turns` edits. */
+async function timeRoutes(location, turns, times) {
+  const store = await openStore(location)
+  const seed = await snapshot(store, TREES.small())
+  const rig = createRig({ store, loop })
+  for (let n = 1; n < 5 * turns; n++) await (await rig.newSession()).shutdown()
+  await store.close()
+
+  const { api, stop } = await startServer(location, [import.meta.filename])
+  try {
+    const { id } = await api.json('sessions', { seed })
+    const edit = () => api.json(`sessions/${id}/send`, { input: 'edit' })
+    for (let n = 0; n < turns; n++) await edit()
+    const { seq } = await api.json(`sessions/${id}?brief`)
+    async function events() {
+      const frames = await api.frames(`sessions/${id}/events`)
+      await take(frames, (frame) => frame.id === `${seq}`)
+      await frames.return()
+    }
+    const routes = {
+      list: () => api.json('sessions'),
+      state: () => api.json(`sessions/${id}`),
+      replay: () => api.json(`sessions/${id}/replay?turns`),
+      diff: () => api.json(`diff?from=${id}@1&to=${id}`),
+      file: async () => (await api(`file?at=${id}&path=README.md`)).arrayBuffer(),
+      'file at a seq': async () => (await api(`file?at=${id}@${seq - 1}&path=README.md`)).arrayBuffer(),
+      blame: () => api.json(`sessions/${id}/blame?path=README.md`),
+      events,
+      send: edit,
+      spawn: () => api.json('sessions', {}),
+    }
+    const row = {}
+    for (const [name, request] of Object.entries(routes)) {
+      const took = []
+      while (took.length < times) took.push(await timed(request))
+      row[name] = median(took)
+    }
+    return row
+  } finally {
+    await stop()
+  }
+}
+
+async function allRoutes(rounds) {
+  const server = await startNats()
+  const rows = {}
+  for (const kind of ['sqlite', 'nats']) {
+    for (const turns of [20, 200]) {
+      const location = kind === 'nats' ? `${server.url}?namespace=n${turns}` : scratch()
+      rows[`${kind}, ${turns} turns, ${5 * turns} sessions`] = await timeRoutes(location, turns, 4 * rounds + 1)
+    }
+  }
+  await server.kill()
+  return rows
+}
 
 /** Runs in the page: for each jump of the scrubber, the time until the page is laid out anew. */
 async function scrub(jumps) {
@@ -125,10 +186,15 @@ async function busySession(clients, steps) {
   }
 }
 
-export async function run({ quick = false, rounds = 3 } = {}) {
+export async function run({ quick = false, rounds = 3, only } = {}) {
+  process.env.BELAY_CACHE = scratch()
   const steps = quick ? 500 : 5000
-  return {
-    inspector: { sqlite: await longSession(quick ? 10_000 : 100_000, rounds) },
-    streams: { '1 client': await busySession(1, steps), '1,000 clients': await busySession(1000, steps) },
+  const parts = {
+    routes: () => allRoutes(rounds),
+    inspector: async () => ({ sqlite: await longSession(quick ? 10_000 : 100_000, rounds) }),
+    streams: async () => ({ '1 client': await busySession(1, steps), '1,000 clients': await busySession(1000, steps) }),
   }
+  const result = {}
+  for (const [name, measure] of Object.entries(parts)) if (!only || only.includes(name)) result[name] = await measure()
+  return result
 }

@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events'
 import { checkOptions, SessionError, UsageError } from '../errors.js'
 import { fold } from '../events/fold.js'
 import { blankState } from '../events/state.js'
@@ -68,20 +69,50 @@ export interface SubscribeOptions {
   signal?: AbortSignal
 }
 
-/** The stored events, then each new one once it is durable. It waits for a session that does not exist yet. */
+/**
+ * The stored events, then each new one once it is durable. It waits for a session that does not exist yet, and fails
+ * within two leases of the removal of one that did.
+ */
 export async function* subscribe(store: Store, id: string, options: SubscribeOptions = {}) {
   checkStore(store)
   const { after = 0, signal } = checkOptions(options)
   checkSessionId(id)
   checkSeq('after', after)
   let next = after + 1
-  for await (const batch of unbundle(store.logs.follow(id, after, signal), after)) {
-    for (const event of past(await openFollowed(store, id, batch, next, signal), after)) {
-      if (signal?.aborted) return
-      yield event
+  const watch = watchForRemoval(store, id, () => next - 1, signal)
+  try {
+    for await (const batch of unbundle(store.logs.follow(id, after, watch.signal), after)) {
+      for (const event of past(await openFollowed(store, id, batch, next, signal), after)) {
+        if (signal?.aborted) return
+        yield event
+      }
+      next = batch.last + 1
     }
-    next = batch.last + 1
+    if (watch.signal.aborted && !signal?.aborted) throw sessionNotFound(id)
+  } finally {
+    watch.stop()
   }
+}
+
+/** A store does not tell followers of a removal, so a quiet one asks. The signal also aborts when `outer` does. */
+function watchForRemoval(store: Store, id: string, seen: () => number, outer: AbortSignal | undefined) {
+  const controller = new AbortController()
+  const abort = () => controller.abort()
+  let before = seen()
+  const look = async () => {
+    const isQuiet = before === (before = seen())
+    if (isQuiet && before > 0 && (await store.logs.last(id)) === 0) abort()
+  }
+  const timer = setInterval(() => void look().catch(() => {}), store.lease).unref()
+  // Many subscribers may share one signal, which Node would take for a leak.
+  if (outer) setMaxListeners(0, outer)
+  if (outer?.aborted) abort()
+  outer?.addEventListener('abort', abort)
+  const stop = () => {
+    clearInterval(timer)
+    outer?.removeEventListener('abort', abort)
+  }
+  return { signal: controller.signal, stop }
 }
 
 export interface SubscribeAllOptions {

@@ -2,6 +2,7 @@ import {
   findSessions,
   listSessions,
   readEvents,
+  removeSession,
   replay,
   subscribe,
   subscribeAll,
@@ -35,6 +36,21 @@ eachStore('reading journals', (test, { open }) => {
       seen.map(({ seq }) => seq),
       seen.map((_, index) => index + 1),
     )
+  })
+
+  test('a subscriber learns that its session was removed, and one that waits for a new session waits on', async () => {
+    const [store, reader] = [await open(), await open({ lease: 20 })]
+    const session = await rigOf(store, counting).newSession()
+    await session.shutdown()
+    const early = subscribe(reader, 'later')
+    const first = early.next()
+    const { seq } = session.view.get().context
+    const removed = rejects(collect(subscribe(reader, session.id, { after: seq })), 'session_not_found')
+    await removeSession(store, session.id)
+    await removed
+    await rigOf(store, counting).newSession(withSessionId('later'))
+    assert.is((await first).value.seq, 1)
+    await early.return()
   })
 
   test('a subscriber that stalls or leaves holds nothing up, and a signal ends one quietly', async () => {

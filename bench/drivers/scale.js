@@ -8,6 +8,7 @@ const { job, location, size } = JSON.parse(process.argv[2])
 const now = () => Number(process.hrtime.bigint()) / 1e6
 const SAMPLES = 21
 const WARM_UP = 200
+const QUIET_MS = 20_000
 
 const loop = defineLoop({
   name: 'scale',
@@ -54,12 +55,15 @@ const jobs = {
     await inParallel(WARM_UP, use)
     const before = memory()
     await inParallel(size, use)
-    const after = memory()
-    const each = (kind) => (after[kind] - before[kind]) / size / 1000
+    const each = (kind) => (memory()[kind] - before[kind]) / size / 1000
+    const [heapKB, residentAtOnceKB] = [each('heap'), each('rss')]
+    // V8 gives back the pages that making the sessions churned through once a process has been quiet for 8 s.
+    await sleep(QUIET_MS)
+    const residentKB = each('rss')
     const live = supervisor.stats().idle - WARM_UP
     const began = now()
     await supervisor.stop()
-    return { live, heapKB: each('heap'), residentKB: each('rss'), stopMs: now() - began }
+    return { live, heapKB, residentAtOnceKB, residentKB, stopMs: now() - began }
   },
 
   fill: () => inParallel(size, async (n) => (await rig.newSession(withSessionId(`${n}-stored`))).shutdown()),

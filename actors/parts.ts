@@ -1,4 +1,5 @@
 import type { InspectionEvent } from 'xstate'
+import type { SessionError } from '../errors.js'
 import type { Placement } from '../events/types.js'
 import type { Journal } from '../journal/writer.js'
 import type { Ending } from '../machines/session.js'
@@ -71,4 +72,6 @@ export interface SessionParts {
   readonly telemetry: Telemetry | undefined
   /** Reports trouble that is Belay's and not the loop's. The session stops, and stays resumable. */
   suspend(cause: unknown): void
+  /** The same, for trouble that has a kind of its own. */
+  stop(error: SessionError): void
 }

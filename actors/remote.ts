@@ -11,6 +11,7 @@ import { checkStore, type Store } from '../store-adapters/store.js'
 import { checkName, checkQueue, checkSendOptions, checkTurnId } from './checks.js'
 import type { SendOptions, SessionHandle, Submission } from './handles.js'
 import { failedSession, findKeyed, findTurn, followResult, lazySubmission, outputOf, parkedSession } from './results.js'
+import { checkOutsideTurn } from './turn/caller.js'
 import { Lock } from './waiting.js'
 
 /** How a handle finds the session, and tells its owner that there is mail, if the owner is in this process. */
@@ -20,6 +21,14 @@ export interface Route {
   /** The loop of a session that has been asked for and may not exist yet. */
   loop?: string
 }
+
+/** A handle's `send`, from its `submit`. */
+export const sender =
+  <Input, Output>(store: Store, id: string, submit: SessionHandle<Input, Output>['submit']) =>
+  async (input: Input, options?: SendOptions): Promise<Output> => {
+    checkOutsideTurn(store, id, 'send')
+    return (await submit(input, options)).result
+  }
 
 /** A handle that works by mail, so that it needs neither the loop's code nor an owner. */
 export function mailHandle<Input, Output>(store: Store, id: string, route: Route = {}): SessionHandle<Input, Output> {
@@ -79,7 +88,7 @@ export function mailHandle<Input, Output>(store: Store, id: string, route: Route
   return {
     id,
     submit,
-    send: async (input, options) => (await submit(input, options)).result,
+    send: sender(store, id, submit),
 
     async answer(askId, given) {
       const value = copyValue(given, 'answer')

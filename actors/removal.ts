@@ -1,15 +1,14 @@
 import { checkOptions, SessionError } from '../errors.js'
 import { fold } from '../events/fold.js'
-import { blankState, isAtRest, type SessionState } from '../events/state.js'
-import type { Owner, Workspace } from '../events/types.js'
+import { blankState, holderOf, type SessionState } from '../events/state.js'
+import type { Workspace } from '../events/types.js'
 import { collect, inLanes } from '../iterables.js'
 import { AGENDA, agendaOf } from '../journal/agenda.js'
-import { appendBatch, sealBatch } from '../journal/batches.js'
+import { intrude } from '../journal/batches.js'
 import { valuesOf } from '../journal/envelope.js'
 import { checkSessionId, sessionNotFound } from '../journal/ids.js'
 import { addresseeOf, MAIL, mailOf } from '../journal/mail.js'
-import { patiently } from '../journal/patience.js'
-import { isAlive, presenceOf } from '../journal/presence.js'
+import { isOn } from '../journal/presence.js'
 import { dropRootClaims } from '../journal/roots.js'
 import { salvage } from '../journal/salvage.js'
 import { cacheOf, foldRecordOf } from '../journal/summary.js'
@@ -48,11 +47,6 @@ async function postOf(store: Store, state: SessionState): Promise<string[]> {
   return all.filter((name) => addresseeOf(name) === state.id)
 }
 
-function runs(store: Store, owner: Owner, id: string) {
-  const presence = presenceOf(store)
-  return owner.id === presence.owner.id ? presence.running.has(id) : isAlive(store, owner)
-}
-
 /** Ends the journal in `failed`, so that no owner, old or new, can go on with a session that is partly gone. */
 async function fence(store: Store, id: string, force: boolean) {
   for (;;) {
@@ -61,18 +55,16 @@ async function fence(store: Store, id: string, force: boolean) {
     const { state, newer } = found
     if (newer && !force) throw newer
     if (last === 0 && (await postOf(store, state)).length === 0) throw sessionNotFound(id)
-    if (!force && state.owner && !isAtRest(state) && (await runs(store, state.owner, id))) {
-      const { pid, host } = state.owner.process
+    const owner = holderOf(state)
+    if (!force && owner && (await isOn(store, id, owner))) {
+      const { pid, host } = owner.process
       throw new SessionError(
         'session_busy',
         `Session ${id} is live in pid ${pid} on ${host}. Shut it down, or force its removal.`,
       )
     }
     const error = { name: 'Error', message: `It is being removed. If that was cut off, run "belay rm ${id}" again.` }
-    const batch = sealBatch(id, [
-      { sessionId: id, seq: last + 1, at: Date.now(), type: 'session.entered', state: 'failed', error },
-    ])
-    if (await patiently(store, () => appendBatch(store, id, batch))) return found
+    if (await intrude(store, id, last, { type: 'session.entered', state: 'failed', error })) return found
   }
 }
 

@@ -40,7 +40,7 @@ export async function findTurn(store: Store, summary: Summary, turnId: string): 
 }
 
 export const failedSession = (id: string, error: StoredError | undefined) =>
-  new SessionError('session_failed', `Session ${id} never started: ${error?.message} Start another.`, {
+  new SessionError('session_failed', `Session ${id} cannot run: ${error?.message} Start another.`, {
     cause: error && reviveError(error),
   })
 

@@ -101,6 +101,9 @@ export const blankState = (id: string): SessionState => ({
 
 export const isAtRest = ({ state }: SessionState): boolean => state === 'stopped' || state === 'failed'
 
+/** Its latest owner, unless that has let go. */
+export const holderOf = (state: SessionState): Owner | undefined => (isAtRest(state) ? undefined : state.owner)
+
 /** The turn that is open, or else the next one. */
 export const currentTurn = (state: SessionState): QueuedTurn | undefined => state.turn ?? state.queue[0]
 

@@ -1,11 +1,12 @@
 import { decodeEvents, encodeEvents } from '../events/codec.js'
-import type { SessionEvent } from '../events/types.js'
+import type { Fact, SessionEvent } from '../events/types.js'
 import { itemsOf } from '../iterables.js'
 import type { Batch } from '../store-adapters/port.js'
 import { randomSegment } from '../store-adapters/records.js'
 import type { Store } from '../store-adapters/store.js'
 import { partsOf } from './bundles.js'
 import { type Sealed, seal, unseal, valuesOf } from './envelope.js'
+import { patiently } from './patience.js'
 
 export type SealedBatch = Batch & Sealed & { readonly weight: number }
 
@@ -22,6 +23,12 @@ export const readBatches = (store: Store, id: string, after = 0) => itemsOf(stor
 export async function appendBatch(store: Store, id: string, batch: Batch & Sealed): Promise<boolean> {
   if (batch.blob) await store.blobs.put(batch.blob.name, batch.blob.bytes)
   return (await store.logs.append(id, batch)) || (await isStored(store, id, batch))
+}
+
+/** Appends one fact to a journal without owning it, which fences off any owner. False if it has gone on past `last`. */
+export function intrude(store: Store, id: string, last: number, fact: Fact): Promise<boolean> {
+  const batch = sealBatch(id, [{ sessionId: id, seq: last + 1, at: Date.now(), ...fact }])
+  return patiently(store, () => appendBatch(store, id, batch))
 }
 
 /** The place may be taken by an earlier try whose answer was lost. */

@@ -78,6 +78,17 @@ export async function isAlive(store: Store, owner: Owner, signal?: AbortSignal):
   }
 }
 
+/** Whether an owner is still on a session. This process knows for itself, and `isThere` judges any other. */
+export async function isOn(
+  store: Store,
+  id: string,
+  owner: Owner,
+  isThere = (other: Owner) => isAlive(store, other),
+): Promise<boolean> {
+  const presence = presenceOf(store)
+  return owner.id === presence.owner.id ? presence.running.has(id) : isThere(owner)
+}
+
 /** Removes the heartbeats of processes that ended without closing the store. */
 export async function sweepOwners(store: Store): Promise<void> {
   for (const { name, value } of await listRecords<Owner>(store, OWNERS)) {

@@ -10,7 +10,7 @@ import type { RestoreOptions, SendOptions, Session, SessionHandle, ShutdownOptio
 import type { SessionHooks } from '../parts.js'
 import { mailHandle } from '../remote.js'
 import { isTurnEnd, outputOf, type TurnEnd } from '../results.js'
-import { currentAttempt } from '../turn/attempt.js'
+import { caller, callerIn, checkOutsideTurn } from '../turn/caller.js'
 import { freeze } from '../turn/memory.js'
 import type { Turns } from '../turn/turns.js'
 import { type Deferred, deferred, handled, ignore, Lock } from '../waiting.js'
@@ -92,12 +92,16 @@ export class Controller implements Session {
     const view = this.#view
     try {
       // An append carries the context of the step that caused it, and a subscriber is no part of that step.
-      if (view) currentAttempt.run(undefined, () => view.send({ type: 'committed', state }))
+      if (view) caller.run(undefined, () => view.send({ type: 'committed', state }))
     } catch (error) {
       // A subscriber's fault is its own, and not the session's.
       process.emitWarning(`A subscriber to the view of session ${this.id} threw: ${messageOf(error)}`)
     }
     this.#life.onActivity?.()
+  }
+
+  get #store() {
+    return this.#life.tenure.rig.store
   }
 
   #closedError() {
@@ -121,7 +125,7 @@ export class Controller implements Session {
   /** Answers and the like go by mail even here, so that they meet those of other processes. */
   get #byMail() {
     const life = this.#life
-    return (this.#mail ??= mailHandle(life.tenure.rig.store, this.id, {
+    return (this.#mail ??= mailHandle(this.#store, this.id, {
       look: () => (life.isLive ? life.tenure.journal.summary : undefined),
       posted: () => (life.isLive ? life.inbox?.read() : undefined),
     }))
@@ -160,7 +164,7 @@ export class Controller implements Session {
   }
 
   async send(input: unknown, options?: SendOptions): Promise<unknown> {
-    this.#checkOutsideSteps('send')
+    checkOutsideTurn(this.#store, this.id, 'send')
     const { end } = await this.#take(input, options)
     return outputOf(await end)
   }
@@ -183,31 +187,23 @@ export class Controller implements Session {
     this.#checkLive()
     const end = this.#endOf(turnId)
     inbox?.record({ type: 'interrupt', turnId })
-    // A step that interrupts its own turn cannot wait for the turn to end.
-    await (this.#isInOwnStep ? tenure.journal.durable() : end)
+    // A turn that interrupts itself cannot wait for its own end.
+    await (callerIn(this.#store, this.id) ? tenure.journal.durable() : end)
   }
 
   async idle(): Promise<void> {
+    checkOutsideTurn(this.#store, this.id, 'idle')
     this.#checkLive()
     const { promise } = (this.#idle ??= deferred())
     this.#life.onActivity?.()
     await promise
   }
 
-  get #isInOwnStep() {
-    const attempt = currentAttempt.getStore()
-    return attempt?.host.session === this.#life.tenure && !attempt.isOver
-  }
-
-  #checkOutsideSteps(call: string) {
-    if (this.#isInOwnStep)
-      throw new UsageError('inside_step', `session.${call} would wait for the step that called it.`)
-  }
-
   async checkpointWorkspace(): Promise<string> {
     const { files, journal } = this.#checkLive()
     if (!files) throw noWorkspace(this.id)
-    this.#checkOutsideSteps('checkpointWorkspace')
+    if (callerIn(this.#store, this.id) === 'step')
+      throw new UsageError('inside_step', 'checkpointWorkspace would wait for the step that called it.')
     const ref = await files.lock.hold(async () => {
       this.#checkLive()
       journal.recordAll(await files.changes('manual'))

@@ -1,8 +1,8 @@
 import { dirname } from 'node:path'
 import { SessionError } from '../../errors.js'
-import { dueAt, isAtRest, type SessionState } from '../../events/state.js'
+import { dueAt, holderOf, isAtRest, type SessionState } from '../../events/state.js'
 import type { Owner, Workspace } from '../../events/types.js'
-import { hasRebootedSince, isAlive, isDeadHere, observe, presenceOf } from '../../journal/presence.js'
+import { hasRebootedSince, isAlive, isDeadHere, isOn, observe, presenceOf } from '../../journal/presence.js'
 import { dropRootClaims } from '../../journal/roots.js'
 import { Summary } from '../../journal/summary.js'
 import { excludeFolder } from '../../workspace/index.js'
@@ -49,13 +49,16 @@ export class Resuming implements Opening {
 
   async resolveOptions({ signal }: Cancellation): Promise<void> {
     const { store } = this.tenure.rig
+    const isThere = async (owner: Owner) =>
+      this.options.isImpatient ? (await observe(store, owner)()) !== 'gone' : isAlive(store, owner, signal)
     for (;;) {
       this.summary = await Summary.load(store, this.id)
       this.before = this.summary.state
       if (this.before.state === 'failed') throw failedSession(this.id, this.before.error)
       this.checkRig()
-      if (await this.isOwnerAlive(signal))
-        throw busy(this.id, `is live in ${describe(this.before.owner as Owner)}. Shut it down there, or use connect().`)
+      const owner = holderOf(this.before)
+      if (owner && (await isOn(store, this.id, owner, isThere)))
+        throw busy(this.id, `is live in ${describe(owner)}. Shut it down there, or use connect().`)
       // Watching a heartbeat takes time, in which its owner may have written more, or let go.
       const isCurrent = isAtRest(this.before) || (await store.logs.last(this.id)) === this.before.seq
       if (isCurrent) return this.checkExclusiveRoot()
@@ -75,15 +78,6 @@ export class Resuming implements Opening {
     )
       return
     throw mismatch(before.workspace ? `the ${before.workspace.placement} placement` : 'no workspace')
-  }
-
-  private async isOwnerAlive(signal: AbortSignal): Promise<boolean> {
-    const { store } = this.tenure.rig
-    const { owner } = this.before
-    const presence = presenceOf(store)
-    if (!owner || isAtRest(this.before)) return false
-    if (owner.id === presence.owner.id) return presence.running.has(this.id)
-    return this.options.isImpatient ? (await observe(store, owner)()) !== 'gone' : isAlive(store, owner, signal)
   }
 
   /** Whether the last owner, who is gone as far as the journal goes, is also sure to write no more files. */

@@ -71,8 +71,11 @@ export class Tenure implements SessionParts {
   }
 
   suspend(cause: unknown): void {
-    const isNamed = cause instanceof SessionError && cause.message.includes(this.journal.state.id)
-    this.listener.failed(isNamed ? cause : suspended(this.journal.state.id, cause))
+    this.stop(suspended(this.journal.state.id, cause))
+  }
+
+  stop(error: SessionError): void {
+    this.listener.failed(error)
   }
 
   /** Notes something to give back when the session unwinds. */

@@ -1,7 +1,7 @@
 import { hasKind } from '../../errors.js'
 import type { Store } from '../../store-adapters/store.js'
 import type { SendOptions, Session, SessionHandle, Submission } from '../handles.js'
-import { mailHandle } from '../remote.js'
+import { mailHandle, sender } from '../remote.js'
 import { followResult, lazySubmission } from '../results.js'
 import { Lock } from '../waiting.js'
 
@@ -56,7 +56,7 @@ export function supervisedHandle(store: Store, id: string, locals: Locals): Sess
   return {
     ...byMail,
     submit,
-    send: async (input, options) => (await submit(input, options)).result,
+    send: sender(store, id, submit),
     interrupt: (turnId) =>
       (locals.live(id) ?? byMail).interrupt(turnId).catch((error: unknown) => {
         if (!hasMovedOn(error)) throw error

@@ -62,6 +62,8 @@ export async function adopt(rig: RigOptions, id: string, hooks: SessionHooks): P
 /** Says in the journal why a supervisor gave up, for those who look and those who wait. */
 export async function recordParked(rig: RigOptions, id: string, reason: unknown): Promise<void> {
   const { store, loop } = rig
+  // Nothing is wrong with the session, and a supervisor with another rig may be about to run it.
+  if (hasKind(reason, 'rig_mismatch')) return
   const error = storeError(reason, maskerFor(rig).text)
   const summary = await Summary.load(store, id).catch((fault: unknown) => {
     if (!hasKind(fault, 'session_not_found')) throw fault

@@ -1,9 +1,10 @@
 import { hasKind, isOutage } from '../../errors.js'
-import { dueAt, isAtRest } from '../../events/state.js'
+import { dueAt, holderOf } from '../../events/state.js'
 import type { Owner } from '../../events/types.js'
 import { type AgendaEntry, agendaOf, agendaOfLoop, putOnAgenda, reschedule } from '../../journal/agenda.js'
+import { intrude } from '../../journal/batches.js'
 import { addresseeOf, mailOf, mailOfLoop, removeMail } from '../../journal/mail.js'
-import { presenceOf } from '../../journal/presence.js'
+import { isOn } from '../../journal/presence.js'
 import { findState } from '../../journal/summary.js'
 import { listRecords, parseRecord, readRecord } from '../../store-adapters/records.js'
 import type { Store } from '../../store-adapters/store.js'
@@ -143,23 +144,27 @@ export class Scout {
     // In a cluster only `last` is sure that a log is absent, and mail must not be thrown away on less.
     if (!found && (await store.logs.last(id)) > 0) return this.needsOwner(id)
     if (!state && letters.length > 0) await removeMail(store, address)
-    if (state?.owner && !isAtRest(state) && (await this.isThere(state.owner, id))) {
-      const { owner } = state
+    const isThere = (other: Owner) => this.lookout.isThere(other)
+    const owner = state && holderOf(state)
+    if (owner && (await isOn(store, id, owner, isThere))) {
       if (entry && entry.value.owner?.id !== owner.id) await putOnAgenda(store, address, { owner }, entry.revision)
       if (letters.length > 0) this.lookSoon(id)
       return false
     }
-    // An owner that is only silent may wake and take an input, trusting its entry. So it is fenced off first.
-    if (entry && state?.owner && !isAtRest(state) && !store.processes.isProvablyDead(state.owner.process)) return true
     const due = state && dueAt(state)
     if ((state && letters.length > 0) || (due !== undefined && due <= Date.now())) return true
-    if (due !== undefined && entry?.value.wakeAt === due) this.look(id, due)
-    else if (entry) await reschedule(store, address, entry.revision, due)
+    if (!entry) return false
+    // An owner that is only silent may wake and take an input, trusting its entry. So it is fenced off first.
+    if (state && owner && !store.processes.isProvablyDead(owner.process)) {
+      // Only a resume can tell whether a person's folder may be taken.
+      if (state.workspace?.placement === 'exclusive') return true
+      await intrude(store, id, state.seq, { type: 'session.entered', state: 'stopped', files: 'busy' })
+      return this.needsOwner(id)
+    }
+    // An owner lists a session just before the append that gives it work, and tidies its own entry when it lets go.
+    const isRight = entry.value.owner ? await isOn(store, id, entry.value.owner, isThere) : entry.value.wakeAt === due
+    if (!isRight) await reschedule(store, address, entry.revision, due)
+    else if (due !== undefined) this.look(id, due)
     return false
-  }
-
-  private async isThere(owner: Owner, id: string): Promise<boolean> {
-    const presence = presenceOf(this.store)
-    return owner.id === presence.owner.id ? presence.running.has(id) : this.lookout.isThere(owner)
   }
 }

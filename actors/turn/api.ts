@@ -5,7 +5,7 @@ import { checkDuration, checkName } from '../checks.js'
 import { type Turn } from '../loop.js'
 import { noWorkspace } from '../session/files.js'
 import { handled } from '../waiting.js'
-import { currentAttempt } from './attempt.js'
+import { caller } from './caller.js'
 import { spawnChild } from './children.js'
 import { checkProcess } from './exec.js'
 import type { TurnRun } from './run.js'
@@ -16,8 +16,8 @@ import { performAsk, performSleep } from './waits.js'
 const MAX_NAME = 200
 
 function attemptIn(run: TurnRun) {
-  const attempt = currentAttempt.getStore()
-  return attempt?.host === run ? attempt : undefined
+  const calling = caller.getStore()
+  return calling?.host === run ? calling.attempt : undefined
 }
 
 function checkOutsideSteps(run: TurnRun, call: string) {

@@ -1,9 +1,9 @@
-import { AsyncLocalStorage } from 'node:async_hooks'
 import { StepError } from '../../errors.js'
 import { copyValue } from '../../events/value.js'
 import type { StepContext, StepOptions } from '../loop.js'
 import type { SessionFiles } from '../session/files.js'
 import { at, Cancellation, settlesWithin } from '../waiting.js'
+import { caller } from './caller.js'
 import { checkProcess, runProcess } from './exec.js'
 import type { StepHost } from './host.js'
 
@@ -16,9 +16,6 @@ export interface StepSpec extends StepOptions {
   /** For a step that only waits for others, and so cannot be why its process died. */
   readonly isBystander?: boolean
 }
-
-/** The attempt whose function the calling code runs in. */
-export const currentAttempt = new AsyncLocalStorage<Attempt | undefined>()
 
 type Result = { value: unknown } | { error: unknown; isFinal?: boolean }
 
@@ -69,7 +66,7 @@ export class Attempt extends Cancellation {
     let value: unknown
     try {
       if (this.reason) throw this.reason
-      const run = () => currentAttempt.run(this, fn, this.context(), this)
+      const run = () => caller.run({ host: this.host, attempt: this }, fn, this.context(), this)
       const { telemetry } = this.host.session
       value = await (telemetry ? telemetry.inStep(this.stepId, run) : run())
     } catch (error) {

@@ -52,7 +52,7 @@ export class TurnRun implements StepHost {
     this.emitsToSkip = earlier?.emits ?? 0
     this.sequencer = new Sequencer(`turn ${turn.turnId} of session ${id}`, earlier?.steps ?? [], {
       caughtUp: () => notify('caughtUp'),
-      mismatched: (error) => (this.isInterrupted ? this.fail(error) : session.suspend(error)),
+      mismatched: (error) => (this.isInterrupted ? this.fail(error) : session.stop(error)),
       failed: (error) => session.suspend(error),
     })
   }

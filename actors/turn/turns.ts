@@ -7,10 +7,12 @@ import { patiently } from '../../journal/patience.js'
 import { readRuns } from '../../journal/read.js'
 import { turnMachine } from '../../machines/turn.js'
 import { keepAlive } from '../../processes.js'
+import { perStore } from '../../store-adapters/store.js'
 import { Hosts } from '../hosts.js'
 import type { SessionParts } from '../parts.js'
 import { type Deferred, deferred, Lock } from '../waiting.js'
 import { createTurn } from './api.js'
+import { caller } from './caller.js'
 import { TurnRun } from './run.js'
 
 const hosts = new Hosts<Turns>()
@@ -24,6 +26,10 @@ const machine = turnMachine.provide({
     abandonTurn: (args) => hosts.of(args).abandon(),
   },
 })
+
+/** An actor costs 4 KB to keep and time to make, so only the sessions that last had a turn keep theirs. */
+const MAX_RESTING = 256
+const restingIn = perStore(() => new Set<Turns>())
 
 /** Runs a live session's turns, as the turn statechart directs. */
 export class Turns {
@@ -141,14 +147,27 @@ export class Turns {
       // Replay catches up once. After that it only means that the turn may now be waiting.
       if (type !== 'caughtUp' || !run.sequencer.isLive) this.actor?.send({ type })
       if (type === 'caughtUp' && run.isWaiting) this.onActivity()
+      if (type === 'closed' && !this.stopped) this.rest()
     })
     this.run = run
     // A turn may be waiting for nothing but another process's answer.
     keepAlive(1)
     if (session.files) session.files.mayHaveDrifted = true
     const api = createTurn(run, this.resources)
-    run.start(() => session.rig.loop.turn(api, copyValue(turn.input)))
+    run.start(() => caller.run({ host: run }, () => session.rig.loop.turn(api, copyValue(turn.input))))
     return run
+  }
+
+  private rest() {
+    const resting = restingIn(this.session.rig.store)
+    resting.delete(this)
+    resting.add(this)
+    const [oldest] = resting.size > MAX_RESTING ? resting : []
+    if (!oldest) return
+    resting.delete(oldest)
+    if (!oldest.actor?.getSnapshot().matches('idle')) return
+    oldest.actor.stop()
+    oldest.actor = undefined
   }
 
   private forgetRun() {
@@ -162,6 +181,7 @@ export class Turns {
 
   abandon(): void {
     const stopped = (this.stopped ??= deferred())
+    restingIn(this.session.rig.store).delete(this)
     this.wakeAt = this.nextWork()
     if (this.run)
       void this.run

@@ -1,8 +1,10 @@
-import { createSupervisor, openStore, StoreError } from 'belay'
+import { connect, createSupervisor, loadState, openStore, StoreError, withForkOf, withSessionId } from 'belay'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
-import { rejects, until } from '../support/async.js'
-import { eventsOf, rigOf, simulate } from '../support/sessions.js'
+import { post } from '../../dist/journal/mail.js'
+import { gate, rejects, until } from '../support/async.js'
+import { scratch } from '../support/files.js'
+import { eventsOf, recordsOf, rigOf, simulate } from '../support/sessions.js'
 
 const echo = (turn, input) => turn.step('echo', () => input)
 
@@ -22,16 +24,66 @@ test('a session that an outage suspended is taken up by a supervisor, although i
   await store.close()
 })
 
-test('an idle session whose owner is silent is fenced before it leaves the agenda', async () => {
+test("a silent owner's idle session is fenced before it leaves the agenda, and nobody resumes it", async () => {
   const store = await openStore('memory:')
+  const workspace = { placement: 'per-session', dir: scratch() }
   const frozen = await simulate(store, { lease: 200 })
-  const session = await rigOf(frozen, echo).newSession()
+  const session = await rigOf(frozen, echo, { workspace }).newSession()
   await session.send('first')
   frozen.freeze()
-  await createSupervisor(rigOf(await simulate(store, { lease: 200 }), echo))
-  await until(async () => (await eventsOf(store, session.id, 'session.claimed'))[0])
+  const supervisor = await createSupervisor(rigOf(await simulate(store, { lease: 200 }), echo, { workspace }))
+  await until(async () => (await recordsOf(store, 'agenda/')).length === 0)
+  assert.is((await loadState(store, session.id)).state, 'stopped')
+  assert.equal(await eventsOf(store, session.id, 'session.claimed'), [])
   frozen.thaw()
   await rejects(session.send('second'), 'session_lost')
+  assert.is(await supervisor.get(session.id).send('third'), 'third')
+  assert.is.not((await loadState(store, session.id)).workspace.root, session.root)
+  await store.close()
+})
+
+test('a supervisor whose rig does not fit a session leaves it, and those who wait for it, to one that does', async () => {
+  const store = await openStore('memory:')
+  const rig = rigOf(await simulate(store), echo, { workspace: { placement: 'per-session', dir: scratch() } })
+  const session = await rig.newSession()
+  await session.shutdown()
+  const refused = gate()
+  await createSupervisor(rigOf(await simulate(store), echo), {
+    onFault: (fault) => fault.parked && refused.open(fault),
+  })
+  const reply = connect(store, session.id).send('hello')
+  assert.is((await refused).error.kind, 'rig_mismatch')
+  await createSupervisor(rig)
+  assert.is(await reply, 'hello')
+  assert.equal(await eventsOf(store, session.id, 'session.parked'), [])
+  await store.close()
+})
+
+test('an entry that a live owner has just made stays, although the journal does not show its work yet', async () => {
+  const store = await openStore('memory:')
+  const [listed, reviewed] = [gate(), gate()]
+  let isHeld = false
+  const intercept = async (call, proceed) => {
+    if (isHeld && call === 'logs.append') await (listed.open(), reviewed)
+    return proceed()
+  }
+  const parent = await rigOf(store, (turn) => turn.ask('go on?')).newSession()
+  await parent.submit()
+  await parent.idle()
+  isHeld = true
+  const forking = rigOf(await simulate(store, { intercept }), echo).newSession(
+    withSessionId('f'),
+    withForkOf(parent.id),
+  )
+  await listed
+  // Mail for a session that does not exist has it reviewed, and is thrown away.
+  await post(store, { id: 'f', loop: parent.view.get().context.loop }, { type: 'interrupt', turnId: 'none' }, 0)
+  const supervisor = await createSupervisor(rigOf(await simulate(store), echo))
+  await until(async () => (await recordsOf(store, 'mail/')).length === 0)
+  await supervisor.stop()
+  assert.is((await recordsOf(store, 'agenda/')).length, 2)
+  reviewed.open()
+  await forking
   await store.close()
 })
 

@@ -1,4 +1,4 @@
-import { connect, replay, StepError } from 'belay'
+import { connect, createSupervisor, replay, StepError } from 'belay'
 import * as assert from 'uvu/assert'
 import { gate, never, rejects } from '../support/async.js'
 import { eventOf, eventsOf, rigOf, simulate } from '../support/sessions.js'
@@ -134,6 +134,31 @@ eachStore('turns', (test, { open }) => {
     const session = await rigOf(store, async (turn) => void (await turn.step('s', () => ({ n: 1 }))).n++).newSession()
     await session.send()
     assert.equal((await eventsOf(store, session.id, 'step.completed'))[0].value, { n: 1 })
+  })
+
+  test('a turn cannot wait for its own session, by any handle, and can submit to it', async () => {
+    const store = await open()
+    const kindOf = (call) => call().catch(({ kind }) => kind)
+    const rig = rigOf(store, async (turn, input) => {
+      if (input === 'next') return input
+      const sends = [session, connect(store, session.id), supervisor.get(session.id)].map((to) => () => to.send())
+      const calls = [...sends, () => session.idle()]
+      const refusals = []
+      for (const call of calls) refusals.push(await kindOf(call), await turn.step('call', () => kindOf(call)))
+      await turn.step('submit', async () => void (await session.submit('next', { key: 'next' })))
+      return refusals
+    })
+    const [session, supervisor] = [await rig.newSession(), await createSupervisor(rig)]
+    assert.equal(await session.send(), Array(8).fill('inside_step'))
+    assert.is(await session.send('next', { key: 'next' }), 'next')
+  })
+
+  test('sessions that have been idle while hundreds of others had turns still take theirs, and shut down', async () => {
+    const rig = rigOf(await open(), (turn, input) => (turn.remember(input), [...turn.memory]))
+    const sessions = await Promise.all(Array.from({ length: 300 }, () => rig.newSession()))
+    await Promise.all(sessions.map((session) => session.send(1)))
+    assert.equal(await Promise.all(sessions.map((session) => session.send(2))), Array(300).fill([1, 2]))
+    await Promise.all(sessions.map((session) => session.shutdown()))
   })
 
   test('what replay would miss is refused inside a step', async () => {

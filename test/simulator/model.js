@@ -43,8 +43,11 @@ export class Model {
 
   append(process, events, treeOf) {
     const types = events.map(({ type }) => type)
-    if (types[0] === 'session.claimed' && this.phase !== 'stopped') this.writer.wasReplaced = true
-    if (types.includes('session.created') || types[0] === 'session.claimed') this.writer = process
+    // A supervisor stops a silent owner's session without resuming it, if it has no work.
+    const isFence = events.length === 1 && events[0].files === 'busy' && !this.open && this.queue.length === 0
+    const isTaken = isFence || types[0] === 'session.claimed'
+    if (isTaken && this.phase !== 'stopped') this.writer.wasReplaced = true
+    if (isTaken || types.includes('session.created')) this.writer = process
     ok(this.writer === process, `${process.name} appended to ${this.id}, whose owner is ${this.writer?.name}`)
     // A fork's first append repeats what its parent had recorded.
     this.isCarried = this.parent !== undefined && this.seq === 0

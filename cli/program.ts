@@ -8,59 +8,68 @@ import { safe } from './text.js'
 const FAILED = 1
 const MISUSED = 2
 const MISUSES = ['invalid_argument', 'invalid_ref', 'invalid_session_id', 'ambiguous_name', 'limit_exceeded']
+const MISCOUNTS = ['commander.missingArgument', 'commander.excessArguments']
 
 const withCommonOptions = (command: Command) =>
   command
     .option('--store <location>', 'a folder or nats://host:port (default: $BELAY_STORE, else your data folder)')
     .option('--json', 'print JSON')
 
-const program = withCommonOptions(new Command('belay'))
-  .description('Crash-safe sessions that change files.')
-  .version((createRequire(import.meta.url)('belay/package.json') as { version: string }).version)
-  .enablePositionalOptions()
-  .helpCommand(false)
-  .exitOverride()
-  .configureOutput({ outputError() {} })
-  .addHelpText('after', '\nSee "belay help COMMAND" for its options and examples.')
+/** Good for one parse, in which the chosen command is loaded and defined. */
+export function createProgram(): Command {
+  const program = withCommonOptions(new Command('belay'))
+    .description('Crash-safe sessions that change files.')
+    .version((createRequire(import.meta.url)('belay/package.json') as { version: string }).version)
+    .enablePositionalOptions()
+    .helpCommand(false)
+    .exitOverride()
+    .configureOutput({ outputError() {} })
+    .addHelpText('after', '\nSee "belay help COMMAND" for its options and examples.')
 
-let wantsJson = false
-for (const [group, members] of Object.entries(commands)) {
-  for (const [name, [summary, load]] of Object.entries(members)) {
-    const command = program.command(name).summary(summary).helpGroup(`${group}:`)
-    program.hook('preSubcommand', async (_, chosen) => {
-      if (chosen !== command) return
-      const { default: define } = await load()
-      define(command)
-      withCommonOptions(command).hook('preAction', () => {
-        Object.assign(command.opts(), command.optsWithGlobals())
-        wantsJson = command.opts().json === true
+  for (const [group, members] of Object.entries(commands)) {
+    for (const [name, [summary, load]] of Object.entries(members)) {
+      const command = program.command(name).summary(summary).helpGroup(`${group}:`)
+      program.hook('preSubcommand', async (_, chosen) => {
+        if (chosen !== command) return
+        const { default: define } = await load()
+        define(command)
+        withCommonOptions(command).hook(
+          'preAction',
+          () => void Object.assign(command.opts(), command.optsWithGlobals()),
+        )
       })
-    })
+    }
   }
+  return program.configureHelp({ subcommandTerm: (command) => command.name() })
 }
-program.configureHelp({ subcommandTerm: (command) => command.name() })
 
 /** Says what went wrong on one line, and returns the exit code. */
-function report(error: unknown): number {
+function report(error: unknown, command: Command): number {
   if (error instanceof OutputClosed) return 0
+  const complain = (text: string) => note(`${tint.red('belay:')} ${safe(text.replaceAll(/\s*\n\s*/g, ' '))}`)
   if (error instanceof CommanderError) {
-    const complaint = error.message.replace(/^error: /, '').replace('\n', ' ')
-    if (error.exitCode !== 0 && error.code !== 'commander.help') note(`${tint.red('belay:')} ${safe(complaint)}`)
+    const usage = MISCOUNTS.includes(error.code) ? ` (Usage: belay ${command.name()} ${command.usage()})` : ''
+    if (error.exitCode !== 0 && error.code !== 'commander.help') complain(error.message.replace(/^error: /, '') + usage)
     return error.exitCode && MISUSED
   }
   const { kind, message = String(error), paths } = Object(error) as { kind?: string; message?: string; paths?: unknown }
   if (process.env.BELAY_DEBUG) console.error(error)
-  if (wantsJson) note(toJson({ error: { kind, message, paths } }))
-  else note(`${tint.red('belay:')} ${safe(message.replaceAll(/\s*\n\s*/g, ' '))}`)
+  if (command.opts().json) note(toJson({ error: { kind, message, paths } }))
+  else complain(message)
   return MISUSES.includes(kind ?? '') ? MISUSED : FAILED
 }
 
-export async function main([first, ...rest]: string[]): Promise<never> {
+export async function main([first = 'help', ...rest]: string[]): Promise<never> {
+  const program = createProgram()
+  let command = program
+  program.hook('preSubcommand', (_, chosen) => void (command = chosen))
+  // For a name that it does not know, commander would show the general help, and not what was meant.
+  const isKnown = rest.length === 0 || program.commands.some((each) => each.name() === rest[0])
+  const help = isKnown ? [...rest, '--help'] : rest.slice(0, 1)
   try {
-    const isHelp = first === undefined || first === 'help'
-    await program.parseAsync(isHelp ? [...rest, '--help'] : [first, ...rest], { from: 'user' })
+    await program.parseAsync(first === 'help' ? help : [first, ...rest], { from: 'user' })
   } catch (error) {
-    process.exitCode = report(error)
+    process.exitCode = report(error, command)
   }
   await flush()
   // A loop's module may have left timers or sockets open.

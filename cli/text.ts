@@ -58,6 +58,12 @@ const MEANT_AS_JSON = /^\s*(\{|\[\s*["[{])/
 const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|\d[\d.eE+-]*/g
 const wouldBeRounded = (token: string) => /^\d{16,}$/.test(token) && String(Number(token)) !== token
 
+/** Throws a SyntaxError if this JSON has an integer that parsing would change. */
+export function checkIntegers(json: string): void {
+  const long = /\d{16}/.test(json) && json.match(STRING_OR_NUMBER)?.find(wouldBeRounded)
+  if (long) throw new SyntaxError(`${long} would be rounded, unless it is in quotes`)
+}
+
 /** What a person typed: JSON if it parses, else text. Throws a SyntaxError for what was meant as JSON and is not. */
 export function parseTyped(text: string): unknown {
   let value: unknown
@@ -69,7 +75,6 @@ export function parseTyped(text: string): unknown {
   }
   // A version such as 1.10, or a long id, would not survive being a number.
   if (typeof value === 'number') return String(value) === text.trim() ? value : text
-  const long = /\d{16}/.test(text) && text.match(STRING_OR_NUMBER)?.find(wouldBeRounded)
-  if (long) throw new SyntaxError(`${long} would be rounded, unless it is in quotes`)
+  checkIntegers(text)
   return value
 }

@@ -11,6 +11,7 @@ import { type LoopModule, loadModule } from '../module.js'
 import { print, printJson } from '../output.js'
 import { exitCodeFor, stopSignal } from '../signals.js'
 import { withAnyStore } from '../store.js'
+import { parseTyped } from '../text.js'
 
 interface Options extends CommonOptions {
   seed?: string
@@ -20,11 +21,11 @@ interface Options extends CommonOptions {
   timeout: number
 }
 
-function jsonValues(text: string, earlier: unknown[] = []): unknown[] {
+function values(text: string, earlier: unknown[] = []): unknown[] {
   try {
-    return [...earlier, JSON.parse(text)]
-  } catch {
-    throw new InvalidArgumentError(`Give JSON. A text needs its quotes: '"like this"'.`)
+    return [...earlier, parseTyped(text)]
+  } catch (error) {
+    throw new InvalidArgumentError(`It cannot be read as JSON: ${(error as Error).message}.`)
   }
 }
 
@@ -48,11 +49,11 @@ export default (command: Command) =>
     )
     .argument('<module>', 'exports a loop as its default, and may export inputs, answer(ask) and normalize(outcome)')
     .option('--seed <dir>', 'the files that each run begins with')
-    .option('--input <json>', "one turn's input; repeat it for more turns (default: the module's inputs)", jsonValues)
+    .option('--input <value>', "one turn's input, as JSON or text (repeatable; default: the module's inputs)", values)
     .option('--append <number>', 'kill only before and after this append', wholeNumber)
     .option('--jobs <count>', 'how many runs go at once', wholeNumber, availableParallelism())
     .addOption(new Option('--timeout <time>', 'the limit for each run').argParser(duration).default(60_000, '60s'))
-    .addHelpText('after', examples(`belay crashtest fixer.js --seed ./repo --input '"fix the build"'`))
+    .addHelpText('after', examples("belay crashtest fixer.js --seed ./repo --input 'fix the build'"))
     .action(async (given: string, options: Options) => {
       if ([options.append, options.jobs, options.timeout].includes(0))
         throw new UsageError('invalid_argument', '--append, --jobs and --timeout cannot be 0.')

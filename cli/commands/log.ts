@@ -5,7 +5,7 @@ import { printedIn } from '../attend.js'
 import { describeError, describeInput, preview } from '../describe.js'
 import { toJson } from '../json.js'
 import { originOf, resolveId } from '../names.js'
-import { paint, print } from '../output.js'
+import { note, paint, print } from '../output.js'
 import { withStore } from '../store.js'
 import { clip, count, formatDuration, safe, safeLines } from '../text.js'
 
@@ -46,12 +46,14 @@ async function log(store: Store, name: string, options: Options) {
   const filters = [byStep(step), path && byPath(store, path), byFields(options)]
   let lines: string[] = []
   let size = 0
+  let isEmpty = true
   try {
     // These two filters learn from the events before, too.
     for await (const event of (follow ? subscribe : readEvents)(store, id, { after: step || path ? 0 : after })) {
       let isShown = event.seq > after
       for (const filter of filters) if (filter && !(await filter(event))) isShown = false
       if (!isShown) continue
+      isEmpty = false
       const line = json ? toJson(event) : lineOf(event, loop)
       lines.push(line)
       size += line.length
@@ -64,6 +66,7 @@ async function log(store: Store, name: string, options: Options) {
     // What comes before a damaged record is still worth seeing.
     await print(lines)
   }
+  if (isEmpty && !json) note('No events match.')
 }
 
 const stepIdOf = (event: SessionEvent) => ('stepId' in event ? event.stepId : undefined)

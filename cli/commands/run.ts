@@ -9,6 +9,7 @@ import {
   type SessionState,
   type Store,
   TurnError,
+  UsageError,
   withSignal,
 } from '../../index.js'
 import { type CommonOptions, examples, labels, sessionId } from '../arguments.js'
@@ -22,7 +23,7 @@ import { withSeed } from '../seed.js'
 import { exitCodeFor, stoppable } from '../signals.js'
 import { isRedirected, shellFedBy } from '../stdin.js'
 import { withStore } from '../store.js'
-import { count } from '../text.js'
+import { count, shellWord } from '../text.js'
 
 const CHANGES_SHOWN = 20
 /** All output is journaled as it comes, so the turn's result need not hold it again. */
@@ -65,6 +66,11 @@ export default (command: Command) =>
     .action(run)
 
 function run(command: string[], options: Options) {
+  const [program = ''] = command
+  if (/^[^/]*\s/.test(program)) {
+    const line = `sh -c ${shellWord(program)}`
+    throw new UsageError('invalid_argument', `No shell reads the command. Leave out its quotes, or run: ${line}`)
+  }
   const brakes = new Brakes('forward')
   return stoppable(async (signal) => {
     const isPiped = options.stdin ?? isRedirected()

@@ -1,9 +1,11 @@
+import { existsSync } from 'node:fs'
 import type { Command } from 'commander'
-import { requestSession, SessionError, type Store, subscribe } from '../../index.js'
+import { requestSession, SessionError, type Store, subscribe, UsageError } from '../../index.js'
 import { type CommonOptions, duration, examples, labels, sessionId } from '../arguments.js'
 import { note, print, printJson } from '../output.js'
 import { type Naming, sessionOptions } from '../rigs.js'
 import { withSeed } from '../seed.js'
+import { suggestion } from '../store.js'
 import { safe } from '../text.js'
 import { readValue, TEXT_HELP, VALUE_HELP } from '../values.js'
 
@@ -25,13 +27,18 @@ export default (command: Command) =>
     .option('--wait <time>', 'how long to wait for it to start; the request stands after that (default: 10s)', duration)
     .addHelpText('after', examples("belay spawn fixer --seed . 'fix the build'"))
     .action(async (loop: string, given: string | undefined, options: Options) => {
+      if (/\.[cm]?[jt]s$/.test(loop) && existsSync(loop)) {
+        throw new UsageError('invalid_argument', `Give the loop's name, which "belay worker ${loop}" prints.`)
+      }
       const input = given === undefined ? undefined : await readValue(given, options)
       await withSeed(options, async (store, ref) => {
         const handle = await requestSession(store, loop, ...sessionOptions(options, ref))
         const turnId = given === undefined ? undefined : (await handle.submit(input)).turnId
         const started = await startsWithin(store, handle.id, options.wait ?? 10_000)
         await (options.json ? printJson({ sessionId: handle.id, turnId, started }) : print(handle.id))
-        if (!started) note(`It has not started yet. It will when a worker runs the loop "${safe(loop)}".`)
+        if (started) return
+        note(`It has not started yet. It will when a worker runs the loop "${safe(loop)}".`)
+        note(`To take the request back: ${suggestion(store, options, 'rm', handle.id)}`)
       })
     })
 

@@ -2,7 +2,7 @@ import { type Context, Hono } from 'hono'
 import { type BlamedLine, blame, type Checkpoint, diff, listFolder, patch, streamFile } from '../../index.js'
 import { resolveMoment } from '../names.js'
 import { json } from './errors.js'
-import { flagIn, numberIn, pageOf, textIn, unquote } from './request.js'
+import { flagIn, numberIn, pageOf, takes, textIn, unquote } from './request.js'
 import type { Settings } from './settings.js'
 import { bodyFrom } from './streams.js'
 
@@ -38,20 +38,20 @@ export function fileRoutes({ store }: Settings) {
   }
 
   return new Hono()
-    .get('/tree', async (c) => {
+    .get('/tree', takes('at', 'path', 'limit', 'after'), async (c) => {
       const ref = await refIn(c, 'at')
       const [entries, next] = pageOf(c, await listFolder(store, ref, unquote(c.req.query('path') ?? '')))
       return json({ ref, entries, next })
     })
-    .get('/file', async (c) => plainText(streamFile(store, await refIn(c, 'at'), pathIn(c))))
-    .get('/diff', async (c) => {
+    .get('/file', takes('at', 'path'), async (c) => plainText(streamFile(store, await refIn(c, 'at'), pathIn(c))))
+    .get('/diff', takes('from', 'to', 'path', 'all', 'limit', 'after'), async (c) => {
       const { refs, options } = await comparisonIn(c)
       const all = await diff(store, ...refs, options)
       const [changes, next] = pageOf(c, all)
       return json({ changes, total: all.length, next })
     })
-    .get('/patch', (c) => plainText(patchOf(c)))
-    .get('/sessions/:id/blame', async (c) =>
+    .get('/patch', takes('from', 'to', 'path', 'all', 'binary'), (c) => plainText(patchOf(c)))
+    .get('/sessions/:id/blame', takes('path', 'to'), async (c) =>
       json({ ranges: rangesOf(await blame(store, c.req.param('id'), pathIn(c), { to: numberIn(c, 'to') })) }),
     )
 }

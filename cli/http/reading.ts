@@ -14,7 +14,7 @@ import { toBriefJson } from './brief.js'
 import { json } from './errors.js'
 import { Feeds } from './feeds.js'
 import { followList, listPage, summaryOf } from './listing.js'
-import { flagIn, invalid, limitIn, numberIn, wholeNumber } from './request.js'
+import { flagIn, invalid, limitIn, numberIn, takes, wholeNumber } from './request.js'
 import type { Settings } from './settings.js'
 import { eventStream } from './streams.js'
 
@@ -51,20 +51,22 @@ export function readingRoutes(settings: Settings) {
 
   return new Hono()
     .get('/store', () => json({ location: store.location }))
-    .get('/sessions', async (c) => json(await listPage(store, filterIn(c))))
-    .get('/changes', (c) => {
+    .get('/sessions', takes('state', 'loop', 'parent', 'label', 'limit', 'after'), async (c) =>
+      json(await listPage(store, filterIn(c))),
+    )
+    .get('/changes', takes('limit'), (c) => {
       const limit = limitIn(c, USUAL_PAGE)
       return eventStream((signal) => followList(store, limit, signal), settings)
     })
-    .get('/sessions/:id', async (c) => {
+    .get('/sessions/:id', takes('brief'), async (c) => {
       const id = c.req.param('id')
       const session = (await describeSession(store, id)) ?? { ...(await loadState(store, id)), crashed: false }
       return json(flagIn(c, 'brief') ? summaryOf(session) : session)
     })
-    .get('/sessions/:id/replay', async (c) =>
+    .get('/sessions/:id/replay', takes('to', 'turns'), async (c) =>
       json(await replay(store, c.req.param('id'), { to: numberIn(c, 'to'), turns: flagIn(c, 'turns') })),
     )
-    .get('/sessions/:id/events', async (c) => {
+    .get('/sessions/:id/events', takes('after', 'wait', 'brief'), async (c) => {
       const id = c.req.param('id')
       // A client that reconnects repeats its first URL, so the header is the later word.
       const after =
@@ -73,7 +75,7 @@ export function readingRoutes(settings: Settings) {
       await checkPlace(id, after, flagIn(c, 'wait'))
       return eventStream((signal) => feeds.follow(id, after, signal), settings)
     })
-    .get('/sessions/:id/log', async (c) => {
+    .get('/sessions/:id/log', takes('limit', 'after'), async (c) => {
       const limit = limitIn(c)
       const events: SessionEvent[] = []
       let bytes = 0

@@ -1,8 +1,18 @@
-import type { Context } from 'hono'
+import type { Context, MiddlewareHandler } from 'hono'
 import { UsageError } from '../../index.js'
+import { checkIntegers } from '../text.js'
 import { HttpError } from './errors.js'
 
 export const invalid = (message: string, cause?: unknown) => new UsageError('invalid_argument', message, { cause })
+
+/** Refuses any other name in a query: a misspelt `to` that was passed over would give another moment's answer. */
+export const takes =
+  (...names: string[]): MiddlewareHandler =>
+  (c, next) => {
+    const unknown = Object.keys(c.req.query()).find((name) => !names.includes(name))
+    if (unknown === undefined) return next()
+    throw invalid(`${JSON.stringify(unknown)} is not in this route's query, which takes ${names.join(', ')}.`)
+  }
 
 export function wholeNumber(name: string, text: string | undefined): number | undefined {
   if (text === undefined) return undefined
@@ -78,7 +88,9 @@ export async function bodyOf<const S extends Shape>(c: Context, maxBytes: number
   const expected = `The body must be a JSON object, with ${Object.keys(shape).join(', ')}.`
   let body: Record<string, unknown>
   try {
-    body = JSON.parse(new TextDecoder('utf-8', { fatal: true }).decode(bytes).trim() || '{}') as typeof body
+    const text = new TextDecoder('utf-8', { fatal: true }).decode(bytes).trim() || '{}'
+    body = JSON.parse(text) as typeof body
+    checkIntegers(text)
   } catch (cause) {
     throw invalid(`${expected} ${(cause as Error).message}.`, cause)
   }

@@ -22,8 +22,12 @@ test('bad input gets one line, and no store is made for it', async () => {
     'worker empty.mjs': 'has no loop',
     'worker broken.mjs': 'could not be loaded: no database',
     lgo: 'Did you mean log',
+    'help lgo': 'Did you mean log',
+    'cat a': 'Usage: belay cat [options] <moment> <path>',
+    'spawn empty.mjs': "loop's name",
   })
   for (const [line, complaint] of cases) assert.match(await belay.fails(...line.split(' ')), complaint)
+  assert.match(await belay.fails('run', 'ls -l'), "sh -c 'ls -l'")
   assert.equal(readdirSync(parent), [])
 })
 

@@ -6,7 +6,7 @@ import { writeTree } from '../support/files.js'
 import { rigOf } from '../support/sessions.js'
 import { crashtest } from './support.js'
 
-const planted = (fault, ...args) => crashtest('planted.js', '--input', JSON.stringify(fault), ...args)
+const planted = (fault, ...args) => crashtest('planted.js', '--input', fault, ...args)
 const statusesOf = ({ cases }) => cases.map(({ status }) => status)
 
 test('state that a crash loses shows in output, memory, content and mode', async () => {
@@ -63,7 +63,7 @@ test('a question that nothing answers is named', async () => {
 
 test('arguments that cannot work are refused', async () => {
   for (const args of [
-    ['--input', 'unquoted'],
+    ['--input', '{broken'],
     ['--store', 'memory:'],
   ]) {
     assert.is((await crashtest('planted.js', ...args)).code, 2, args.join(' '))

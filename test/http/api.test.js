@@ -74,7 +74,7 @@ eachStore('the HTTP API', (test, { open }) => {
     assert.not.match(JSON.stringify(first), 'a long memory')
     assert.equal(idsOf(await api.json('sessions?label=odd==1&state=live')).sort(), ['s1', 's3'])
     await api.json('sessions?limit=1000')
-    for (const query of ['limit=1001', 'limit=0', 'limit=x', 'label=odd', 'after=nonsense', 'state=alive'])
+    for (const query of ['limit=1001', 'limit=0', 'limit=x', 'label=odd', 'after=nonsense', 'state=alive', 'stat=live'])
       await api.refuses(400, 'invalid_argument', `sessions?${query}`)
   })
 })
@@ -167,7 +167,16 @@ eachStore(
       const supervisor = await createSupervisor(rigOf(store, echo))
       const { id } = await supervisor.spawn()
       const api = await serve(store, { supervisor })
-      for (const body of ['{', '[]', 'null', '"text"', { inptu: 1 }, { key: 1 }, { key: '' }])
+      for (const body of [
+        '{',
+        '[]',
+        'null',
+        '"text"',
+        { inptu: 1 },
+        { key: 1 },
+        { key: '' },
+        '{"input":12345678901234567891}',
+      ])
         await api.refuses(400, 'invalid_argument', `sessions/${id}/send`, body)
       const nested = `{"input":${'['.repeat(100_000)}${']'.repeat(100_000)}}`
       await api.refuses(400, 'limit_exceeded', `sessions/${id}/send`, nested)

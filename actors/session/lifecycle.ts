@@ -1,5 +1,5 @@
 import { type Actor, createActor } from 'xstate'
-import { LifecycleError } from '../../errors.js'
+import { hasKind, LifecycleError } from '../../errors.js'
 import { currentTurn, type SessionState } from '../../events/state.js'
 import { storeError } from '../../events/stored-error.js'
 import type { EarlyPhase, Phase, SessionEvent } from '../../events/types.js'
@@ -220,6 +220,8 @@ export class Lifecycle {
       tenure.journal.record({ type: 'session.entered', state, error, files: tenure.filesLeft, wakeAt })
       await tenure.journal.durable().catch(noteFault)
     }
+    // Trouble may have been only the first sign of a takeover or a removal, after which there is nothing to resume.
+    if (hasKind(outcome.error, 'session_suspended') && tenure.journal.isLost) outcome.error = tenure.journal.failure
     await tenure.leave(wakeAt).catch(noteFault)
   }
 }

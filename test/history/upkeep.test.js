@@ -94,6 +94,18 @@ eachStore('removing sessions', (test, { open }) => {
     assert.equal(await collect(store.logs.list()), [])
   })
 
+  test('an owner that first misses its folder still reports that it lost the session', async () => {
+    const store = await open()
+    const [began, removed] = [gate(), gate()]
+    const turn = (turn) => turn.step('wait', () => (began.open(), removed))
+    const session = await rigOf(store, turn, { placement: 'per-session' }).newSession()
+    await session.submit(null)
+    await began
+    await removeSession(store, session.id, { force: true })
+    removed.open()
+    assert.is((await session.closed).error.kind, 'session_lost')
+  })
+
   test('a removal that is killed leaves a whole session or one that cannot resume, and can be finished', async () => {
     const store = await open()
     const rig = rigOf(store, (turn) => turn.step('large', () => noise(600_000)), { placement: 'per-session' })
@@ -133,7 +145,11 @@ eachStore('gc', (test, { open }) => {
     for (let point = 0, hasRun = true; hasRun; point++) {
       await removeSnapshot(store, await snapshot(store, writeTree(files)))
       let left = Infinity
-      const intercept = async (_, proceed) => (left-- === 0 && (await gc(collector)), proceed())
+      async function intercept(_, proceed, [name]) {
+        // A heartbeat comes when it likes, and is no part of the step.
+        if (!name.startsWith('owners/') && left-- === 0) await gc(collector)
+        return proceed()
+      }
       const session = await editorOf(await simulate(store, { intercept })).newSession()
       left = point
       await session.send({ write: files })

@@ -2,7 +2,8 @@ import { basename } from 'node:path'
 import { checkOptions, UsageError } from '../../errors.js'
 import { copyValue } from '../../events/value.js'
 import { checkDuration, checkName } from '../checks.js'
-import { type Turn } from '../loop.js'
+import { sharedGetters } from '../getters.js'
+import type { Turn } from '../loop.js'
 import { noWorkspace } from '../session/files.js'
 import { handled } from '../waiting.js'
 import { caller } from './caller.js'
@@ -36,28 +37,27 @@ function calling<T>(run: TurnRun, name: string, call: () => Promise<T>): Promise
   }
 }
 
+const withGetters = sharedGetters<TurnRun, Pick<Turn, 'root' | 'signal' | 'memory'>>({
+  root({ session: { files, journal } }) {
+    if (!files) throw noWorkspace(journal.state.id)
+    return files.workspace.root
+  },
+  signal: (run) => run.cancellation.signal,
+  memory: (run) => run.memory.items,
+})
+
 /** What a loop's `turn` function is given. Its methods do not need their `this`. */
 export function createTurn(run: TurnRun, resources: unknown): Turn {
   const { session, sequencer, turnId } = run
   const { files, journal } = session
   const sessionId = journal.state.id
 
-  return {
+  const turn: Omit<Turn, 'root' | 'signal' | 'memory'> = {
     id: turnId,
     sessionId,
     resources,
     version: run.turn.version,
     hasFiles: files !== undefined,
-    get root() {
-      if (!files) throw noWorkspace(sessionId)
-      return files.workspace.root
-    },
-    get signal() {
-      return run.cancellation.signal
-    },
-    get memory() {
-      return run.memory.items
-    },
 
     step: (name, fn, options) =>
       calling(run, 'step', () =>
@@ -114,4 +114,5 @@ export function createTurn(run: TurnRun, resources: unknown): Turn {
       run.memory.forget()
     },
   }
+  return withGetters(run, turn)
 }

@@ -1,6 +1,7 @@
 import { StepError } from '../../errors.js'
 import { copyValue } from '../../events/value.js'
-import type { StepContext, StepOptions } from '../loop.js'
+import { sharedGetters } from '../getters.js'
+import type { ProcessOptions, StepContext, StepOptions } from '../loop.js'
 import type { SessionFiles } from '../session/files.js'
 import { at, Cancellation, settlesWithin } from '../waiting.js'
 import { caller } from './caller.js'
@@ -16,6 +17,8 @@ export interface StepSpec extends StepOptions {
   /** For a step that only waits for others, and so cannot be why its process died. */
   readonly isBystander?: boolean
 }
+
+const withSignal = sharedGetters<Cancellation, Pick<StepContext, 'signal'>>({ signal: ({ signal }) => signal })
 
 type Result = { value: unknown } | { error: unknown; isFinal?: boolean }
 
@@ -80,35 +83,32 @@ export class Attempt extends Cancellation {
   }
 
   private context(): StepContext {
+    const { host, stepId, number: attempt } = this
+    const key = `${host.session.journal.state.id}.${host.turnId}.${stepId}`
+    const context = { attempt, key, exec: this.exec.bind(this) }
+    return withSignal(this, context)
+  }
+
+  private async exec(command: string, args: readonly string[] = [], options: ProcessOptions = {}) {
     const { host, stepId } = this
     const { turnId, session } = host
-    const signalOf = () => this.signal
-    return {
-      get signal() {
-        return signalOf()
+    if (this.reason || this.isOver) throw this.reason ?? new StepError('cancelled', 'This step has ended.')
+    checkProcess(command, args, options)
+    const running = runProcess(
+      {
+        workspace: session.files?.workspace,
+        cancellation: this,
+        masker: host.masker,
+        spawned: (leader) =>
+          host.isAbandoned || session.journal.record({ type: 'step.spawned', turnId, stepId, leader }),
+        emit: (name, data) => this.emit(name, data),
+        durable: () => session.journal.durable(),
       },
-      attempt: this.number,
-      key: `${session.journal.state.id}.${turnId}.${stepId}`,
-      exec: async (command, args = [], options = {}) => {
-        if (this.reason || this.isOver) throw this.reason ?? new StepError('cancelled', 'This step has ended.')
-        checkProcess(command, args, options)
-        const running = runProcess(
-          {
-            workspace: session.files?.workspace,
-            cancellation: this,
-            masker: host.masker,
-            spawned: (leader) =>
-              host.isAbandoned || session.journal.record({ type: 'step.spawned', turnId, stepId, leader }),
-            emit: (name, data) => this.emit(name, data),
-            durable: () => session.journal.durable(),
-          },
-          command,
-          args,
-          options,
-        )
-        this.processes.push(running)
-        return running
-      },
-    }
+      command,
+      args,
+      options,
+    )
+    this.processes.push(running)
+    return running
   }
 }

@@ -11,11 +11,11 @@ import { addresseeOf, MAIL, mailOf } from '../journal/mail.js'
 import { isOn } from '../journal/presence.js'
 import { dropRootClaims } from '../journal/roots.js'
 import { salvage } from '../journal/salvage.js'
+import { sweepStarts } from '../journal/starts.js'
 import { cacheOf, foldRecordOf } from '../journal/summary.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
-import { removeTree } from '../workspace/index.js'
-import { isHere, sessionIdOf } from './session/folders.js'
-import { sweepStarts } from './session/starts.js'
+import { isHere, removeTree, undoFilling } from '../workspace/index.js'
+import { sessionIdOf } from './session/folders.js'
 import { killOrphans } from './turn/process-groups.js'
 
 export interface RemoveOptions {
@@ -77,7 +77,7 @@ export async function removeSession(store: Store, id: string, options: RemoveOpt
   const { force = false } = checkOptions(options)
   checkSessionId(id)
   // Without its journal, the note of a start that crashed would have its seed taken out of a person's folder.
-  await sweepStarts(store)
+  await sweepStarts(store, undoFilling)
   const { state, folders } = await fence(store, id, force)
   // The processes of an imported session belong to the original.
   if (state.owner?.store === store.id) await killOrphans(state)

@@ -3,14 +3,21 @@ import { blankState } from '../../events/state.js'
 import type { EarlyPhase, Fact } from '../../events/types.js'
 import { newSessionId, sessionExists } from '../../journal/ids.js'
 import { presenceOf } from '../../journal/presence.js'
+import { type StartNote, startNotes, sweepStarts } from '../../journal/starts.js'
 import { Summary } from '../../journal/summary.js'
-import { excludeFolder } from '../../workspace/index.js'
+import {
+  ensureFolder,
+  excludeFolder,
+  type Filling,
+  identityOf,
+  removeIfEmpty,
+  undoFilling,
+} from '../../workspace/index.js'
 import type { WorkspaceOptions } from '../parts.js'
 import { type Cancellation, ignore } from '../waiting.js'
-import { ensureFolder, folderNames, identityOf, makeFolder, removeIfEmpty } from './folders.js'
+import { folderNames, makeFolder } from './folders.js'
 import type { Opening } from './lifecycle.js'
-import { resolveOptions, type StartPlan, type Wishes } from './options.js'
-import { checkRootIsEmpty, type StartNote, startNotes, sweepStarts, undoStart } from './starts.js'
+import { checkRootIsEmpty, resolveOptions, type StartPlan, type Wishes } from './options.js'
 import type { Tenure } from './tenure.js'
 
 /** What the states before `startingLoop` do for a new session. */
@@ -42,7 +49,7 @@ export class FirstStart implements Opening {
     if (plan.id !== undefined && (await store.logs.last(id)) > 0) {
       throw sessionExists(id)
     }
-    await sweepStarts(store)
+    await sweepStarts(store, undoFilling)
     await this.takeFolder(id, workspace)
   }
 
@@ -50,29 +57,29 @@ export class FirstStart implements Opening {
     const { tenure } = this
     const { store } = tenure.rig
     const { seed } = this.plan
-    const { real, made } = ensureFolder(dir)
+    const { root: real, made } = ensureFolder(dir)
     if (made && placement !== 'per-session') tenure.hold(({ isFailedStart }) => isFailedStart && removeIfEmpty(real))
     if (placement === 'exclusive') await tenure.holdRoot(real)
     if (placement === 'exclusive' && seed !== undefined) checkRootIsEmpty(real)
 
     let root = real
     if (placement === 'per-session' || seed !== undefined) {
-      const notes = startNotes(store)
-      let note: StartNote | undefined
+      const notes = startNotes<Filling>(store)
+      let note: StartNote<Filling> | undefined
       this.dropNote = notes.remove
       tenure.hold(async ({ isFailedStart }) => {
-        if (isFailedStart && note && tenure.journal.failure?.kind !== 'session_lost') await undoStart(store, note)
+        if (isFailedStart && note && tenure.journal.failure?.kind !== 'session_lost') await undoFilling(store, note)
         await this.dropNote?.()
       })
       if (placement === 'per-session') {
         await excludeFolder(store, real)
         for (root of folderNames(real, sessionId)) {
           if (existsSync(root)) continue
-          await notes.write({ sessionId, placement, root })
+          await notes.write({ sessionId, isOwn: true, root })
           if (makeFolder(root)) break
         }
       }
-      note = { sessionId, placement, root, identity: identityOf(root), seed }
+      note = { sessionId, isOwn: placement === 'per-session', root, identity: identityOf(root), seed }
       await notes.write(note)
     }
     tenure.holdFiles({ placement, root, identity: identityOf(root) ?? '', gitignore })

@@ -1,8 +1,7 @@
-import { mkdirSync, readdirSync, realpathSync, rmdirSync, statSync } from 'node:fs'
+import { mkdirSync } from 'node:fs'
 import { basename, join } from 'node:path'
 import envPaths from 'env-paths'
 import { hasCode } from '../../errors.js'
-import type { Workspace } from '../../events/types.js'
 import { isSessionId } from '../../journal/ids.js'
 import { checkStore, type Store } from '../../store-adapters/store.js'
 
@@ -10,36 +9,6 @@ import { checkStore, type Store } from '../../store-adapters/store.js'
 export function defaultSessionsDir(store: Store): string {
   checkStore(store)
   return join(store.folders.data ?? envPaths('belay', { suffix: '' }).data, 'sessions')
-}
-
-/** Undefined if there is no folder at that path. */
-export function identityOf(path: string): string | undefined {
-  try {
-    const stats = statSync(path, { bigint: true })
-    return stats.isDirectory() ? `${stats.ino}-${stats.birthtimeNs}` : undefined
-  } catch (error) {
-    if (hasCode(error, 'ENOENT', 'ENOTDIR')) return undefined
-    throw error
-  }
-}
-
-/** Whether the very folder that was recorded is on this machine. */
-export const isHere = ({ root, identity }: Pick<Workspace, 'root' | 'identity'>) => identityOf(root) === identity
-
-export const isEmpty = (dir: string) => identityOf(dir) === undefined || readdirSync(dir).length === 0
-
-/** Makes a folder if it is missing. `made` is the outermost folder that this created. */
-export function ensureFolder(dir: string): { real: string; made: string | undefined } {
-  const made = mkdirSync(dir, { recursive: true })
-  return { real: realpathSync(dir), made }
-}
-
-export function removeIfEmpty(dir: string): void {
-  try {
-    rmdirSync(dir)
-  } catch (error) {
-    if (!hasCode(error, 'ENOENT', 'ENOTEMPTY', 'EEXIST', 'ENOTDIR')) throw error
-  }
 }
 
 /** The paths that a session's own folder may have, in order of preference. An id has no dot, so none is another's. */

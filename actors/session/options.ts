@@ -1,10 +1,10 @@
 import { checkOptions, hasKind, messageOf, SessionOptionError } from '../../errors.js'
 import type { Labels } from '../../events/types.js'
 import { describeBadId, isSessionId } from '../../journal/ids.js'
-import { hasSnapshot, isRef } from '../../workspace/index.js'
+import { sweepStarts } from '../../journal/starts.js'
+import { hasSnapshot, isEmpty, isRef, undoFilling } from '../../workspace/index.js'
 import type { RigOptions } from '../parts.js'
 import { type Fork, readFork } from './fork.js'
-import { checkRootIsEmpty, sweepStarts } from './starts.js'
 
 const MAX_LABEL_BYTES = 64 * 1024
 
@@ -150,6 +150,14 @@ async function checkPlacement({ store, workspace }: Target) {
     )
   }
   if (workspace.placement !== 'exclusive') return
-  await sweepStarts(store)
+  await sweepStarts(store, undoFilling)
   checkRootIsEmpty(workspace.dir)
+}
+
+export function checkRootIsEmpty(root: string): void {
+  if (isEmpty(root)) return
+  throw new SessionOptionError(
+    'seed_root_not_empty',
+    `${root} is not empty, so it cannot be seeded. Choose an empty folder.`,
+  )
 }

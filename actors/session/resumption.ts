@@ -5,21 +5,12 @@ import type { Owner, Workspace } from '../../events/types.js'
 import { hasRebootedSince, isAlive, isDeadHere, isOn, observe, presenceOf } from '../../journal/presence.js'
 import { dropRootClaims } from '../../journal/roots.js'
 import { Summary } from '../../journal/summary.js'
-import { excludeFolder } from '../../workspace/index.js'
+import { ensureFolder, excludeFolder, identityOf, isEmpty, isHere, removeIfEmpty } from '../../workspace/index.js'
 import type { Resumption, WorkspaceOptions } from '../parts.js'
 import { failedSession } from '../results.js'
 import { killOrphans } from '../turn/process-groups.js'
 import type { Cancellation } from '../waiting.js'
-import {
-  ensureFolder,
-  folderNames,
-  folderNumber,
-  identityOf,
-  isEmpty,
-  isHere,
-  makeFolder,
-  removeIfEmpty,
-} from './folders.js'
+import { folderNames, folderNumber, makeFolder } from './folders.js'
 import type { Opening } from './lifecycle.js'
 import type { Tenure } from './tenure.js'
 
@@ -120,7 +111,7 @@ export class Resuming implements Opening {
     const { tenure, before, id } = this
     const { store } = tenure.rig
     const last = before.workspace as Workspace
-    const { real } = ensureFolder(dir)
+    const { root: real } = ensureFolder(dir)
     const isSame = before.owner?.store === store.id && isHere(last)
     let root = real
     if (placement === 'exclusive') {

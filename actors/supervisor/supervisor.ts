@@ -2,13 +2,14 @@ import { createActor, fromPromise, toPromise, waitFor } from 'xstate'
 import { checkOptions, messageOf, UsageError } from '../../errors.js'
 import { patiently } from '../../journal/patience.js'
 import { presenceOf, sweepOwners } from '../../journal/presence.js'
+import { sweepStarts } from '../../journal/starts.js'
 import { supervisorMachine, type WardPolicy } from '../../machines/supervisor.js'
+import { undoFilling } from '../../workspace/index.js'
 import { checkDuration } from '../checks.js'
 import type { SessionHandle } from '../handles.js'
 import type { RigOptions } from '../parts.js'
 import type { Rig } from '../rig.js'
 import type { SessionOption } from '../session/options.js'
-import { sweepStarts } from '../session/starts.js'
 import { ignore } from '../waiting.js'
 import { supervisedHandle } from './handle.js'
 import { Keeper, type KeeperSettings, type SessionFault, supervisorStopped } from './keeper.js'
@@ -75,7 +76,8 @@ export async function createSupervisor<Input, Output>(
     throw new UsageError('invalid_argument', 'createSupervisor needs a rig, from createRig.')
   const { store, workspace } = rig
   const keeper = new Keeper(rig, settingsOf(rig, checkOptions(options)))
-  const prepare = () => Promise.all([presenceOf(store).announce(), sweepStarts(store), sweepOwners(store)]).then(ignore)
+  const prepare = () =>
+    Promise.all([presenceOf(store).announce(), sweepStarts(store, undoFilling), sweepOwners(store)]).then(ignore)
   const actor = createActor(
     supervisorMachine.provide({
       actors: {

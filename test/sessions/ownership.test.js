@@ -1,6 +1,6 @@
 import { existsSync, readdirSync, readFileSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
-import { createRig, readFile, snapshot, withSeedSnapshot, withSessionId } from 'belay'
+import { createRig, gc, readFile, removeSnapshot, snapshot, withSeedSnapshot, withSessionId } from 'belay'
 import { shellLoop } from 'belay/shell'
 import * as assert from 'uvu/assert'
 import { inspectProcess } from '../../dist/processes.js'
@@ -134,6 +134,16 @@ eachStore('ownership', (test, { open, location }) => {
       await rig.newSession(withSessionId('s'), withSeedSnapshot(await snapshot(store, writeTree({ b: 'b' }))))
       assert.equal(readTree(workspace.dir), placement === 'exclusive' ? { b: 'b' } : { 's/b': 'b' })
       assert.equal(await recordsOf(store, 'starts/'), [])
+    })
+
+    test(`gc takes a killed start's seed out of the ${placement} placement before it frees that seed`, async () => {
+      const store = await open()
+      const workspace = { placement, dir: scratch() }
+      const seed = await snapshot(store, writeTree({ 'src/a.txt': 'a' }))
+      await launch(OWNER, { location: location(), workspace, seed, dieWhileSeeding: true }).exited
+      await removeSnapshot(store, seed)
+      assert.ok((await gc(store)).freedBytes > 0)
+      assert.equal([readdirSync(workspace.dir), await recordsOf(store, 'starts/')], [[], []])
     })
   }
 })

@@ -9,18 +9,16 @@ import { DISCARD } from '../content/framer.js'
 import { readObject } from '../content/objects.js'
 import { readRoot } from '../content/trees.js'
 import { actOn, byDepth, syncPaths } from '../disk/actions.js'
-import { listNames, unlessGone } from '../disk/reading.js'
 import { letSettle } from '../disk/stamps.js'
 import { draftOf, type Written } from '../disk/writing.js'
 import { idOf } from '../format/bytes.js'
 import { parentOf } from '../format/names.js'
 import { type Entry, isChunk, type SnapshotRef, totalSize } from '../format/pages.js'
+import { isEmpty } from '../identity.js'
 import { pacedEach } from '../pacing.js'
 import { everyEntry, type Located, loadTree, type Seen, seenAt, type Watched } from '../seen.js'
 import { rewrite } from './rewrite.js'
 import { writeFiles } from './write-files.js'
-
-const isEmpty = (root: string) => !unlessGone(root, listNames)?.length
 
 /** Large files take many writes, so they get their names only once they are whole. */
 const isDrafted = ({ entry }: Located) => entry.type === 'file' && !isChunk(entry)

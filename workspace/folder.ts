@@ -42,6 +42,8 @@ export interface FolderOptions {
 export interface CaptureOptions extends Watched {
   /** Looks only at these files and folders, and takes the rest to be as last seen. */
   readonly paths?: readonly string[] | undefined
+  /** A ref that the caller keeps from gc. A look at `paths` that still finds it there asks the store nothing. */
+  readonly kept?: SnapshotRef | undefined
   /** Told of each entry that is left out although no rule excludes it. */
   readonly onSkipped?: ((skipped: Skipped) => void) | undefined
 }
@@ -100,10 +102,10 @@ export class Folder implements AsyncDisposable {
   }
 
   /** Stores what the folder holds now. The snapshot is durable on return, and safe from gc until `close`. */
-  async capture({ paths, onSkipped, ...watched }: CaptureOptions = {}): Promise<SnapshotRef> {
+  async capture({ paths, onSkipped, ...rest }: CaptureOptions = {}): Promise<SnapshotRef> {
     const root = realFolder(this.#key.root)
     const trees = paths?.flatMap((path) => followLinks(root, cleanPath(path)))
-    const { tree, leftOut = [] } = await this.#capture(root, trees && { trees }, watched)
+    const { tree, leftOut = [] } = await this.#capture(root, trees && { trees }, rest)
     for (const { path, reason } of leftOut) if (reason !== 'draft') onSkipped?.({ path, reason })
     return tree.id
   }
@@ -111,7 +113,7 @@ export class Folder implements AsyncDisposable {
   async #capture(
     root: string,
     scope: Pick<ScanOptions, 'trees' | 'entries'> | undefined,
-    watched: Watched = {},
+    { kept, ...watched }: Watched & Pick<CaptureOptions, 'kept'> = {},
   ): Promise<Known> {
     const store = this.#store
     const catalog = catalogOf(store)
@@ -137,7 +139,8 @@ export class Folder implements AsyncDisposable {
       }).finally(sink.settled)
       await sink.finish(tree.id)
 
-      const protection = await protect(this.#hold, [tree.id], since)
+      const isAsKept = scope && since !== undefined && tree.id === kept && tree.id === before?.tree.id
+      const protection = isAsKept ? { epoch: since } : await protect(this.#hold, [tree.id], since)
       if (!protection.fault) {
         rememberWhole(catalog, protection.epoch, folders)
         const all = [...((scope && before?.leftOut) ?? []), ...leftOut]

@@ -49,7 +49,8 @@ export class SessionFiles {
   async capture(paths?: readonly string[], signal?: AbortSignal): Promise<string> {
     const only = paths?.includes('') ? undefined : paths
     const began = performance.now()
-    const ref = await patiently(this.store, () => this.folder.capture({ paths: only, signal }), { signal })
+    const kept = this.journal.state.ref
+    const ref = await patiently(this.store, () => this.folder.capture({ paths: only, kept, signal }), { signal })
     this.telemetry?.took('captures', performance.now() - began)
     if (!only) this.mayHaveDrifted = this.hasUnscannedStep = false
     return ref

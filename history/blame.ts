@@ -20,31 +20,34 @@ export interface BlamedLine extends Checkpoint {
 
 type Version = { readonly checkpoint: Checkpoint; readonly entry: Entry | undefined }
 
-async function fileAt(store: Store, path: string, { ref }: Checkpoint): Promise<Entry | undefined> {
-  const entry = await entryAt(store, ref, path)
-  return entry?.type === 'folder' ? undefined : entry
-}
+/** The file at each checkpoint that led to the one at `to`, newest first, and on into a fork's parents. */
+async function* versionsOf(store: Store, id: string, path: string, to: number | undefined): AsyncGenerator<Version> {
+  async function versionAt({ checkpoint }: Revision): Promise<Version> {
+    const entry = await entryAt(store, checkpoint.ref, path)
+    return { checkpoint, entry: entry?.type === 'folder' ? undefined : entry }
+  }
+  const idAt = async (revision: Revision) => (await versionAt(revision)).entry?.id
 
-/** The checkpoints that led to the file as it is at `to`, newest first, and on into a fork's parents. */
-async function* lineageOf(store: Store, id: string, path: string, to: number | undefined): AsyncGenerator<Checkpoint> {
-  const idAt = async ({ checkpoint }: Revision) => (await fileAt(store, path, checkpoint))?.id
   let { state, latest: revision } = await readRevisions(store, id, to)
-  // An id can be used again after its session is removed, so parents may lead in a circle.
-  for (const visited = new Set([id]); ; ) {
-    const { checkpoint, previous, restored } = revision
-    yield checkpoint
-    if (previous) {
+  async function* backToSeed() {
+    for (;;) {
+      yield revision
+      const { previous, restored } = revision
+      if (!previous) return
       // A restore leaves excluded paths as they were.
       revision = restored && (await idAt(restored)) === (await idAt(revision)) ? restored : previous
-      continue
     }
+  }
+  // An id can be used again after its session is removed, so parents may lead in a circle.
+  for (const visited = new Set([id]); ; ) {
+    yield* mapAhead(backToSeed(), versionAt)
     const { forkOf } = state
     if (!forkOf || visited.has(forkOf.id)) return
     visited.add(forkOf.id)
     const parent = await readRevisions(store, forkOf.id, forkOf.seq).catch((error: unknown) => {
       if (!hasKind(error, 'session_not_found', 'seq_not_found', 'no_workspace')) throw error
     })
-    const seed = parent?.revisions.find(checkpoint.ref)
+    const seed = parent?.revisions.find(revision.checkpoint.ref)
     if (!parent || !seed) return
     state = parent.state
     revision = seed
@@ -69,10 +72,7 @@ function traceBack(lines: readonly Traced[], replacements: readonly Replacement[
 /** For each line of a file, the step that last wrote it. A line that a rewind brought back is its first writer's. */
 export async function blame(store: Store, id: string, path: string, options: BlameOptions = {}): Promise<BlamedLine[]> {
   const { to } = checkOptions(options)
-  const versions = mapAhead(lineageOf(store, id, path, to), async (checkpoint) => ({
-    checkpoint,
-    entry: await fileAt(store, path, checkpoint),
-  }))
+  const versions = versionsOf(store, id, path, to)
   const { checkpoint: last, entry: file } = (await versions.next()).value as Version
   const named = `${JSON.stringify(path)} in session ${id} at seq ${to ?? last.seq}`
   if (!file) {

@@ -88,8 +88,7 @@ async function patchFile(path: string, before: Side, after: Side, binary: boolea
 
 /**
  * What turns one snapshot into another, file by file, in the form that `git apply` takes. As in git, a file that
- * becomes a link is removed and added, and there is no word of empty folders, or of permissions other than the execute
- * bit.
+ * becomes a link is removed and added, and there is no word of empty folders, or of modes but the execute bit.
  */
 export async function* patch(
   store: Store,

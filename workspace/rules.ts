@@ -56,10 +56,7 @@ export class Rules {
     this.#excludesAll = excludesAll
   }
 
-  /**
-   * The rules outside a tree. With `git`, the text of the repository's own exclude file, `.gitignore` files count
-   * too.
-   */
+  /** The rules outside a tree. With `git`, the text of the repository's exclude file, `.gitignore` files count too. */
   static of({ belay, git }: { belay: boolean; git: string | undefined }): Rules {
     const names = [...(belay ? [BELAYIGNORE] : []), ...(git === undefined ? [] : [GITIGNORE, GIT])]
     return new Rules(names, [], layersInside([], '', git))

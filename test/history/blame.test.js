@@ -6,7 +6,7 @@ import { gate, rejects } from '../support/async.js'
 import { writeTree } from '../support/files.js'
 import { eventsOf, rigOf } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'
-import { edited, editorOf, seedOf, stateOf } from './support.js'
+import { edited, editorOf, flipped, rewriteLog, seedOf, stateOf } from './support.js'
 
 const writers = async (store, id, path = 'f', options = {}) =>
   (await blame(store, id, path, options)).map(({ text, step, cause }) => `${text}:${step ?? cause}`).join(' ')
@@ -76,6 +76,17 @@ eachStore('blame', (test, { open }) => {
     await parent.shutdown()
     await removeSession(store, parent.id)
     assert.is(await writers(store, fork.id), 'a:seed b:seed c:own')
+  })
+
+  test("damage to a parent's journal does not hide who wrote a fork's own file", async () => {
+    const store = await open()
+    const parent = await edited(store, { f: 'a\n' })
+    const fork = await editorOf(store).newSession(withForkOf(parent.id))
+    await fork.send({ own: { g: 'b\n' } })
+    await parent.shutdown()
+    await rewriteLog(store, parent.id, ({ bytes }) => flipped(bytes))
+    assert.is(await writers(store, fork.id, 'g'), 'b:own')
+    await rejects(blame(store, fork.id, 'f'), 'damaged')
   })
 
   test('what has no lines is refused by name', async () => {

@@ -14,7 +14,7 @@ import {
   snapshot,
   verifyContent,
 } from '../../dist/workspace/index.js'
-import { collect, rejects } from '../support/async.js'
+import { collect, gate, rejects } from '../support/async.js'
 import { scratch, writeTree } from '../support/files.js'
 import { eachStore } from '../support/stores.js'
 import { checkedOut, damagePacks, describe, elsewhere, noise, noRoots, settle, storedBytes } from './support.js'
@@ -289,6 +289,18 @@ eachStore(
 
       await collectContent(store, () => refs)
       assert.is((await collect(store.records.list('packs/'))).length, 1)
+      assert.equal(await verifyContent(reader, refs), [])
+    })
+
+    test('a walk through many small checkpoints asks for several of their packs at once', async () => {
+      const [store, refs] = [await open(), []]
+      for (let n = 0; n < 20; n++) refs.push(await snapshot(store, writeTree({ n: `${n}` })))
+      const [crowded, asked] = [gate(), new Set()]
+      const reader = elsewhere(store, (_, name) => {
+        if (!name.startsWith('packs/')) return undefined
+        if (asked.add(name).size === 8) crowded.open()
+        return crowded
+      })
       assert.equal(await verifyContent(reader, refs), [])
     })
   },

@@ -39,10 +39,7 @@ const TYPES: Record<number, Seen['type']> = { [S_IFREG]: 'file', [S_IFDIR]: 'fol
 const costOf = ({ list, entry, focus }: Visit) =>
   list ? 0.06 + Math.max(entry.size - 4096, 0) / 5000 : 0.006 * (focus?.names.size ?? 0) + 0.001
 
-/**
- * Finds out what a tree holds now, without reading any file. The files and folders that it lists still lack
- * their ids.
- */
+/** Finds out what a tree holds now, without reading any file. The files and folders that it lists have no ids yet. */
 export class Survey {
   readonly files: Located[] = []
   /** Each before those inside it. One that turned out to be gone, or left out, has no `children`. */

@@ -5,7 +5,7 @@ import { decompress, objectIn } from '../format/packs.js'
 import { EMPTY_PAGE } from '../format/pages.js'
 import { paced, pacedEach } from '../pacing.js'
 import { catalogOf, PACKS } from './catalog.js'
-import { type Frame, type Place } from './pack-index.js'
+import type { Frame, Place } from './pack-index.js'
 import { Recent } from './recent.js'
 
 /** A frame as stored, or no bytes if its pack has gone. */

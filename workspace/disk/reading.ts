@@ -97,10 +97,7 @@ export interface OpenFile {
   readonly stamp: Stamp
 }
 
-/**
- * Opens a regular file. It may have been swapped since it was listed, so this follows no link and waits for no
- * pipe.
- */
+/** Opens a regular file. It may have been swapped since it was listed, so this follows no link and awaits no pipe. */
 export function openFile(path: string): OpenFile | undefined {
   return unlessGone(path, (path) => {
     const fd = fs.openSync(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK)

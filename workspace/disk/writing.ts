@@ -83,10 +83,7 @@ export function unpack(job: { stored: Uint8Array; size: number; pieces: readonly
   })
 }
 
-/**
- * What can be done to one path. An action that finds the path other than it expects does nothing, and answers
- * false.
- */
+/** What can be done to one path. An action that finds the path other than it expects only answers false. */
 const actions = {
   /** Answers with the loose stamp, if the entry still has the given stamp. */
   recognize(path: string, stamp: Stamp): Stamp | false {

@@ -8,6 +8,9 @@ const FORMAT = 1
 /** What content is stored under: its SHA-256, in hex. */
 export const idOf = (bytes: Uint8Array): string => hash('sha256', bytes)
 
+/** The same bytes with no spare memory behind them, all of which a view would take along to another thread. */
+export const compact = (bytes: Uint8Array) => (bytes.length === bytes.buffer.byteLength ? bytes : new Uint8Array(bytes))
+
 /** Every format opens with four letters that name it, and its version. */
 export const headerOf = (magic: string) => Buffer.from([...Buffer.from(magic), FORMAT])
 

@@ -1,6 +1,6 @@
 import { brotliCompressSync, brotliDecompressSync, constants } from 'node:zlib'
 import { sumOf } from '../../iterables.js'
-import { ByteReader, ByteWriter, headerOf, ID_BYTES, idOf } from './bytes.js'
+import { ByteReader, ByteWriter, compact, headerOf, ID_BYTES, idOf } from './bytes.js'
 import { type Part, type SnapshotRef, totalSize } from './pages.js'
 
 // A pack is a table, then frames. A frame is objects, compressed together.
@@ -85,9 +85,8 @@ export function decodeTable(bytes: Uint8Array, what: string): PackTable {
 /** The lowest quality whose output is quick to decompress, with a window the size of a frame. */
 const SETTINGS = { [constants.BROTLI_PARAM_QUALITY]: 2, [constants.BROTLI_PARAM_LGWIN]: 20 }
 
-/** The result has no spare memory behind it, which would go along to another thread. */
 export const compress = (raw: Uint8Array): Uint8Array =>
-  new Uint8Array(brotliCompressSync(raw, { params: SETTINGS, chunkSize: raw.length + 1024 }))
+  compact(brotliCompressSync(raw, { params: SETTINGS, chunkSize: raw.length + 1024 }))
 
 /** A frame's objects, or nothing if it is damaged. It never grows past the size that its table gives. */
 export function decompress(stored: Uint8Array, size: number): Buffer | undefined {

@@ -29,10 +29,7 @@ async function entriesIn(tree: Seen): Promise<Located[]> {
   return entries
 }
 
-/**
- * Gives entries their stamps as they are written. Nobody else has the folder yet, so a stamp need only settle by
- * the end.
- */
+/** Stamps entries as they are written. Nobody else has the folder yet, so a stamp need only settle by the end. */
 class Stamper {
   #unsettled: { entry: Seen; settlesAt: number }[] = []
 

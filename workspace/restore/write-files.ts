@@ -7,6 +7,7 @@ import { chunksOf, damagedAt } from '../content/trees.js'
 import { actOn } from '../disk/actions.js'
 import { batchesOf, LANES, runInline, runnerFor } from '../disk/pool.js'
 import { draftOf, type Piece, type Written } from '../disk/writing.js'
+import { compact } from '../format/bytes.js'
 import { childPath } from '../format/names.js'
 import { type Entry, isChunk, type Part } from '../format/pages.js'
 import { type Located, progressMeter, type Watched } from '../seen.js'
@@ -57,9 +58,7 @@ async function unpack<File extends Located<Entry>>(
 
   async function unpackFrame({ frame, placed }: Framed<Need<File>>, unread: (need: Need<File>, frame: Frame) => void) {
     signal?.throwIfAborted()
-    const fetched = await fetchFrame(store, frame)
-    // A view would take all of the memory behind it along to the worker.
-    const stored = fetched.length === fetched.buffer.byteLength ? fetched : new Uint8Array(fetched)
+    const stored = compact(await fetchFrame(store, frame))
     for (const batch of batchesOf(placed, ({ item }) => costOf(item), run === runInline ? INLINE_TASK_COST : 100)) {
       signal?.throwIfAborted()
       const results = await run('unpack', { stored, size: frame.size, pieces: batch.map(pieceOf) })

@@ -105,10 +105,7 @@ async function rescue(writer: PackWriter, ids: Iterable<string>, { live }: Marks
   return new Set(places.map(({ frame }) => frame.pack))
 }
 
-/**
- * Condemns packs, looks again at what is needed, and removes them, along with any that an earlier gc left
- * condemned.
- */
+/** Condemns packs, looks again at what is needed, and removes them, with any that an earlier gc left condemned. */
 async function sweep(
   hold: Hold,
   marks: Marks,

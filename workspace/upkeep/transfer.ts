@@ -69,10 +69,7 @@ export async function* exportContent(store: Store, snapshots: Iterable<SnapshotR
 const invalid = (fault: string, options?: ErrorOptions) =>
   new HistoryError('invalid_archive', `The archive is damaged or has been altered: ${fault}. Export it again.`, options)
 
-/**
- * Takes in pieces that nobody vouches for. Until `commit`, `close` leaves no trace of them. Call one method at a
- * time.
- */
+/** Takes in pieces that nobody vouches for. Until `commit`, `close` leaves no trace. Call one method at a time. */
 export class ContentImport implements AsyncDisposable {
   readonly #store: Store
   readonly #hold: Hold

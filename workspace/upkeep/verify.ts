@@ -7,6 +7,7 @@ import { errorFor } from '../content/protect.js'
 import { Reach, type Reached } from '../content/reach.js'
 import { checkRef } from '../content/trees.js'
 import { runnerFor } from '../disk/pool.js'
+import { compact } from '../format/bytes.js'
 import { type SnapshotRef, totalSize } from '../format/pages.js'
 import { pacedEach } from '../pacing.js'
 
@@ -32,7 +33,7 @@ async function badPlacesIn(store: Store, pack: string, places: readonly Place[])
   const bad: Place[] = []
   for (const inFrame of frames.values()) {
     const { offset, length, size } = (inFrame[0] as Place).frame
-    const stored = new Uint8Array(bytes.subarray(offset, offset + length))
+    const stored = compact(bytes.subarray(offset, offset + length))
     const pieces = inFrame.map(({ id, offset, size }) => ({ id, offset, size }))
     const results = await run('unpack', { stored, size, pieces })
     bad.push(...inFrame.filter((_, i) => !results[i]))

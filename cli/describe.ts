@@ -1,6 +1,6 @@
 import { inspect } from 'node:util'
 import type { Checkpoint, ListedSession, SessionState, StoredError } from '../index.js'
-import { clip, count, formatDuration, safe, shellWord } from './text.js'
+import { clip, commandLineOf, count, formatDuration, safe } from './text.js'
 
 type Standing = Omit<SessionState, 'state'> & Partial<Pick<ListedSession, 'state' | 'crashed'>>
 
@@ -8,9 +8,8 @@ export const describeError = ({ name, kind, message }: StoredError) => clip(`${k
 
 /** The input of a turn, or for a shell session its command line. */
 export function describeInput(loop: string, input: unknown, width = 100): string {
-  const command = loop === 'shell' ? ((input as { command?: unknown } | undefined)?.command ?? input) : undefined
-  if (Array.isArray(command)) return clip(command.map((word) => shellWord(String(word))).join(' '), width)
-  return typeof command === 'string' ? clip(command, width) : preview(input, width)
+  const line = commandLineOf(loop, input)
+  return line === undefined ? preview(input, width) : clip(line, width)
 }
 
 const describeDeadline = (until: number) => (until > Date.now() ? `${formatDuration(until - Date.now())} left` : 'due')

@@ -50,6 +50,13 @@ export const ago = (at: number) => `${formatDuration(Date.now() - at)} ago`
 /** A word that a shell would read back as it is. */
 export const shellWord = (word: string) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)
 
+/** What a turn of the shell loop runs, as it would be typed. Undefined for another loop. */
+export function commandLineOf(loop: string, input: unknown): string | undefined {
+  const command = loop === 'shell' ? ((input as { command?: unknown } | undefined)?.command ?? input) : undefined
+  if (Array.isArray(command)) return command.map((word) => shellWord(String(word))).join(' ')
+  return typeof command === 'string' ? command : undefined
+}
+
 export const clip = (text: string, width: number) =>
   safe(text.length > width ? `${text.slice(0, width - 1).replace(/[\ud800-\udbff]$/, '')}…` : text)
 

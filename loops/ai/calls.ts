@@ -14,8 +14,8 @@ export interface ApprovalRequest {
   readonly toolName: string
   readonly input: unknown
 }
-/** Any answer but `true` or `{ approved: true }` is a refusal. */
-export type Approval = boolean | { readonly approved: boolean; readonly reason?: string }
+/** Any answer but `true`, 'yes' or `{ approved: true }` is a refusal. Another text is also its reason. */
+export type Approval = boolean | string | { readonly approved: boolean; readonly reason?: string }
 
 export interface Outcome {
   readonly call: ToolCallPart
@@ -51,6 +51,8 @@ export const resultOf = ({ call: { toolCallId, toolName, providerOptions }, show
 async function askApproval(turn: AgentTurn, { toolCallId, toolName, input }: ToolCallPart) {
   const request: ApprovalRequest = { toolCallId, toolName, input }
   const answer = await turn.ask('approval', request).catch((error: unknown) => ({ reason: messageOf(error) }))
+  if (typeof answer === 'string')
+    return /^y(es)?$/i.test(answer.trim()) ? { approved: true } : { approved: false, reason: answer }
   const { approved, reason } = Object(answer) as { approved?: unknown; reason?: unknown }
   return { approved: answer === true || approved === true, ...(typeof reason === 'string' && { reason }) }
 }

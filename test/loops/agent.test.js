@@ -90,7 +90,12 @@ eachStore(
       await eventOf(store, 's', 'step.completed', ({ name }) => name === 'tool pay')
       first.crash()
       const { session } = await own(store, loop)
-      const answers = { 1: true, 2: { approved: false, reason: 'too much' }, 3: 'no', 4: { approved: true } }
+      const answers = {
+        1: 'Yes',
+        2: { approved: false, reason: 'too much' },
+        3: 'yes, but later',
+        4: { approved: true },
+      }
       for (const { askId, data } of session.view.get().context.asks.toReversed())
         await session.answer(askId, answers[data.input.n])
       await session.send('go', KEY)
@@ -103,7 +108,7 @@ eachStore(
       )
       assert.equal(
         shownTo(model).map(({ type, reason }) => reason ?? type),
-        ['json', 'json', 'too much', 'execution-denied', 'json', 'error-text'],
+        ['json', 'json', 'too much', 'yes, but later', 'json', 'error-text'],
       )
     })
 

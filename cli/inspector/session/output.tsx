@@ -19,6 +19,7 @@ function piecesOf(emits: readonly Emit[], budget: number): [Piece[], skipped: nu
   let index = emits.length
   while (index > 0 && budget > 0) {
     const { seq, name, attempt, data } = emits[--index] as Emit
+    if (name === 'stdin.ended') continue
     const later = pieces.at(-1)
     const isSameRun = later?.name === name && later.attempt === attempt
     if (isSameRun && typeof data === 'string' && typeof later.data === 'string') later.data = data + later.data
@@ -34,8 +35,8 @@ function piecesOf(emits: readonly Emit[], budget: number): [Piece[], skipped: nu
 /** What a step or a turn emitted, such as a command's output or a model's tokens. */
 export function Output({ emits }: { emits: readonly Emit[] }) {
   const [budget, setBudget] = useState(BUDGET)
-  if (emits.length === 0) return null
   const [pieces, skipped] = piecesOf(emits, budget)
+  if (pieces.length === 0) return null
   const hasAttempts = emits[0]?.attempt !== emits.at(-1)?.attempt
   return (
     <Section title="Output">

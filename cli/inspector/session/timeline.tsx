@@ -1,4 +1,4 @@
-import { numeral, safe } from '../../text.js'
+import { commandLineOf, numeral, safe } from '../../text.js'
 import type { Row, StepRow } from '../outline.js'
 import { Icon } from '../parts/icon.js'
 import { type Option, Picker } from '../parts/virtual.js'
@@ -20,7 +20,7 @@ function Bars({ row: { step, parent }, end }: { row: StepRow; end: number }) {
   )
 }
 
-function contentOf(row: Row, { outline, isRunning }: Moment, end: number) {
+function contentOf(row: Row, { outline, head, isRunning }: Moment, end: number) {
   if (row.kind === 'note') {
     return (
       <>
@@ -35,7 +35,7 @@ function contentOf(row: Row, { outline, isRunning }: Moment, end: number) {
       <>
         <Outcome of={row.turn} isRunning={isRunning} />
         <strong>Turn {row.number}</strong>
-        <span class="name cut dim">{preview(row.turn.input)}</span>
+        <span class="name cut dim">{preview(commandLineOf(head.loop, row.turn.input) ?? row.turn.input)}</span>
         <span class="time">{durationOf(row.turn, end)}</span>
       </>
     )

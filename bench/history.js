@@ -63,7 +63,13 @@ function wholeSession(newLocation, steps) {
   const pathOf = (n) => `src/${n % 50}/${n}.txt`
   const files = Array.from({ length: steps * 5 }, (_, n) => [pathOf(n), `file ${n}\n`.repeat(100)])
   const [dir, archive] = [writeTree(Object.fromEntries(files)), join(scratch(), 'archive')]
-  return withSession(newLocation(), dir, async ({ store, rig, seed, session }) => {
+  const location = newLocation()
+  /** A new handle remembers nothing. An old one would hold all of a short session, and little of a long one. */
+  async function afresh(work) {
+    const store = await belay.openStore(location)
+    return time(() => work(store)).finally(() => store.close())
+  }
+  return withSession(location, dir, async ({ rig, seed, session }) => {
     const edits = Array.from({ length: steps }, (_, n) => ({ path: pathOf(n % 10 ? n : 0), text: `step ${n}\n` }))
     for (let at = 0; at < steps; at += STEPS_PER_TURN) await session.send(edits.slice(at, at + STEPS_PER_TURN))
     const { id, ref } = session.view.get().context
@@ -73,15 +79,15 @@ function wholeSession(newLocation, steps) {
     // Removing a file that has reached the disk costs several times more, and a longer session's files would have.
     execFileSync('sync')
     const figures = {
-      blame: await time(() => belay.blame(store, id, pathOf(0))),
-      bisect: await time(() => belay.bisect(store, id, isGood)),
+      blame: await afresh((store) => belay.blame(store, id, pathOf(0))),
+      bisect: await afresh((store) => belay.bisect(store, id, isGood)),
       fork: await time(() => rig.newSession(belay.withForkOf(id))),
-      apply: await time(() => belay.applyChanges(store, seed, ref, dir)),
-      export: await time(() => belay.exportSession(store, id, archive)),
+      apply: await afresh((store) => belay.applyChanges(store, seed, ref, dir)),
+      export: await afresh((store) => belay.exportSession(store, id, archive)),
       import: await time(() => belay.importSession(other, archive)),
-      verify: await time(() => belay.verify(store)),
-      rm: await time(() => belay.removeSession(store, id)),
-      gc: await time(() => belay.gc(store)),
+      verify: await afresh((store) => belay.verify(store)),
+      rm: await afresh((store) => belay.removeSession(store, id)),
+      gc: await afresh((store) => belay.gc(store)),
     }
     await other.close()
     return figures

@@ -53,7 +53,7 @@ export const flush = () => Promise.allSettled([write(''), write('', stderr)])
 
 /** Lines with their columns aligned. Cells may be coloured. */
 export function table(rows: readonly (readonly string[])[]): string[] {
-  const widthOf = (cell: string) => stripVTControlCharacters(cell).length
+  const widthOf = (cell: string) => (cell.includes('\x1b') ? stripVTControlCharacters(cell) : cell).length
   const widths: number[] = []
   for (const row of rows) row.forEach((cell, column) => (widths[column] = Math.max(widths[column] ?? 0, widthOf(cell))))
   const pad = (cell: string, column: number) => cell + ' '.repeat((widths[column] ?? 0) - widthOf(cell))

@@ -57,6 +57,8 @@ export interface Resumption extends ResumeOptions {
 }
 
 export interface SessionHooks {
+  /** A first start that was promised to someone else, whom this process's own troubles must not cost the session. */
+  readonly isOwed?: boolean
   /** Called when the session may have become idle or busy. */
   onActivity?(isIdle: boolean): void
   /** Called when a step or a turn has an outcome. */

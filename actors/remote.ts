@@ -1,5 +1,5 @@
 import { SessionError } from '../errors.js'
-import { blankState, currentTurn, isUnfinished } from '../events/state.js'
+import { blankState, currentTurn, isUnfinished, type SessionState } from '../events/state.js'
 import { copyValue } from '../events/value.js'
 import { checkSessionId, turnIdFor } from '../journal/ids.js'
 import { findLetter, post } from '../journal/mail.js'
@@ -74,7 +74,7 @@ export function mailHandle<Input, Output>(store: Store, id: string, route: Route
       const sent = options.key !== undefined && (await findTurn(store, summary, turnId))
       if (!sent) {
         checkQueue(state)
-        await post(store, state, { type: 'input', turnId, key, input }, state.seq)
+        await post(store, state, { type: 'input', turnId, key, input })
         await route.posted?.()
       }
       return lazySubmission(turnId, async () => {
@@ -96,10 +96,15 @@ export function mailHandle<Input, Output>(store: Store, id: string, route: Route
         new SessionError('ask_not_open', `Question ${askId} is not open: it is answered, closed or unknown.`)
       const { state } = await look()
       const by = randomSegment()
-      if (!state.asks.some((ask) => ask.askId === askId)) throw notOpen()
+      const isOpen = ({ asks }: SessionState) =>
+        asks.some((ask) => ask.askId === askId && Date.now() < (ask.until ?? Infinity))
+      if (!isOpen(state)) throw notOpen()
       // All answers meet at one letter, the owner's own too. An earlier one that has left it is in the journal.
-      if (!(await post(store, state, { type: 'answer', askId, value, by }, state.seq))) throw notOpen()
+      if (!(await post(store, state, { type: 'answer', askId, value, by }))) throw notOpen()
+      const here = route.look?.()
+      const isFirst = here && isOpen(here.state)
       await route.posted?.()
+      if (isFirst) return
       await patiently(store, async () => {
         for await (const event of readEvents(store, id, { after: state.seq })) {
           const isEnd = (event.type === 'ask.answered' || event.type === 'ask.closed') && event.askId === askId
@@ -118,7 +123,7 @@ export function mailHandle<Input, Output>(store: Store, id: string, route: Route
         if (options.key !== undefined && (await findKeyed(store, summary, key))) return
         if (!turnId)
           throw new SessionError('turn_not_open', `Session ${id} has no turn to tell. Send it an input first.`)
-        await post(store, summary.state, { type: 'tell', turnId, name, value, key }, summary.state.seq)
+        await post(store, summary.state, { type: 'tell', turnId, name, value, key })
         await route.posted?.()
       })
     },
@@ -131,7 +136,7 @@ export function mailHandle<Input, Output>(store: Store, id: string, route: Route
         const { state } = summary
         // Unless the journal has it open, it has either ended or is behind the current one in the mail.
         if (!turnId || (!isUnfinished(state, turnId) && !current)) return
-        await post(store, state, { type: 'interrupt', turnId }, state.seq)
+        await post(store, state, { type: 'interrupt', turnId })
         await route.posted?.()
       }),
   }

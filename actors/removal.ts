@@ -4,11 +4,11 @@ import { blankState, holderOf, type SessionState } from '../events/state.js'
 import type { Workspace } from '../events/types.js'
 import { collect, inLanes } from '../iterables.js'
 import { AGENDA, agendaOf } from '../journal/agenda.js'
-import { intrude } from '../journal/batches.js'
+import { intrude, readBatches } from '../journal/batches.js'
 import { valuesOf } from '../journal/envelope.js'
 import { checkSessionId, sessionNotFound } from '../journal/ids.js'
 import { addresseeOf, MAIL, mailOf } from '../journal/mail.js'
-import { isOn } from '../journal/presence.js'
+import { alertOwner, isOn } from '../journal/presence.js'
 import { dropRootClaims } from '../journal/roots.js'
 import { salvage } from '../journal/salvage.js'
 import { sweepStarts } from '../journal/starts.js'
@@ -19,7 +19,7 @@ import { sessionIdOf } from './session/folders.js'
 import { killOrphans } from './turn/process-groups.js'
 
 export interface RemoveOptions {
-  /** Also removes a live session, whose owner stops when it next writes, and one in a newer format. */
+  /** Also removes a live session, whose owner then stops, and one in a newer format. */
   force?: boolean | undefined
 }
 
@@ -47,6 +47,12 @@ async function postOf(store: Store, state: SessionState): Promise<string[]> {
   return all.filter((name) => addresseeOf(name) === state.id)
 }
 
+/** From the store, since the event that has it may be damaged. */
+async function incarnationAt(store: Store, id: string, seq: number): Promise<number> {
+  if (seq > 0) for await (const { incarnation } of readBatches(store, id, seq - 1)) return incarnation
+  return 0
+}
+
 /** Ends the journal in `failed`, so that no owner, old or new, can go on with a session that is partly gone. */
 async function fence(store: Store, id: string, force: boolean) {
   for (;;) {
@@ -64,7 +70,10 @@ async function fence(store: Store, id: string, force: boolean) {
       )
     }
     const error = { name: 'Error', message: `It is being removed. If that was cut off, run "belay rm ${id}" again.` }
-    if (await intrude(store, id, last, { type: 'session.entered', state: 'failed', error })) return found
+    const end = { id, seq: last, incarnation: await incarnationAt(store, id, last) }
+    if (!(await intrude(store, end, { type: 'session.entered', state: 'failed', error }))) continue
+    if (force && owner) await alertOwner(store, id, owner)
+    return found
   }
 }
 

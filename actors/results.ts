@@ -3,8 +3,10 @@ import { isUnfinished, type SessionState } from '../events/state.js'
 import { reviveError, type StoredError } from '../events/stored-error.js'
 import type { SessionEvent } from '../events/types.js'
 import { copyValue } from '../events/value.js'
+import { findLetter } from '../journal/mail.js'
 import { patiently } from '../journal/patience.js'
-import { readEvent, subscribe } from '../journal/read.js'
+import { readEvent } from '../journal/read.js'
+import { follow } from '../journal/subscribe.js'
 import type { Summary } from '../journal/summary.js'
 import type { Store } from '../store-adapters/store.js'
 import type { Submission } from './handles.js'
@@ -65,8 +67,11 @@ export function lazySubmission<Output>(turnId: string, awaitResult: () => Promis
 }
 
 /** Follows the journal to a turn's end, whoever runs it. */
-export async function followResult(store: Store, { id, seq }: Pick<SessionState, 'id' | 'seq'>, turnId: string) {
-  for await (const event of subscribe(store, id, { after: seq })) {
+export async function followResult(store: Store, state: SessionState, turnId: string) {
+  const { id, seq, incarnation } = state
+  // A session that has only been asked for is to come for as long as the letter that asks is there.
+  const isToCome = async () => (await findLetter(store, state, 'spawn')) !== undefined
+  for await (const event of follow(store, { id, seq, incarnation: incarnation || undefined, isToCome })) {
     if (isTurnEnd(event) && event.turnId === turnId) return outputOf(event)
     if (event.type === 'session.parked') throw parkedSession(id, event.error)
     if (event.type === 'session.entered' && event.state === 'failed') throw failedSession(id, event.error)

@@ -21,7 +21,7 @@ export interface Rig<Input = unknown, Output = unknown, Root = string | undefine
 export const opener: Opener = {
   async start(rig, options, hooks) {
     const wishes = readOptions(options)
-    const life = new Lifecycle(rig, opener, (tenure) => new FirstStart(tenure, wishes))
+    const life = new Lifecycle(rig, opener, (tenure) => new FirstStart(tenure, wishes), { isOwed: hooks?.isOwed })
     await life.open(signalsIn(wishes))
     return new Controller(life, hooks)
   },
@@ -29,7 +29,7 @@ export const opener: Opener = {
   async resume(rig, id, options = {}, hooks) {
     checkSessionId(id)
     for (let isRetry = false; ; isRetry = true) {
-      const life = new Lifecycle(rig, opener, (tenure) => new Resuming(tenure, id, options), options.isPassive)
+      const life = new Lifecycle(rig, opener, (tenure) => new Resuming(tenure, id, options), options)
       try {
         await life.open(options.signal ? [options.signal] : [])
         return new Controller(life, hooks)

@@ -18,7 +18,8 @@ async function bareStore(kind, home) {
     for (let time = 0; time < times; time++) {
       const seq = (lasts.get(id) ?? 0) + 1
       lasts.set(id, seq)
-      if (!(await store.logs.append(id, { first: seq, last: seq, bytes: BATCH }))) throw new Error('An append lost.')
+      if (!(await store.logs.append(id, { first: seq, last: seq, incarnation: 1, bytes: BATCH })))
+        throw new Error('An append lost.')
     }
   }
   const start = () => append(randomUUID(), 1)

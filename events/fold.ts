@@ -20,12 +20,14 @@ export function fold(before: SessionState, events: readonly SessionEvent[]): Ses
 
 /** By name, because spreading what was itself spread is several times slower in V8. */
 function copyOf(from: SessionState): Draft {
-  const { id, seq, at, createdAt, loop, labels, parent, forkOf, state, lifecycle, hasBeenLive, owner, error } = from
-  const { parked, wakeAt, workspace, ref, restoring, filesLeft, memory, queue, turn, asks, told, turnsEnded } = from
+  const { id, incarnation, seq, at, createdAt, loop, labels, parent, forkOf } = from
+  const { state, lifecycle, hasBeenLive, owner, error, parked, wakeAt } = from
+  const { workspace, ref, restoring, filesLeft, memory, queue, turn, asks, told, turnsEnded } = from
   // biome-ignore format: one line for each of those above
   return {
-    id, seq, at, createdAt, loop, labels, parent, forkOf, state, lifecycle, hasBeenLive, owner, error,
-    parked, wakeAt, workspace, ref, restoring, filesLeft, memory, queue, turn, asks, told, turnsEnded,
+    id, incarnation, seq, at, createdAt, loop, labels, parent, forkOf,
+    state, lifecycle, hasBeenLive, owner, error, parked, wakeAt,
+    workspace, ref, restoring, filesLeft, memory, queue, turn, asks, told, turnsEnded,
   }
 }
 
@@ -50,9 +52,9 @@ function apply(state: Draft, event: SessionEvent): void {
       state.restoring = event.ref
       return
     case 'session.created': {
-      const { at: createdAt, loop, labels, owner, workspace, parent, forkOf } = event
+      const { at: createdAt, incarnation, loop, labels, owner, workspace, parent, forkOf } = event
       const lifecycle = Object.entries(event.entered).map(([phase, at]) => ({ state: phase as Phase, at }))
-      Object.assign(state, { createdAt, loop, labels, owner, workspace, parent, forkOf, lifecycle })
+      Object.assign(state, { createdAt, incarnation, loop, labels, owner, workspace, parent, forkOf, lifecycle })
       return
     }
     case 'session.claimed':

@@ -32,6 +32,7 @@ const error: Check = shape({
   stack: maybe(text),
   fields: maybe(isObject),
   cause: maybe((cause) => error(cause)),
+  errors: maybe((errors) => Array.isArray(errors) && errors.every(error)),
 })
 const identity = shape({ host: text, space: text, pid: Number.isSafeInteger, started: text })
 const owner = shape({ id: text, store: text, process: identity })
@@ -48,6 +49,7 @@ export const LAYOUT: { [T in EventType]: Record<keyof EventFields[T], Check> } =
   'workspace.checkpointed': { ref, cause: text, turnId: maybe(text), stepId: maybe(count), torn: maybe(flag) },
   'workspace.restoring': { ref, cause: text, to: maybe(count) },
   'session.created': {
+    incarnation: (value) => count(value) && (value as number) < 2 ** 32,
     loop: text,
     labels: allOf(text),
     entered: allOf(number),

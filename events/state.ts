@@ -36,6 +36,8 @@ export type Ask = Readonly<{
 /** Everything durable about a session at one event. Only `memory` grows with its history. */
 export type SessionState = Readonly<{
   id: string
+  /** Tells the session from any that had its id before. It is 0 until the session exists. */
+  incarnation: number
   seq: number
   /** When the event at `seq` happened, in milliseconds since 1970, like every time here. */
   at: number
@@ -73,6 +75,7 @@ export type SessionState = Readonly<{
 /** The state before any event. */
 export const blankState = (id: string): SessionState => ({
   id,
+  incarnation: 0,
   seq: 0,
   at: 0,
   createdAt: 0,
@@ -113,3 +116,9 @@ export const isUnfinished = (state: SessionState, turnId: string): boolean =>
 /** When a session that nobody runs has work to do. Only its code can tell, so after a crash any open turn counts. */
 export const dueAt = (state: SessionState): number | undefined =>
   isAtRest(state) ? state.wakeAt : currentTurn(state) && 0
+
+/** The `key` that a step's function is given. */
+export const stepKey = (
+  { id, incarnation }: Pick<SessionState, 'id' | 'incarnation'>,
+  { turnId, stepId }: { turnId: string; stepId: number },
+): string => `${id}.${incarnation.toString(36)}.${turnId}.${stepId}`

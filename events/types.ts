@@ -46,6 +46,8 @@ export interface EventFields {
   'workspace.checkpointed': Partial<InStep> & { ref: string; cause: CheckpointCause; torn?: true }
   'workspace.restoring': { ref: string; cause: 'rollback' | 'restore' | 'rewind'; to?: number }
   'session.created': {
+    /** Random, to tell the session from any that had its id before. */
+    incarnation: number
     loop: string
     labels: Labels
     entered: Readonly<Record<EarlyPhase, number>>

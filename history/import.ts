@@ -77,7 +77,7 @@ async function importArchive(store: Store, file: string, archive: Archive, optio
     }
     await content.commit(refs)
     mayBeInJournal = true
-    mayBeInJournal = await patiently(store, () => appendBatch(store, id, bundle.batch()))
+    mayBeInJournal = await patiently(store, () => appendBatch(store, id, bundle.batch(state.incarnation)))
     if (!mayBeInJournal) throw exists(id)
     return { id, seq, snapshots: refs.length, bytes: archive.length }
   } finally {

@@ -1,4 +1,5 @@
 import { decodeEvents, encodeEvents } from '../events/codec.js'
+import type { SessionState } from '../events/state.js'
 import type { Fact, SessionEvent } from '../events/types.js'
 import { itemsOf } from '../iterables.js'
 import type { Batch } from '../store-adapters/port.js'
@@ -8,13 +9,14 @@ import { partsOf } from './bundles.js'
 import { type Sealed, seal, unseal, valuesOf } from './envelope.js'
 import { patiently } from './patience.js'
 
+export type Identity = Pick<SessionState, 'id' | 'incarnation'>
 export type SealedBatch = Batch & Sealed & { readonly weight: number }
 
-export function sealBatch(id: string, events: readonly SessionEvent[]): SealedBatch {
+export function sealBatch({ id, incarnation }: Identity, events: readonly SessionEvent[]): SealedBatch {
   const first = events[0]?.seq ?? 0
   const body = encodeEvents(randomSegment(6), events)
   const { bytes, blob } = seal(body, `${valuesOf(id)}${first}`)
-  return { first, last: first + events.length - 1, bytes, blob, weight: body.length }
+  return { first, last: first + events.length - 1, incarnation, bytes, blob, weight: body.length }
 }
 
 export const readBatches = (store: Store, id: string, after = 0) => itemsOf(store.logs.read(id, after))
@@ -25,9 +27,10 @@ export async function appendBatch(store: Store, id: string, batch: Batch & Seale
   return (await store.logs.append(id, batch)) || (await isStored(store, id, batch))
 }
 
-/** Appends one fact to a journal without owning it, which fences off any owner. False if it has gone on past `last`. */
-export function intrude(store: Store, id: string, last: number, fact: Fact): Promise<boolean> {
-  const batch = sealBatch(id, [{ sessionId: id, seq: last + 1, at: Date.now(), ...fact }])
+/** Appends one fact to a journal without owning it, which fences off any owner. False if it has gone on past `seq`. */
+export function intrude(store: Store, session: Identity & { seq: number }, fact: Fact): Promise<boolean> {
+  const { id, seq } = session
+  const batch = sealBatch(session, [{ sessionId: id, seq: seq + 1, at: Date.now(), ...fact }])
   return patiently(store, () => appendBatch(store, id, batch))
 }
 
@@ -47,9 +50,6 @@ export function openBatch(store: Store, id: string, batch: Batch, next = batch.f
     return { events, weight: body.length }
   })
 }
-
-export const past = (events: SessionEvent[], after: number) =>
-  (events[0]?.seq ?? 0) > after ? events : events.filter(({ seq }) => seq > after)
 
 const EVENTS_PER_RUN = 4096
 const BYTES_PER_RUN = 1024 * 1024

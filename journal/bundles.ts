@@ -24,6 +24,7 @@ export function partsOf(batch: Batch, after = 0): Batch[] {
     .map((last, index) => ({
       first: (lasts[index - 1] ?? batch.first - 1) + 1,
       last,
+      incarnation: batch.incarnation,
       bytes: pointerTo(prefix + index),
     }))
     .filter(({ last }) => last > after)
@@ -60,8 +61,9 @@ export class BundleWriter {
     await store.blobs.put(prefix + (lasts.push(last) - 1), (sealed.blob ?? sealed).bytes)
   }
 
-  batch(): Batch {
-    return { first: 1, last: this.lasts.at(-1) ?? 0, bytes: sealBundle({ prefix: this.prefix, lasts: this.lasts }) }
+  batch(incarnation: number): Batch {
+    const { prefix, lasts } = this
+    return { first: 1, last: lasts.at(-1) ?? 0, incarnation, bytes: sealBundle({ prefix, lasts }) }
   }
 
   /** Never fails: what it cannot remove, gc does once this process has ended. */

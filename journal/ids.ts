@@ -19,6 +19,11 @@ export const sessionExists = (id: string) =>
 
 export const newSessionId = () => randomSegment(10)
 
-/** The same key always gives the same id, which is how any process can tell that it has been sent before. */
+/**
+ * The same key always gives the same id, which is how any process can tell that it has been sent before.
+ * As JSON, because UTF-8 would make all lone surrogates alike.
+ */
 export const turnIdFor = (key: string | undefined) =>
-  key === undefined ? randomSegment(6) : segmentOf(key).slice(0, 24)
+  key === undefined ? randomSegment(6) : segmentOf(JSON.stringify(key)).slice(0, 24)
+
+export const newIncarnation = (): number => Number.parseInt(randomSegment(4), 16) || 1

@@ -1,4 +1,5 @@
 import { packValue, unpackValue } from '../events/codec.js'
+import type { SessionState } from '../events/state.js'
 import type { Labels } from '../events/types.js'
 import type { StoredRecord } from '../store-adapters/port.js'
 import { segmentOf } from '../store-adapters/records.js'
@@ -16,8 +17,8 @@ export type Letter =
   | { type: 'tell'; turnId: string; name: string; value: unknown; key: string }
   | { type: 'interrupt'; turnId: string }
 
-/** `seen` is the last seq that the sender knew of. A reader who knows less no longer owns the session. */
-export type Posted = { letter: Letter; seen: number; remove(): Promise<void> }
+/** `seen` is the last seq of that incarnation which the sender knew of. A reader who knows less has lost the session. */
+export type Posted = { letter: Letter; incarnation: number; seen: number; remove(): Promise<void> }
 export type Address = { readonly id: string; readonly loop: string }
 
 export const MAIL = 'mail/'
@@ -51,9 +52,12 @@ export async function openLetter(store: Store, { name, value, revision }: Stored
 }
 
 /** Resolves to false if another letter about the same thing was there first. */
-export async function post(store: Store, to: Address, letter: Letter, seen: number): Promise<boolean> {
+export async function post(store: Store, to: SessionState, letter: Letter): Promise<boolean> {
   const name = `${mailOf(to)}${letter.type}-${segmentOf(subjectOf(letter))}`
-  const { bytes, blob } = seal(packValue({ letter, seen }), `${valuesOf(to.id)}mail`)
+  const { bytes, blob } = seal(
+    packValue({ letter, incarnation: to.incarnation, seen: to.seq }),
+    `${valuesOf(to.id)}mail`,
+  )
   return patiently(store, async () => {
     if (blob) await store.blobs.put(blob.name, blob.bytes)
     if (await store.records.put(name, bytes, 0)) return true

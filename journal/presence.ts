@@ -89,6 +89,21 @@ export async function isOn(
   return owner.id === presence.owner.id ? presence.running.has(id) : isThere(owner)
 }
 
+/** Has an owner check that it still has a session, which it would otherwise learn only when it next wrote. */
+export async function alertOwner(store: Store, id: string, owner: Owner): Promise<void> {
+  const { owner: self, running } = presenceOf(store)
+  if (owner.id !== self.id) {
+    // Its next beat finds the record changed, and takes that for a lapse.
+    const beat = await store.records.get(OWNERS + owner.id)
+    if (beat) await store.records.put(beat.name, beat.value, beat.revision)
+    return
+  }
+  await running.get(id)?.()
+  // The id is free in this process only once the session has unwound.
+  for (const deadline = performance.now() + store.lease; running.has(id) && performance.now() < deadline; )
+    await sleep(5)
+}
+
 /** Removes the heartbeats of processes that ended without closing the store. */
 export async function sweepOwners(store: Store): Promise<void> {
   for (const { name, value } of await listRecords<Owner>(store, OWNERS)) {

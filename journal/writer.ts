@@ -117,7 +117,7 @@ export class Journal {
     this.pending = []
     this.preparations = []
     const began = performance.now()
-    const batch = sealBatch(state.id, events)
+    const batch = sealBatch(state, events)
     const append = async () => {
       for (const prepare of preparations) await prepare()
       return await appendBatch(store, state.id, batch)

@@ -7,11 +7,16 @@ export interface Ending {
   readonly error?: unknown
   /** Whether the error is the reason of the start's signal. */
   readonly isAbort?: boolean
+  /** For a start that others rely on: whether it is left for the next owner to finish, as after a crash. */
+  readonly isHandOver?: boolean
   /** Milliseconds that running steps get to finish. */
   readonly grace?: number
   /** Whether to remove the folder once it is saved. */
   readonly discard?: boolean
 }
+
+export const isFailedStart = (isResume: boolean, ending: Ending | undefined): boolean =>
+  !isResume && ending?.during !== 'live' && !ending?.isHandOver
 
 /** The work of each state. It answers with `done`, or with `end` and an error. */
 export type Effect = 'resolveOptions' | 'allocate' | 'materialize' | 'checkpoint' | 'startLoop' | 'serve' | 'unwind'
@@ -29,7 +34,7 @@ const chart = setup({
     noteEnding: assign(({ event }, during: Phase) => ({ ending: { ...event, during } })),
   },
   guards: {
-    isFailedStart: ({ context }) => !context.isResume && context.ending?.during !== 'live',
+    isFailedStart: ({ context }) => isFailedStart(context.isResume, context.ending),
   },
 })
 

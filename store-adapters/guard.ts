@@ -29,8 +29,10 @@ function checkBytes(bytes: Uint8Array, most = MAX_ENTRY_BYTES) {
   throw new UsageError('limit_exceeded', `A batch or record holds ${most} bytes, not ${bytes.length}. Use a blob.`)
 }
 
-function checkBatch({ first, last, bytes }: Batch) {
+function checkBatch({ first, last, incarnation, bytes }: Batch) {
   checkBytes(bytes)
+  if (incarnation !== incarnation >>> 0)
+    throw invalid(`An incarnation is a whole number under 2³², not ${incarnation}.`)
   if (Number.isInteger(first) && Number.isInteger(last) && first >= 1 && last >= first && last < 2 ** 48) return
   throw invalid(`A batch cannot run from ${first} to ${last}. Entries count up from 1.`)
 }
@@ -82,7 +84,7 @@ export function guard(inner: StoreAdapter, explain: (error: unknown) => unknown 
           checkBatch(batch)
           return logs.append(check(id, 'id'), batch)
         }),
-      last: (id) => call(() => logs.last(check(id, 'id'))),
+      last: (id, incarnation) => call(() => logs.last(check(id, 'id'), incarnation)),
       read: (id, after) => each(() => logs.read(check(id, 'id', after), after)),
       follow: (id, after, signal) => each(() => logs.follow(check(id, 'id', after), after, signal), true),
       followAll: (cursor, signal) => each(() => logs.followAll(cursor, signal), true),
@@ -124,6 +126,15 @@ export function guard(inner: StoreAdapter, explain: (error: unknown) => unknown 
     close: () => (closing ??= inner.close()),
   }
 }
+
+/** Where a log ends. An absent one has no end. */
+export type LogEnd = Pick<Batch, 'last' | 'incarnation'>
+
+export const lastOf = (end: LogEnd | undefined, incarnation = end?.incarnation): number =>
+  end && end.incarnation === incarnation ? end.last : 0
+
+export const comesNext = (end: LogEnd | undefined, { first, incarnation }: Omit<Batch, 'bytes'>): boolean =>
+  end ? end.last === first - 1 && end.incarnation === incarnation : first === 1
 
 /** Every prefix that a name lies under: `a/` and `a/b/` for `a/b/c`. */
 export const prefixesOf = (name: string): string[] =>

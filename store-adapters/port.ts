@@ -29,14 +29,16 @@ export const MAX_ENTRY_BYTES = 512 * 1024
 export interface Batch {
   readonly first: number
   readonly last: number
+  /** A whole number under 2³², the same for all of a log. It tells the log from one that had its id before. */
+  readonly incarnation: number
   readonly bytes: Uint8Array
 }
 
 export interface Logs {
-  /** Stores the batch if the log ends at `first - 1`, where an absent log ends at 0. Otherwise resolves to false. */
+  /** Stores the batch if `last(id, incarnation)` is `first - 1`, and no other log has the id. Otherwise gives false. */
   append(id: string, batch: Batch): Promise<boolean>
-  /** Where the log ends, or 0 if it is absent. */
-  last(id: string): Promise<number>
+  /** Where the log ends, or 0 if it is absent, or is not the incarnation that is asked about. */
+  last(id: string, incarnation?: number): Promise<number>
   /**
    * The stored batches whose `last` is past `after`, in order, at the reader's pace. Skipped batches cost nothing.
    * They come in pages, none empty, because waiting for each of many small batches costs more than reading it.

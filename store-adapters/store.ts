@@ -33,9 +33,11 @@ export async function wrapAdapter(adapter: StoreAdapter, settings: StoreSettings
   const { lease = 10_000, patience = 60_000, processes = systemProcesses } = settings
   const cleanUps = { first: new Set<() => unknown>(), last: new Set<() => unknown>() }
   const closed = new AbortController()
+  let isClosing = false
   let closing: Promise<void> | undefined
 
   async function closeOnce() {
+    isClosing = true
     // One failing clean-up must not skip the others; what it leaves is what a crash would.
     for (const stage of [cleanUps.first, cleanUps.last])
       await Promise.allSettled([...stage].map(async (cleanUp) => cleanUp()))
@@ -60,7 +62,7 @@ export async function wrapAdapter(adapter: StoreAdapter, settings: StoreSettings
       patience,
       processes,
       signal: closed.signal,
-      isClosing: () => closing !== undefined,
+      isClosing: () => isClosing,
       compact: () => adapter.compact(),
       onClose(cleanUp, options) {
         const among = cleanUps[options?.last ? 'last' : 'first'].add(cleanUp)

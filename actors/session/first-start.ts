@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs'
 import { blankState } from '../../events/state.js'
 import type { EarlyPhase, Fact } from '../../events/types.js'
-import { newSessionId, sessionExists } from '../../journal/ids.js'
+import { newIncarnation, newSessionId, sessionExists } from '../../journal/ids.js'
 import { presenceOf } from '../../journal/presence.js'
 import { type StartNote, startNotes, sweepStarts } from '../../journal/starts.js'
 import { Summary } from '../../journal/summary.js'
@@ -105,6 +105,7 @@ export class FirstStart implements Opening {
     const workspace = files?.workspace
     opening.push({
       type: 'session.created',
+      incarnation: newIncarnation(),
       loop: rig.loop.name,
       labels,
       entered,

@@ -74,8 +74,7 @@ export class Inbox {
       await patiently(rig.store, async () => {
         let taken: Posted[] = []
         for await (const posted of readMail(rig.store, journal.state)) {
-          if (posted.seen > journal.state.seq) await journal.concede()
-          if (!(await this.accept(posted.letter))) break
+          if ((await this.isForUs(posted)) && !(await this.accept(posted.letter))) break
           if (taken.push(posted) < LETTERS_AT_ONCE) continue
           await this.discard(taken)
           taken = []
@@ -87,6 +86,16 @@ export class Inbox {
       throw error
     })
     return this.nextRead
+  }
+
+  /** False for a letter to a session that had this id before. If it is this owner who is out of date, it stops. */
+  private async isForUs({ incarnation, seen }: Posted): Promise<boolean> {
+    const { rig, journal } = this.session
+    const { id, incarnation: ours, seq } = journal.state
+    if (incarnation !== ours) await journal.durable()
+    const isLost = incarnation === ours ? seen > seq : (await rig.store.logs.last(id, ours)) === 0
+    if (isLost) await journal.concede()
+    return isLost || incarnation === ours || incarnation === 0
   }
 
   private async discard(letters: Posted[]) {

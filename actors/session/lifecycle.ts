@@ -1,9 +1,9 @@
 import { type Actor, createActor } from 'xstate'
-import { hasKind, LifecycleError } from '../../errors.js'
+import { hasKind, isOutage, LifecycleError } from '../../errors.js'
 import { currentTurn, type SessionState } from '../../events/state.js'
 import { storeError } from '../../events/stored-error.js'
 import type { EarlyPhase, Phase, SessionEvent } from '../../events/types.js'
-import { type Effect, type Ending, sessionMachine } from '../../machines/session.js'
+import { type Effect, type Ending, isFailedStart, sessionMachine } from '../../machines/session.js'
 import { Hosts } from '../hosts.js'
 import type { Opener, RigOptions } from '../parts.js'
 import { SETTLE_TIME } from '../turn/attempt.js'
@@ -57,7 +57,7 @@ export class Lifecycle {
     rig: RigOptions,
     opener: Opener,
     makeOpening: (tenure: Tenure) => Opening,
-    private readonly isPassive = false,
+    private readonly role: { isPassive?: boolean; isOwed?: boolean },
   ) {
     this.tenure = new Tenure(rig, opener, {
       recorded: (events) => {
@@ -125,7 +125,9 @@ export class Lifecycle {
       return
     }
     if (!this.isLive) this.start.cancel(new LifecycleError('aborted', 'The start ended.', { cause: ending.error }))
-    if (this.actor.getSnapshot().status === 'active') this.actor.send({ type: 'end', ...ending })
+    const { hasClaimed, rig } = this.tenure
+    const isHandOver = this.role.isOwed && hasClaimed && (rig.store.isClosing() || isOutage(ending.error))
+    if (this.actor.getSnapshot().status === 'active') this.actor.send({ type: 'end', ...ending, isHandOver })
   }
 
   /** Journals the state that has been entered, does its work, and tells the chart how that went. */
@@ -153,7 +155,8 @@ export class Lifecycle {
   }
 
   private async startLoop() {
-    const { tenure, start, isPassive } = this
+    const { tenure, start } = this
+    const { isPassive } = this.role
     const { journal, rig } = tenure
     const resources = !isPassive && (rig.loop.start || rig.loop.stop) ? await this.startResources() : undefined
     const turns = new Turns(tenure, resources, () => this.onActivity?.())
@@ -187,7 +190,7 @@ export class Lifecycle {
 
   private serve() {
     this.live.resolve()
-    if (this.isPassive) return
+    if (this.role.isPassive) return
     // Whoever resumes a session gets to interrupt its open turn before that is replayed.
     if (currentTurn(this.tenure.journal.state)) setImmediate(() => this.turns?.start())
     else this.turns?.start()
@@ -195,13 +198,12 @@ export class Lifecycle {
 
   /** When the next owner will have work. An owner who ran no turns leaves that as it was found. */
   private get wakeAt(): number | undefined {
-    return this.turns && !this.isPassive ? this.turns.wakeAt : this.opening.dueAt
+    return this.turns && !this.role.isPassive ? this.turns.wakeAt : this.opening.dueAt
   }
 
   /** Never rejects. */
   private async unwind(ending: Ending): Promise<void> {
     const { tenure, outcome, opening } = this
-    const isFailedStart = !opening.isResume && ending.during !== 'live'
     outcome.error = errorOf(ending, opening.isResume, ending.error === tenure.journal?.failure)
     // The effect that was left may still acquire something.
     await this.effect?.catch(ignore)
@@ -209,14 +211,15 @@ export class Lifecycle {
     await this.turns?.stop(outcome.error ? undefined : (ending.grace ?? DEFAULT_GRACE))
     // Whether the session exists, and is still ours, decides what may be done to its files.
     if (tenure.hasClaimed) await tenure.journal.durable().catch(ignore)
-    outcome.faults = await tenure.releaseAll({ ...ending, isFailedStart })
+    const hasFailed = isFailedStart(opening.isResume, ending) || tenure.journal?.failure?.kind === 'session_exists'
+    outcome.faults = await tenure.releaseAll({ ...ending, isFailedStart: hasFailed })
 
-    const wakeAt = isFailedStart ? undefined : this.wakeAt
+    const wakeAt = hasFailed ? undefined : this.wakeAt
     const noteFault = (fault: unknown) => outcome.faults.push(fault)
     if (tenure.hasClaimed && !tenure.journal.isLost) {
       const reason = outcome.error ?? outcome.faults[0]
       const error = reason ? storeError(reason, maskerFor(tenure.rig).text) : undefined
-      const state = isFailedStart ? 'failed' : 'stopped'
+      const state = hasFailed ? 'failed' : 'stopped'
       tenure.journal.record({ type: 'session.entered', state, error, files: tenure.filesLeft, wakeAt })
       await tenure.journal.durable().catch(noteFault)
     }

@@ -26,5 +26,13 @@ export async function readMoment(store: Store, id: string, at: number | undefine
 export async function readBoundary(store: Store, id: string, seq: number): Promise<SessionState> {
   if (seq === undefined) throw new UsageError('invalid_argument', 'rewind needs the seq to go back to.')
   const state = await readMoment(store, id, seq)
-  return state.turn ? foldJournal(store, id, state.turn.seq - 1) : state
+  if (!state.turn) return state
+  let boundary = await foldJournal(store, id, state.turn.seq - 1)
+  // What a person changed before a turn is journaled only once the turn first looks at its files.
+  for await (const event of readEvents(store, id, { after: state.turn.seq })) {
+    const isFound = event.type === 'workspace.checkpointed' && event.cause === 'found' && event.turnId !== undefined
+    if (isFound) boundary = { ...boundary, ref: event.ref }
+    else if (!/^step\.|^turn\.(emitted|submitted|told)$/.test(event.type)) break
+  }
+  return boundary
 }

@@ -133,7 +133,7 @@ export class Tenure implements SessionParts {
     patiently(store, () => putOnAgenda(store, this.journal.state, { wakeAt: 0 }), { onStall: ignore }).catch(ignore)
   }
 
-  /** For when others may have taken this owner for gone, and taken over or tidied the agenda. */
+  /** For when others may have taken this owner for gone, and taken over or tidied the agenda, or removed a session. */
   private async checkOwnership() {
     const { store } = this.rig
     const { journal } = this
@@ -141,7 +141,9 @@ export class Tenure implements SessionParts {
       for (let isListed = false; !isListed; ) {
         // Read before the journal, so that the entry of a successor that the journal did not show is not replaced.
         const entry = this.isEnlisted ? await store.records.get(agendaOf(journal.state)) : undefined
-        if (this.hasClaimed && (await store.logs.last(journal.state.id)) > journal.state.seq) return journal.concede()
+        const { id, incarnation, seq: stored } = journal.summary.state
+        const last = await store.logs.last(id, incarnation)
+        if (this.hasClaimed && stored > 0 && (last === 0 || last > journal.state.seq)) return journal.concede()
         isListed = !this.isEnlisted || !this.isOpen || (await this.putOnAgenda(entry?.revision ?? 0))
       }
     })

@@ -27,7 +27,7 @@ export function supervisedHandle(store: Store, id: string, locals: Locals): Sess
 
   /** Undefined if the input has certainly not been taken. */
   async function submitHere(session: Session, input: unknown, options?: SendOptions) {
-    const { seq } = session.view.get().context
+    const state = session.view.get().context
     const submitted = await session.submit(input, options).catch((error: unknown) => {
       const isUncertain = hasKind(error, 'session_suspended') && options?.key === undefined
       if (!hasMovedOn(error) || isUncertain) throw error
@@ -37,7 +37,7 @@ export function supervisedHandle(store: Store, id: string, locals: Locals): Sess
     return lazySubmission(turnId, () =>
       result.catch((error: unknown) => {
         if (!hasMovedOn(error)) throw error
-        return followResult(store, { id, seq }, turnId)
+        return followResult(store, state, turnId)
       }),
     )
   }

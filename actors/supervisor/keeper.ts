@@ -1,4 +1,5 @@
 import { messageOf, SessionError } from '../../errors.js'
+import { isAtRest, type SessionState } from '../../events/state.js'
 import type { WardPolicy } from '../../machines/supervisor.js'
 import type { RigOptions, SessionHooks } from '../parts.js'
 import { opener } from '../rig.js'
@@ -53,6 +54,7 @@ export class Keeper implements Warden, Locals {
       hasRoom: () => this.hasRoom,
       found: (id) => this.isHandled(id, false) || this.add(id),
       isHandled: (id, isMail) => this.isHandled(id, isMail),
+      isParked: (id, state) => this.isParked(id, state),
       failed: (error) =>
         process.emitWarning(`The supervisor can no longer find work: ${messageOf(error)}`, 'BelayWarning'),
     })
@@ -73,7 +75,13 @@ export class Keeper implements Warden, Locals {
     const ward = this.byId.get(id)
     if (ward) ward.hasNews = true
     if (ward && isMail) ward.hasUnreadMail = true
-    return ward !== undefined || this.parked.has(id)
+    return ward !== undefined
+  }
+
+  /** A session stays parked only until its journal shows that someone has got further with it. */
+  private isParked(id: string, state: SessionState | undefined): boolean {
+    if (!state?.error || !isAtRest(state)) this.parked.delete(id)
+    return this.parked.has(id)
   }
 
   add(id: string | undefined, options?: readonly unknown[]): Ward {

@@ -2,7 +2,7 @@ import { hasKind, SessionError, SessionOptionError } from '../../errors.js'
 import { blankState, isAtRest } from '../../events/state.js'
 import { storeError } from '../../events/stored-error.js'
 import type { Fact } from '../../events/types.js'
-import { newSessionId } from '../../journal/ids.js'
+import { newIncarnation, newSessionId } from '../../journal/ids.js'
 import { findLetter, post, removeMail } from '../../journal/mail.js'
 import { patiently } from '../../journal/patience.js'
 import { Summary } from '../../journal/summary.js'
@@ -40,7 +40,7 @@ export async function requestSession<Input = unknown, Output = unknown>(
     throw new SessionOptionError('invalid_option', "A fork cannot be requested. Make it with its loop's rig.")
   const { id = newSessionId(), seed, labels } = plan
   const isTaken = plan.id !== undefined && (await patiently(store, () => store.logs.last(id))) > 0
-  if (isTaken || !(await post(store, { id, loop }, { type: 'spawn', seed, labels }, 0))) {
+  if (isTaken || !(await post(store, { ...blankState(id), loop }, { type: 'spawn', seed, labels }))) {
     throw new SessionError('session_exists', `Session ${id} exists already. Connect to it, or choose another id.`)
   }
   return mailHandle(store, id, { loop })
@@ -55,7 +55,7 @@ export async function adopt(rig: RigOptions, id: string, hooks: SessionHooks): P
       hasKind(error, 'session_not_found') && (await findLetter(rig.store, { id, loop: rig.loop.name }, 'spawn'))
     if (!request) throw error
     const seed = request.seed === undefined ? [] : [withSeedSnapshot(request.seed)]
-    return opener.start(rig, [withSessionId(id), withLabels(request.labels), ...seed], hooks)
+    return opener.start(rig, [withSessionId(id), withLabels(request.labels), ...seed], { ...hooks, isOwed: true })
   }
 }
 
@@ -72,7 +72,7 @@ export async function recordParked(rig: RigOptions, id: string, reason: unknown)
   const now = Date.now()
   const entered = { resolvingOptions: now, allocating: now, materializing: now, checkpointing: now }
   const neverStarted: Fact[] = [
-    { type: 'session.created', loop: loop.name, labels: {}, entered },
+    { type: 'session.created', incarnation: newIncarnation(), loop: loop.name, labels: {}, entered },
     { type: 'session.entered', state: 'failed', error },
   ]
   // Only a journal that nobody owns can be appended to without fencing its owner off.

@@ -1,5 +1,5 @@
 import { hasKind, isOutage } from '../../errors.js'
-import { dueAt, holderOf } from '../../events/state.js'
+import { dueAt, holderOf, type SessionState } from '../../events/state.js'
 import type { Owner } from '../../events/types.js'
 import { type AgendaEntry, agendaOf, agendaOfLoop, putOnAgenda, reschedule } from '../../journal/agenda.js'
 import { intrude } from '../../journal/batches.js'
@@ -16,6 +16,7 @@ const REVIEWS_AT_ONCE = 16
 export interface ScoutListener {
   /** There is news of a session. Returns true if it is being seen to here, and needs no review. */
   isHandled(id: string, isMail: boolean): boolean
+  isParked(id: string, state: SessionState | undefined): boolean
   hasRoom(): boolean
   /** A session has work to do and nobody to do it, or cannot be read. */
   found(id: string): void
@@ -114,7 +115,7 @@ export class Scout {
       if (this.reviewing.has(id)) continue
       this.ready.delete(id)
       if (this.listener.isHandled(id, false)) continue
-      const reviewing = this.needsOwner(id)
+      const reviewing = this.review(id)
         // Damage is found out again, and reported, by the attempt to resume.
         .catch((error: unknown) => {
           if (isOutage(error)) this.lookSoon(id)
@@ -129,8 +130,11 @@ export class Scout {
     }
   }
 
-  /** Asks the journal, and corrects the agenda. Compare-and-set keeps that from hiding anyone's later work. */
-  private async needsOwner(id: string): Promise<boolean> {
+  /**
+   * Corrects a session's entry by its journal, and resolves to whether it needs an owner. Compare-and-set keeps that
+   * from hiding anyone's later work.
+   */
+  private async review(id: string): Promise<boolean> {
     const { store, loop } = this
     const address = { id, loop }
     const entry = await readRecord<AgendaEntry>(store, agendaOf(address))
@@ -139,10 +143,11 @@ export class Scout {
     if (!entry && letters.length === 0) return false
 
     const found = await findState(store, id)
+    if (this.listener.isParked(id, found)) return false
     const state = found?.loop === loop && found.state !== 'failed' ? found : undefined
     if (!found && letters.some((name) => name.includes('/spawn-'))) return true
     // In a cluster only `last` is sure that a log is absent, and mail must not be thrown away on less.
-    if (!found && (await store.logs.last(id)) > 0) return this.needsOwner(id)
+    if (!found && (await store.logs.last(id)) > 0) return this.review(id)
     if (!state && letters.length > 0) await removeMail(store, address)
     const isThere = (other: Owner) => this.lookout.isThere(other)
     const owner = state && holderOf(state)
@@ -158,8 +163,8 @@ export class Scout {
     if (state && owner && !store.processes.isProvablyDead(owner.process)) {
       // Only a resume can tell whether a person's folder may be taken.
       if (state.workspace?.placement === 'exclusive') return true
-      await intrude(store, id, state.seq, { type: 'session.entered', state: 'stopped', files: 'busy' })
-      return this.needsOwner(id)
+      await intrude(store, state, { type: 'session.entered', state: 'stopped', files: 'busy' })
+      return this.review(id)
     }
     // An owner lists a session just before the append that gives it work, and tidies its own entry when it lets go.
     const isRight = entry.value.owner ? await isOn(store, id, entry.value.owner, isThere) : entry.value.wakeAt === due

@@ -93,7 +93,7 @@ export function createTurn(run: TurnRun, resources: unknown): Turn {
         )
       }),
 
-    spawn: (loop, input, options) => calling(run, 'spawn', () => spawnChild(run, loop, input, options)),
+    spawn: (loop, input, options) => calling(run, 'spawn', () => handled(spawnChild(run, loop, input, options))),
 
     emit(name, data) {
       checkName('Progress', name)

@@ -1,4 +1,5 @@
 import { StepError } from '../../errors.js'
+import { stepKey } from '../../events/state.js'
 import { copyValue } from '../../events/value.js'
 import { sharedGetters } from '../getters.js'
 import type { ProcessOptions, StepContext, StepOptions } from '../loop.js'
@@ -25,7 +26,6 @@ type Result = { value: unknown } | { error: unknown; isFinal?: boolean }
 /** One run of a step's function. */
 export class Attempt extends Cancellation {
   isOver = false
-  /** Set by Belay's own steps when they end for a reason that is not the loop's business. Nothing is recorded. */
   isVoid = false
   private readonly processes: Promise<unknown>[] = []
 
@@ -41,6 +41,12 @@ export class Attempt extends Cancellation {
     const { host, stepId, number: attempt } = this
     if (this.isOver || host.isAbandoned) return
     host.session.journal.recordProgress({ type: 'turn.emitted', turnId: host.turnId, stepId, attempt, name, data })
+  }
+
+  /** For Belay's own steps: records no outcome, since `trouble`, or the session's leaving, is not the loop's business. */
+  void(trouble?: unknown): void {
+    this.isVoid = true
+    if (trouble) this.host.session.suspend(trouble)
   }
 
   /** Resolves when the function has settled, or when it has been cancelled and waited for long enough. */
@@ -84,7 +90,7 @@ export class Attempt extends Cancellation {
 
   private context(): StepContext {
     const { host, stepId, number: attempt } = this
-    const key = `${host.session.journal.state.id}.${host.turnId}.${stepId}`
+    const key = stepKey(host.session.journal.state, { turnId: host.turnId, stepId })
     const context = { attempt, key, exec: this.exec.bind(this) }
     return withSignal(this, context)
   }

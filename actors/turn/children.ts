@@ -1,9 +1,9 @@
-import { hasKind, TurnError } from '../../errors.js'
+import { hasKind, StoreError, TurnError } from '../../errors.js'
 import { copyValue } from '../../events/value.js'
 import { patiently } from '../../journal/patience.js'
 import { loadState } from '../../journal/summary.js'
 import { segmentOf } from '../../store-adapters/records.js'
-import { applyToSaved } from '../../workspace/index.js'
+import { applyToSaved, type Change } from '../../workspace/index.js'
 import type { Session } from '../handles.js'
 import { type ChildSession, checkLoop, type Loop, type Turn } from '../loop.js'
 import type { RigOptions } from '../parts.js'
@@ -24,6 +24,7 @@ import type { Dependant, TurnRun } from './run.js'
 import { callStep } from './step.js'
 
 const KEY = 'task'
+const idFrom = (text: string) => segmentOf(text).slice(0, 20)
 
 /**
  * Runs a child in the process that runs its parent, so that children need no supervisor and cannot starve for one.
@@ -44,7 +45,7 @@ class Child implements Dependant {
     const { rig, id } = this
     const { opener } = this.run.session
     return (this.opening ??= opener.resume(rig, id).catch((error: unknown) => {
-      if (hasKind(error, 'session_not_found')) return options && opener.start(rig, options)
+      if (hasKind(error, 'session_not_found')) return options && opener.start(rig, options, { isOwed: true })
       if (hasKind(error, 'session_busy')) return undefined
       throw error
     }))
@@ -64,13 +65,12 @@ class Child implements Dependant {
 
   /** Has the step that waits for the child end with the child's outcome, and with nothing else. */
   async outcome(options: SessionOption[], input: unknown, attempt: Attempt) {
+    if (this.isReleased) return attempt.void()
     try {
       return await this.finish(options, input).finally(() => this.isReleased || this.close())
     } catch (error) {
       if (error instanceof TurnError || hasKind(error, 'loop_failed', 'session_failed')) throw error
-      attempt.isVoid = true
-      if (!this.isReleased) this.run.session.suspend(error)
-      return undefined
+      return attempt.void(this.isReleased ? undefined : error)
     }
   }
 
@@ -109,23 +109,26 @@ export async function spawnChild<Input, Output>(
   const dir = workspace?.placement === 'per-session' ? workspace.dir : defaultSessionsDir(store)
   const childRig = { ...rig, loop, workspace: workspace && ({ ...workspace, placement: 'per-session', dir } as const) }
 
+  const identity = `${journal.state.id}.${journal.state.incarnation}`
   // As a step that may touch files, it begins with the files checkpointed and no other step changing them.
-  const { id, seed } = await callStep<{ id: string; seed: string | undefined }>(run, {
+  const { id, seed, parent } = await callStep<{ id: string; seed: string | undefined; parent: string }>(run, {
     name: `spawn ${loop.name}`,
     input,
     async fn({ key }) {
       await resolveOptions(childRig, readOptions([withLabels(labels)]))
-      return { id: segmentOf(key).slice(0, 20), seed: journal.state.ref }
+      return { id: idFrom(key), seed: journal.state.ref, parent: identity }
     },
   })
-  const options = [withSessionId(id), withParent(journal.state.id), withLabels(labels)]
+  // A fork replays its original's step, but a child that it still has to wait for must be its own.
+  const ownId = parent === identity ? id : idFrom(id + identity)
+  const options = [withSessionId(ownId), withParent(journal.state.id), withLabels(labels)]
   if (seed !== undefined) options.push(withSeedSnapshot(seed))
 
-  const child = new Child(run, childRig, id)
+  const child = new Child(run, childRig, ownId)
   run.dependants.add(child)
   const ended = callStep<{ output: Output; ref: string | undefined }>(run, {
     name: `await ${loop.name}`,
-    input: { id },
+    input: { id: ownId },
     files: false,
     isBystander: true,
     fn: (_, attempt) => child.outcome(options, input, attempt),
@@ -133,17 +136,20 @@ export async function spawnChild<Input, Output>(
   // A child whose outcome is a cancellation is still running, and is interrupted when the turn ends.
   void ended.then(() => run.dependants.delete(child), ignore)
 
-  return {
-    id,
-    result: handled(ended.then(({ output }) => output)),
-    async apply() {
-      const { ref } = await ended
-      if (!files || seed === undefined || ref === undefined) return []
-      return callStep(run, {
-        name: `apply ${loop.name}`,
-        input: { id },
-        fn: async () => (await patiently(store, () => applyToSaved(store, seed, ref, files.workspace.root))).changes,
-      })
-    },
+  async function apply(): Promise<Change[]> {
+    const { ref } = await ended
+    if (!files || seed === undefined || ref === undefined) return []
+    const write = async () => (await applyToSaved(store, seed, ref, files.workspace.root)).changes
+    return callStep(run, {
+      name: `apply ${loop.name}`,
+      input: { id },
+      fn: (_, attempt) =>
+        patiently(store, write).catch((error: unknown) => {
+          if (error instanceof StoreError) return attempt.void(error)
+          throw error
+        }),
+    })
   }
+
+  return { id, result: handled(ended.then(({ output }) => output)), apply: () => handled(apply()) }
 }

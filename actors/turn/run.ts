@@ -1,4 +1,4 @@
-import { SessionError, StepError, TurnError } from '../../errors.js'
+import { hasKind, SessionError, StepError, TurnError } from '../../errors.js'
 import type { OpenTurn } from '../../events/state.js'
 import { storeError } from '../../events/stored-error.js'
 import type { TurnRecord } from '../../events/timeline.js'
@@ -68,9 +68,8 @@ export class TurnRun implements StepHost {
   /** Whether nothing will happen until a deadline, an answer or an advance. */
   get isWaiting(): boolean {
     if (this.result || this.isInterrupted || !this.sequencer.isCaughtUp) return false
-    // In a paused turn, steps that wait for the files behind a held one are as good as held.
     const isMoving = (operation: Operation) =>
-      operation.reason || (operation.call.kind === 'step' && (this.held.size === 0 || this.advanced.has(operation)))
+      operation.reason || (operation.call.kind === 'step' && !this.held.has(operation))
     for (const operation of this.sequencer.open.values()) if (isMoving(operation)) return false
     return this.sequencer.open.size > 0
   }
@@ -79,8 +78,13 @@ export class TurnRun implements StepHost {
     const run = async () => copyValue(await code(), "turn's output")
     this.code = run().then(
       (output) => this.returned({ output }, 'returns'),
-      (error: unknown) =>
-        this.returned({ error }, `throws ${JSON.stringify(storeError(error, this.masker.text).message)}`),
+      (thrown: unknown) => {
+        const { message } = storeError(thrown, this.masker.text)
+        // Another turn's interrupt or crash loop, such as a child's, must not pass for this one's.
+        const isOthers = hasKind(thrown, 'interrupted', 'crash_loop')
+        const error = isOthers ? new TurnError('turn_failed', message, { cause: thrown }) : thrown
+        this.returned({ error }, `throws ${JSON.stringify(message)}`)
+      },
     )
   }
 

@@ -3,6 +3,8 @@ export const MASK = '[masked]'
 const SHORTEST_GUESS = 6
 const SECRET_NAME =
   /(secret|token|passw(or)?d|passphrase|credential|apikey)s?(_|$)|(^|_)(key|pass|pat|auth)(_(?!sock)|$)/i
+/** As in `MAX_TOKENS=100000`. */
+const COUNT = /tokens(_\w+)?=\d+$/i
 const URL_PASSWORD = /:\/\/[^/:@\s]*:([^/@\s]+)@/
 
 export type Environment = Readonly<Record<string, string | undefined>>
@@ -11,9 +13,18 @@ export type Environment = Readonly<Record<string, string | undefined>>
 export const secretsIn = (env: Environment): string[] =>
   Object.entries(env)
     .map(([name, value = '']) =>
-      SECRET_NAME.test(name) ? String(value).trim() : (URL_PASSWORD.exec(value)?.[1] ?? ''),
+      SECRET_NAME.test(name) && !COUNT.test(`${name}=${value}`)
+        ? String(value).trim()
+        : (URL_PASSWORD.exec(value)?.[1] ?? ''),
     )
     .filter((value) => value.length >= SHORTEST_GUESS)
+
+/** What counts as a secret can change between two runs of a turn, so names are compared only as far as any mask. */
+export function isSameName(a: string, b: string): boolean {
+  if (a === b) return true
+  const end = Math.min(...[a, b].map((name) => name.indexOf(MASK)).filter((index) => index >= 0))
+  return a.slice(0, end) === b.slice(0, end)
+}
 
 /** Hides known secrets in what is about to be recorded. */
 export class Masker {

@@ -3,6 +3,7 @@ import { reviveError, type StoredError } from '../../events/stored-error.js'
 import type { StepRecord } from '../../events/timeline.js'
 import { copyValue } from '../../events/value.js'
 import { afterMicrotasks, Cancellation, deferred, ignore, never } from '../waiting.js'
+import { isSameName } from './secrets.js'
 
 const MAX_OPEN_STEPS = 10_000
 /** How long replay waits for code to ask for the next recorded step. Code that keeps the rules asks at once. */
@@ -78,7 +79,7 @@ export class Sequencer {
     }
     const stepId = ++this.calls
     const earlier = this.recorded.get(stepId)
-    if (earlier && (earlier.kind !== call.kind || earlier.name !== call.name)) {
+    if (earlier && (earlier.kind !== call.kind || !isSameName(earlier.name, call.name))) {
       this.mismatch(earlier, `asks for ${describe(call)}`)
       return never()
     }

@@ -2,14 +2,19 @@ import { StepOutcomeUnknownError, TurnError, UsageError } from '../../errors.js'
 import { storeError } from '../../events/stored-error.js'
 import type { Fact } from '../../events/types.js'
 import { copyValue } from '../../events/value.js'
+import { perStore } from '../../store-adapters/store.js'
 import { checkDuration, checkName } from '../checks.js'
 import type { RetryOptions, StepOptions } from '../loop.js'
-import { never } from '../waiting.js'
+import { Lock, never, settlesWithin } from '../waiting.js'
 import { Attempt, type StepSpec } from './attempt.js'
 import type { StepHost } from './host.js'
 import type { Operation } from './sequencer.js'
 
 const MAX_CRASHES = 5
+/** A crash cuts off all the steps in its process. So that only the cause gets the blame, suspects run one at a time. */
+const SUSPECT_FROM = 3
+const TRIAL_WAIT = 60_000
+const trialsIn = perStore(() => new Lock())
 
 const retryOf = ({ retry = 0 }: StepOptions): RetryOptions =>
   typeof retry === 'number' ? { attempts: retry + 1 } : { ...retry }
@@ -43,7 +48,10 @@ function retryTime(spec: StepSpec, failures: number, error: unknown): number | u
   try {
     const verdict = when?.(error) ?? true
     if (verdict === false) return undefined
-    return Date.now() + Math.ceil(verdict === true ? Math.min(delay * 2 ** (failures - 1), maxDelay) : verdict || 0)
+    return (
+      Date.now() +
+      Math.ceil(verdict === true ? Math.min(delay * 2 ** Math.min(failures - 1, 64), maxDelay) : verdict || 0)
+    )
   } catch {
     return undefined
   }
@@ -73,7 +81,8 @@ async function performStep(host: StepHost, operation: Operation, spec: StepSpec)
     const unknown = new StepOutcomeUnknownError('step_outcome_unknown', `${doubt} Find out before repeating it.`)
     return journal.record(failed(unknown))
   }
-  if (count('crashed') >= MAX_CRASHES && !spec.isBystander && !operation.reason) {
+  const crashes = spec.isBystander ? 0 : count('crashed')
+  if (crashes >= MAX_CRASHES && !operation.reason) {
     return host.fail(
       new TurnError('crash_loop', `The process died ${MAX_CRASHES} times in step "${name}". Fix that step.`),
     )
@@ -111,10 +120,20 @@ async function performStep(host: StepHost, operation: Operation, spec: StepSpec)
     return retryAt !== undefined
   }
 
+  // A step that is held in a paused turn must not keep the files from others meanwhile.
+  const hold = host.permit(operation)
+  if (hold) await operation.until(hold)
+  if (hold && files) files.mayHaveDrifted = true
+
   // Held across retries too, so that the order in which steps see the files is the order of their calls.
   const place = files?.lock.request()
+  let trial: ReturnType<Lock['request']> | undefined
   try {
     if (place) await operation.until(place.granted)
+    if (crashes >= SUSPECT_FROM) {
+      trial = trialsIn(session.rig.store).request()
+      await settlesWithin(operation.until(trial.granted), TRIAL_WAIT)
+    }
     for (let number = past.length + 1; ; number++) {
       if (retryAt !== undefined) await operation.untilTime(retryAt)
       if (files?.straggler) await operation.until(files.straggler)
@@ -136,6 +155,7 @@ async function performStep(host: StepHost, operation: Operation, spec: StepSpec)
     session.suspend(error)
     await host.cancellation.until(never())
   } finally {
+    trial?.release()
     if (place && files?.straggler) void files.straggler.then(place.release)
     else place?.release()
   }

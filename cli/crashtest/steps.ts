@@ -1,4 +1,4 @@
-import { readEvents, type SessionEvent, type Store } from '../../index.js'
+import { loadState, readEvents, type SessionEvent, type Store, stepKey } from '../../index.js'
 import type { Note } from './job.js'
 
 /** What a kill did to a run's steps. Each is named as `turn 2: edit`. */
@@ -18,6 +18,9 @@ export const sessionsIn = (notes: readonly Note[]) => [
 const storedIn = (notes: readonly Note[], id: string) =>
   notes.flatMap((note) => (note.type === 'stored' && note.id === id ? note : []))
 
+const isOfStep = (event: SessionEvent): event is Extract<SessionEvent, { type: `step.${string}` }> =>
+  event.type.startsWith('step.')
+
 /** Sets the calls that were seen to happen beside what the journals say. */
 export async function findSteps(store: Store, notes: readonly Note[], sessionId: string): Promise<StepFindings> {
   const found: StepFindings = { ranTwice: [], reranRecorded: [], unknownOutcome: [] }
@@ -31,14 +34,15 @@ export async function findSteps(store: Store, notes: readonly Note[], sessionId:
   for (const id of sessionsIn(notes.filter(({ type }) => type === 'stored'))) {
     const events: SessionEvent[] = []
     for await (const event of readEvents(store, id)) events.push(event)
+    const state = await loadState(store, id)
     const heard = storedIn(before, id).at(-1)?.last ?? 0
     const resumedAt = storedIn(after, id)[0]?.first ?? Infinity
     const turnIds = events.flatMap((event) => (event.type === 'turn.started' ? event.turnId : []))
     const steps = new Map<string, { label: string; isRecorded: boolean; wasAtWork: boolean }>()
 
     for (const event of events) {
-      if (!('stepId' in event) || !event.type.startsWith('step.')) continue
-      const key = `${id}.${event.turnId}.${event.stepId}`
+      if (!isOfStep(event)) continue
+      const key = stepKey(state, event)
       const step = steps.get(key)
       if (event.seq >= resumedAt) {
         // The step of a `turn.exec` has no function to watch, but its process does nothing until it is on record.

@@ -140,6 +140,28 @@ export const logChecks: Checks = {
     assert.deepEqual(await other.logs.find('z', 10), [])
   },
 
+  async 'a log that is made again refuses the writer of the one before, even at the same place'({
+    store,
+    other,
+    signal,
+  }) {
+    const incarnation = 2 ** 32 - 1
+    await fill(store, 'a', 1, 2)
+    await other.logs.remove('a')
+    for (const seq of count(2)) assert.ok(await other.logs.append('a', { ...batch(seq), incarnation }))
+    assert.equal(await store.logs.append('a', batch(3)), false)
+    assert.deepEqual([await store.logs.last('a', 1), await store.logs.last('a', incarnation)], [0, 2])
+    const batches = [
+      ...(await collectPages(store.logs.read('a', 1))),
+      ...(await reader(store.logs.follow('a', 1, signal)).take()),
+      ...(await reader(store.logs.followAll(undefined, signal)).take()),
+    ]
+    assert.deepEqual(
+      batches.map((read) => read.incarnation),
+      Array(3).fill(incarnation),
+    )
+  },
+
   async 'a removed log is absent, refuses its old writer, and can be made again'({ store, other, signal }) {
     await fill(store, 'kept', 1, 1)
     for (const length of [1, 3]) {

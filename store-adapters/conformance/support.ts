@@ -14,6 +14,7 @@ export const count = (length: number) => Array.from({ length }, (_, index) => in
 export const batch = (first: number, last = first, content = `${first}-${last}`): Batch => ({
   first,
   last,
+  incarnation: 1,
   bytes: bytes(content),
 })
 

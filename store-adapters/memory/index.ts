@@ -1,4 +1,4 @@
-import { guard, positionOf, prefixesOf } from '../guard.js'
+import { comesNext, guard, lastOf, positionOf, prefixesOf } from '../guard.js'
 import { ALL_LOGS, Bell, type Pages, readItems, readPages } from '../live.js'
 import type { Batch, Blobs, Logs, Records, StoreAdapter, StoredRecord } from '../port.js'
 
@@ -45,9 +45,8 @@ function memoryLogs(bell: Bell): Logs {
   let everything: Row[] = []
   let position = 0
 
-  const batchOf = ({ first, last, bytes }: Batch) => ({ first, last, bytes: copy(bytes) })
+  const batchOf = ({ first, last, incarnation, bytes }: Batch) => ({ first, last, incarnation, bytes: copy(bytes) })
   const rowsOf = (id: string) => logs.get(id)?.rows ?? []
-  const lastOf = (id: string) => rowsOf(id).at(-1)?.last ?? 0
   const batches = (id: string) =>
     pagesOf(
       () => rowsOf(id),
@@ -62,7 +61,7 @@ function memoryLogs(bell: Bell): Logs {
 
   return {
     async append(id, batch) {
-      if (lastOf(id) !== batch.first - 1) return false
+      if (!comesNext(rowsOf(id).at(-1), batch)) return false
       const row = { ...batchOf(batch), id, position: ++position }
       if (batch.first === 1) logs.set(id, { created: position, rows: [] })
       rowsOf(id).push(row)
@@ -71,7 +70,7 @@ function memoryLogs(bell: Bell): Logs {
       bell.ring(ALL_LOGS)
       return true
     },
-    last: async (id) => lastOf(id),
+    last: async (id, incarnation) => lastOf(rowsOf(id).at(-1), incarnation),
     read: (id, after) => readPages(batches(id), after),
     follow: (id, after, signal) => bell.follow(id, batches(id), after, { signal, holds: true }),
     followAll: (cursor = '0', signal) => bell.follow(ALL_LOGS, allBatches, positionOf(cursor), { signal, holds: true }),

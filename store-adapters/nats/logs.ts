@@ -1,4 +1,4 @@
-import { invalidCursor } from '../guard.js'
+import { invalidCursor, lastOf } from '../guard.js'
 import type { Logs } from '../port.js'
 import type { Partition, Placed } from './partition.js'
 
@@ -15,7 +15,7 @@ export function natsLogs(partitions: Partition[]): Logs {
 
   return {
     append: (id, batch) => home(id).append(id, batch),
-    last: async (id) => (await home(id).tail(id, 1))?.last ?? 0,
+    last: async (id, incarnation) => lastOf(await home(id).tail(id, 1, incarnation), incarnation),
     read: (id, after) => home(id).read(id, after),
     follow: (id, after, signal) => home(id).follow(id, after, signal),
     cursor: async () => (await ends()).join('.'),

@@ -1,11 +1,12 @@
 import { StoreError } from '../../errors.js'
+import { comesNext, type LogEnd, lastOf } from '../guard.js'
 import { type Pages, readItems, readPages } from '../live.js'
 import type { Batch } from '../port.js'
 import { Notices } from './notices.js'
 import { type Message, type Stream, settle } from './stream.js'
 
-/** A message starts with the batch's `first` and `last`, six bytes each. */
-const PREFIX_BYTES = 12
+/** A message starts with the batch's `first` and `last` in six bytes each, and its `incarnation` in four. */
+const PREFIX_BYTES = 16
 /** Logs whose ends are remembered. Forgetting one costs its next append one more round trip. */
 const MAX_TAILS = 8192
 /** Reading past this many entries is cheaper than searching further. */
@@ -15,7 +16,7 @@ const MAX_WINDOW_LOGS = 256
 const FIRST_WINDOW = 16
 
 /** Where a log ends, and the stream's sequence of that batch. */
-type Tail = { last: number; seq: number; isFirst: boolean }
+type Tail = LogEnd & { seq: number; isFirst: boolean }
 export type Placed = Batch & { id: string; seq: number }
 /** Where a reader is: a sequence of the stream, or, until that is found, `entry N` of its log. */
 type Place = number | `entry ${number}`
@@ -36,31 +37,33 @@ export class Partition {
     this.#births = `${stream.root}.first.>`
   }
 
-  append(id: string, { first, last, bytes }: Batch): Promise<boolean> {
+  append(id: string, batch: Batch): Promise<boolean> {
+    const { first, last, incarnation, bytes } = batch
     const data = Buffer.allocUnsafe(PREFIX_BYTES + bytes.length)
     data.writeUIntBE(first, 0, 6)
     data.writeUIntBE(last, 6, 6)
+    data.writeUInt32BE(incarnation, 12)
     data.set(bytes, PREFIX_BYTES)
     const subject = this.#subject(first === 1 ? 'first' : 'next', id)
 
     return settle(this.stream, async (again) => {
       let tail = first === 1 ? undefined : this.#tails.get(id)
-      if (again || (tail?.last ?? 0) !== first - 1) tail = await this.tail(id, first - 1)
-      if ((tail?.last ?? 0) !== first - 1) return { outcome: false }
+      if (again || !comesNext(tail, batch)) tail = await this.tail(id, first - 1, incarnation)
+      if (!comesNext(tail, batch)) return { outcome: false }
       // The server stores headers with the message, so the long one is sent only when the subject changes.
       const within = tail?.isFirst ? this.#filter(id) : undefined
       const seq = await this.stream.publish(subject, data, { expected: tail?.seq ?? 0, within })
       if (seq === undefined) return undefined
-      this.#remember(id, { first, last }, seq)
+      this.#remember(id, batch, seq)
       return { outcome: true }
     })
   }
 
   /** A log that seems to end before `atLeast` is asked about again, in a way that cannot be answered from the past. */
-  async tail(id: string, atLeast = 0): Promise<Tail | undefined> {
+  async tail(id: string, atLeast = 0, incarnation?: number): Promise<Tail | undefined> {
     const message = await this.stream.last(this.#filter(id))
     const tail = message && this.#remember(id, batchIn(message), message.seq)
-    if (!this.stream.clustered || (tail?.last ?? 0) >= atLeast) return tail
+    if (!this.stream.clustered || lastOf(tail, incarnation) >= atLeast) return tail
     await this.stream.confirmLeader()
     return this.tail(id)
   }
@@ -140,8 +143,8 @@ export class Partition {
     return `${this.stream.root}.${kind}.${id.slice(0, 2)}.${id}`
   }
 
-  #remember(id: string, { first, last }: Omit<Batch, 'bytes'>, seq: number): Tail {
-    const tail = { last, seq, isFirst: first === 1 }
+  #remember(id: string, { first, last, incarnation }: Batch, seq: number): Tail {
+    const tail = { last, incarnation, seq, isFirst: first === 1 }
     this.#tails.delete(id)
     this.#tails.set(id, tail)
     if (this.#tails.size > MAX_TAILS) this.#tails.delete(this.#tails.keys().next().value as string)
@@ -196,5 +199,10 @@ function batchIn({ subject, seq, data }: Message): Batch {
   if (data.length < PREFIX_BYTES) {
     throw new StoreError('damaged', `Message ${seq} on ${subject} is not a batch. Delete it from its stream.`)
   }
-  return { first: data.readUIntBE(0, 6), last: data.readUIntBE(6, 6), bytes: data.subarray(PREFIX_BYTES) }
+  return {
+    first: data.readUIntBE(0, 6),
+    last: data.readUIntBE(6, 6),
+    incarnation: data.readUInt32BE(12),
+    bytes: data.subarray(PREFIX_BYTES),
+  }
 }

@@ -1,3 +1,4 @@
+import { comesNext, type LogEnd } from '../guard.js'
 import type { Batch, Logs } from '../port.js'
 import type { Database } from './database.js'
 
@@ -9,14 +10,16 @@ const RECENT = 1024
 export const LAST_POSITION = 'SELECT max(position, coalesce((SELECT max(position) FROM batches), 0)) FROM high_water'
 const lastIn = (places: string) => `(SELECT max(last) FROM ${places} WHERE log = logs.key)`
 const ENDS = `SELECT (${LAST_POSITION}),
-  json_group_array(json_array(logs.id, logs.key, coalesce(${lastIn('recent_places')}, ${lastIn('settled_places')})))
+  json_group_array(json_array(logs.id, logs.key, incarnation,
+    coalesce(${lastIn('recent_places')}, ${lastIn('settled_places')})))
   FROM json_each(?) CROSS JOIN logs ON logs.id = value`
 
 /** The store's last position, and the key and end of each of these logs that exists. */
 export function endsOf(database: Database, ids: readonly string[]) {
   const [position, found] = database.get(ENDS, [JSON.stringify(ids)]) as [number, string]
-  const ends = new Map<string, { key: number; last: number }>()
-  for (const [id, key, last] of JSON.parse(found) as [string, number, number][]) ends.set(id, { key, last })
+  const ends = new Map<string, LogEnd & { key: number }>()
+  for (const [id, key, incarnation, last] of JSON.parse(found) as [string, number, number, number][])
+    ends.set(id, { key, incarnation, last })
   return { position, ends }
 }
 
@@ -30,19 +33,20 @@ function appendAll(database: Database, ids: readonly string[], batches: readonly
   const newLogs: (string | number)[] = []
   const rows: (number | Uint8Array)[] = []
   const places: number[] = []
-  const stored = batches.map(({ first, last, bytes }, index) => {
+  const stored = batches.map((batch, index) => {
+    const { first, last, incarnation, bytes } = batch
     const id = ids[index] as string
     const end = ends.get(id)
-    if ((end?.last ?? 0) !== first - 1) return false
+    if (!comesNext(end, batch)) return false
     position++
     const key = end?.key ?? position
-    if (!end) newLogs.push(key, id)
-    ends.set(id, { key, last })
+    if (!end) newLogs.push(key, id, incarnation)
+    ends.set(id, { key, incarnation, last })
     rows.push(position, key, last, last - first + 1, bytes)
     places.push(key, last, position)
     return true
   })
-  database.insert('logs', 2, newLogs)
+  database.insert('logs', 3, newLogs)
   database.insert('batches', 5, rows)
   database.insert('recent_places', 3, places)
   if (Math.floor(position / RECENT) > Math.floor(before / RECENT)) settlePlaces(database)

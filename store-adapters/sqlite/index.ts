@@ -22,11 +22,16 @@ export async function openSqlite(location: string, create = true): Promise<Store
     const folder = await makeFolder(resolve(location))
     const file = join(folder, DATABASE)
     const blobFolder = join(folder, 'blobs')
-    createIfAbsent(file)
+    const doorbellFile = join(folder, 'doorbell')
+    // A capture tells a store by these, and must be able to before there is a database whose locks it could drop.
+    if (!existsSync(file)) {
+      await makeFolder(blobFolder)
+      for (const path of [doorbellFile, file]) createIfAbsent(path)
+    }
     await database.attach(file)
     await prepareSchema(database, folder)
     await makeFolder(blobFolder)
-    const doorbell = openDoorbell(database, join(folder, 'doorbell'))
+    const doorbell = openDoorbell(database, doorbellFile)
     database.onCommit = () => doorbell.ring()
 
     const adapter: StoreAdapter = {

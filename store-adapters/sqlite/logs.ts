@@ -1,4 +1,4 @@
-import { positionOf } from '../guard.js'
+import { lastOf, positionOf } from '../guard.js'
 import { ALL_LOGS, type Bell, type Pages, readItems, readPages } from '../live.js'
 import type { Batch, Logs } from '../port.js'
 import { appender, endsOf, LAST_POSITION, settlePlaces } from './appends.js'
@@ -8,30 +8,38 @@ import { type Blob, bytesOf, type Database, PAGE_ROWS, pageOf } from './database
 const ROWS_PER_REMOVAL = 2000
 
 // A page comes as one row, because libsql's cost for each row and each blob is most of reading a long log.
-const READ = `SELECT json_group_array(json_array(last, span, length(bytes))), CAST(group_concat(bytes, '') AS BLOB)
-  FROM (SELECT last, position FROM places WHERE log = (SELECT key FROM logs WHERE id = ?) AND last > ?
+const READ = `SELECT (SELECT incarnation FROM logs WHERE id = ?1),
+  json_group_array(json_array(last, span, length(bytes))), CAST(group_concat(bytes, '') AS BLOB)
+  FROM (SELECT last, position FROM places WHERE log = (SELECT key FROM logs WHERE id = ?1) AND last > ?2
     ORDER BY last LIMIT ${PAGE_ROWS}) CROSS JOIN batches USING (position, last)`
-const READ_ALL = `SELECT position, id, last, span, bytes FROM batches CROSS JOIN logs ON key = log
+const READ_ALL = `SELECT position, id, incarnation, last, span, bytes FROM batches CROSS JOIN logs ON key = log
   WHERE position > ? AND id IS NOT NULL ORDER BY position`
 const LIST = 'SELECT key, id FROM logs WHERE key < ? AND +id IS NOT NULL ORDER BY key DESC'
 const FIND = `SELECT id FROM logs WHERE id >= ?1 AND id < ?1 || '~' LIMIT ?2`
 
-type BatchRow = [last: number, span: number, bytes: Blob]
-const batchOf = ([last, span, bytes]: BatchRow): Batch => ({ first: last - span + 1, last, bytes: bytesOf(bytes) })
+type BatchRow = Parameters<typeof batchOf>
+type PageRow = [incarnation: number, shapes: string, joined: Buffer | null]
+
+const batchOf = (incarnation: number, last: number, span: number, bytes: Blob): Batch => ({
+  first: last - span + 1,
+  last,
+  incarnation,
+  bytes: bytesOf(bytes),
+})
 
 export function sqliteLogs(database: Database, bell: Bell): Logs {
   const batches = (id: string): Pages<Batch> => ({
     async page(after) {
-      const [shapes, joined] = (await database.read(() => database.get(READ, [id, after]))) as [string, Buffer | null]
+      const [incarnation, shapes, joined] = await database.read(() => database.get(READ, [id, after]) as PageRow)
       let end = 0
       const items = (JSON.parse(shapes) as [number, number, number][]).map(([last, span, size]) =>
-        batchOf([last, span, joined?.subarray(end, (end += size)) ?? Buffer.alloc(0)]),
+        batchOf(incarnation, last, span, joined?.subarray(end, (end += size)) ?? Buffer.alloc(0)),
       )
       return pageOf(items, items.at(-1)?.last ?? after)
     },
   })
   const allBatches = database.pages(READ_ALL, [], ([position, id, ...row]: [number, string, ...BatchRow]) => ({
-    ...batchOf(row),
+    ...batchOf(...row),
     id,
     cursor: String(position),
   }))
@@ -39,7 +47,7 @@ export function sqliteLogs(database: Database, bell: Bell): Logs {
 
   return {
     append: appender(database),
-    last: (id) => database.read(() => endsOf(database, [id]).ends.get(id)?.last ?? 0),
+    last: (id, incarnation) => database.read(() => lastOf(endsOf(database, [id]).ends.get(id), incarnation)),
     read: (id, after) => readPages(batches(id), after),
     follow: (id, after, signal) => bell.follow(id, batches(id), after, { signal, holds: true }),
     followAll: (cursor = '0', signal) => bell.follow(ALL_LOGS, allBatches, positionOf(cursor), { signal, holds: true }),

@@ -7,7 +7,7 @@ const PLACES = '(log INTEGER, last INTEGER, position INTEGER, PRIMARY KEY (log, 
 
 const SCHEMA = `
   -- A log's key is the position of its first batch. Its id is NULL while it is being removed.
-  CREATE TABLE store.logs (key INTEGER PRIMARY KEY, id TEXT UNIQUE);
+  CREATE TABLE store.logs (key INTEGER PRIMARY KEY, id TEXT UNIQUE, incarnation INTEGER);
   CREATE TABLE store.batches (position INTEGER PRIMARY KEY, log INTEGER, last INTEGER, span INTEGER, bytes BLOB);
   -- The highest position before the latest removal. Cursors have passed it, so it is never used again.
   CREATE TABLE store.high_water (position INTEGER);

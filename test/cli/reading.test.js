@@ -162,7 +162,8 @@ eachStore(
       await record(store, 'agent', SEED, FIRST)
       const events = await eventsOf(store, 'agent')
       const [first, last] = [events.length + 1, events.length + 1]
-      await store.logs.append('agent', { first, last, bytes: Buffer.from('not a batch of events') })
+      const { incarnation } = events.find(({ type }) => type === 'session.created')
+      await store.logs.append('agent', { first, last, incarnation, bytes: Buffer.from('not a batch of events') })
       const { code, stdout, stderr } = await belay('log', 'agent', '--json')
       assert.equal([code, stdout.trim().split('\n').length], [1, events.length])
       assert.match(JSON.parse(stderr).error.message, new RegExp(`agent.*${first}|${first}.*agent`))

@@ -77,7 +77,7 @@ test('an entry that a live owner has just made stays, although the journal does 
   )
   await listed
   // Mail for a session that does not exist has it reviewed, and is thrown away.
-  await post(store, { id: 'f', loop: parent.view.get().context.loop }, { type: 'interrupt', turnId: 'none' }, 0)
+  await post(store, { ...parent.view.get().context, id: 'f' }, { type: 'interrupt', turnId: 'none' })
   const supervisor = await createSupervisor(rigOf(await simulate(store), echo))
   await until(async () => (await recordsOf(store, 'mail/')).length === 0)
   await supervisor.stop()

@@ -133,7 +133,8 @@ eachStore('reading journals', (test, { open }) => {
     const [good, bad] = [await rig.newSession(), await rig.newSession()]
     await bad.shutdown()
     const last = await store.logs.last(bad.id)
-    await store.logs.append(bad.id, { first: last + 1, last: last + 1, bytes: Buffer.from('not a batch') })
+    const { incarnation } = bad.view.get().context
+    await store.logs.append(bad.id, { first: last + 1, last: last + 1, incarnation, bytes: Buffer.from('not a batch') })
     const seen = []
     const reading = (async () => {
       for await (const event of readEvents(store, bad.id)) seen.push(event)

@@ -100,6 +100,21 @@ test('git in a session is not pointed at another repository, by the environment 
   }
 })
 
+test('a turn replays although a secret that was part of a command has changed, and a count is no secret', async () => {
+  const turn = async (turn) => {
+    const { stdout } = await turn.exec('echo', ['postgres', '100000'], { env: { MAX_TOKENS: '100000' } })
+    await turn.ask('go on?')
+    return stdout
+  }
+  const first = await rigOf(store, turn, { secrets: ['postgres'] }).newSession()
+  await first.submit(null, { key: 'k' })
+  await first.idle()
+  await first.shutdown()
+  const second = await rigOf(store, turn, { secrets: ['rotated'] }).resumeSession(first.id)
+  await second.answer(second.view.get().context.asks[0].askId, true)
+  assert.is(await second.send(null, { key: 'k' }), '[masked] 100000\n')
+})
+
 test('the environment is never journaled, and secrets are masked in all that is recorded of a turn', async () => {
   Object.assign(process.env, {
     MY_API_KEY: 'sk-inherited',

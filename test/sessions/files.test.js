@@ -1,6 +1,6 @@
 import { readdirSync, rmSync, symlinkSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { diff, readFile, replay, snapshot, withSeedSnapshot } from 'belay'
+import { diff, readFile, replay, snapshot, withForkOf, withSeedSnapshot } from 'belay'
 import * as assert from 'uvu/assert'
 import { readRuns } from '../../dist/journal/read.js'
 import { collect, collectPages, gate, rejects } from '../support/async.js'
@@ -13,6 +13,34 @@ const checkpoints = async (store, id) => (await eventsOf(store, id, 'workspace.c
 const seeded = async (rig, files) => rig.newSession(withSeedSnapshot(await snapshot(rig.store, writeTree(files))))
 
 eachStore('steps and their files', (test, { open }) => {
+  test("a rewind to a turn's start keeps what a person changed before that turn", async () => {
+    const store = await open()
+    const dir = writeTree({ mine: 'old' })
+    const turn = async (turn) => {
+      await turn.step('plan', () => {}, { files: false })
+      await write(turn, { made: 'by the turn' })
+    }
+    const session = await rigOf(store, turn, { placement: 'exclusive', dir }).newSession()
+    writeTree({ mine: 'new' }, dir)
+    await session.send()
+    await session.rewind((await eventsOf(store, session.id, 'turn.started'))[0].seq)
+    assert.equal(readTree(dir), { mine: 'new' })
+  })
+
+  test("a paused fork can be checkpointed, and an edit by hand is not taken for its next step's", async () => {
+    const store = await open()
+    const rig = rigOf(store, (turn) => write(turn, { made: 'by the step' }), { placement: 'per-session' })
+    const original = await rig.newSession()
+    await original.send()
+    const [{ seq }] = await eventsOf(store, original.id, 'turn.started')
+    const fork = await rig.newSession(withForkOf(original.id, { at: seq }))
+    await fork.idle()
+    await fork.checkpointWorkspace()
+    writeTree({ mine: 'by hand' }, fork.root)
+    await fork.proceed()
+    assert.equal(await checkpoints(store, fork.id), ['seed', 'found', 'step'])
+  })
+
   test('what a shell command changes is in the checkpoint that is appended with its outcome', async () => {
     const store = await open()
     const rig = rigOf(store, (turn, script) => turn.exec('sh', ['-c', script]), { placement: 'per-session' })

@@ -165,6 +165,43 @@ eachStore('recovery', (test, { open }) => {
     assert.equal([attempts, await session.send('next')], [5, 'next'])
   })
 
+  test('a step that only shares its process with one that keeps killing it is not blamed', async () => {
+    const store = await open()
+    const started = []
+    const finishing = gate()
+    const turn = (turn, input) =>
+      turn.step(input, ({ attempt }) => (started.push(`${input} ${attempt}`), attempt > 3 ? finishing : never()))
+    const ids = ['innocent', 'killer']
+    for (const attempt of [1, 2, 3]) {
+      const owner = await simulate(store)
+      const rig = rigOf(owner, turn)
+      for (const id of ids) {
+        if (attempt > 1) await rig.resumeSession(id)
+        else await (await rig.newSession(withSessionId(id))).submit(id, KEY)
+      }
+      await until(() => started.length === 2 * attempt)
+      owner.crash()
+    }
+    const rig = rigOf(store, turn)
+    const innocent = await rig.resumeSession('innocent')
+    await until(() => started.includes('innocent 4'))
+    const killer = await rig.resumeSession('killer')
+    // A whole turn of another session gives the killer every chance to start.
+    await (await rigOf(store, (turn) => turn.sleep(20)).newSession()).send()
+    assert.not.ok(started.includes('killer 4'))
+    finishing.open('done')
+    assert.equal([await innocent.send(null, KEY), await killer.send(null, KEY)], ['done', 'done'])
+  })
+
+  test('a question whose deadline passed while nobody ran its session takes no answer', async () => {
+    const store = await open()
+    const turn = (turn) => turn.ask('q', null, { timeout: 30 }).catch(({ kind }) => kind)
+    const { askId, until: deadline } = await crashAt(store, turn, 'ask.opened')
+    await until(() => Date.now() > deadline)
+    await rejects(connect(store, 's').answer(askId, 'late'), 'ask_not_open')
+    assert.is(await (await resume(store, turn)).send('input', KEY), 'ask_timeout')
+  })
+
   const oldCode = async (turn, input) =>
     input === 'next' ? input : [turn.version, await turn.step('plan', () => 'planned'), await turn.ask('go')]
   const changes = {

@@ -136,6 +136,20 @@ eachStore('turns', (test, { open }) => {
     assert.equal((await eventsOf(store, session.id, 'step.completed'))[0].value, { n: 1 })
   })
 
+  test('an AggregateError comes back with its errors', async () => {
+    const failures = () => [new RangeError('a'), new Error('b')].map((error) => Promise.reject(error))
+    const turn = (turn) =>
+      turn
+        .step('any', () => Promise.any(failures()))
+        .catch((error) => [error instanceof AggregateError, error.errors.map(String)])
+    assert.equal(await (await rigOf(await open(), turn).newSession()).send(), [true, ['RangeError: a', 'Error: b']])
+  })
+
+  test('keys that differ only in a lone surrogate are two keys', async () => {
+    const session = await rigOf(await open(), (_, input) => input).newSession()
+    assert.equal([await session.send(1, { key: '\ud800' }), await session.send(2, { key: '\ud801' })], [1, 2])
+  })
+
   test('a turn cannot wait for its own session, by any handle, and can submit to it', async () => {
     const store = await open()
     const kindOf = (call) => call().catch(({ kind }) => kind)

@@ -54,6 +54,7 @@ export class Model {
 
     for (const event of events) {
       same(event.seq, ++this.seq)
+      this.incarnation ??= event.incarnation
       this[event.type]?.(event)
       const now = { files: this.files && treeOf(this.ref), memory: this.memory }
       if (!this.open) this.#boundary = now
@@ -178,7 +179,10 @@ export class Model {
     const touchesFiles = ({ attempt, action }) => attempt && action.files !== 'none'
     ok(call.action.files === 'none' || ![...this.open.calls.values()].some(touchesFiles), 'two steps have the files')
     Object.assign(call, { isCutOff: false, attempt: { process: this.writer, files: this.files } })
-    this.#attempts.set(`${this.id}.${event.turnId}.${event.stepId} ${event.attempt}`, call.attempt)
+    this.#attempts.set(
+      `${this.id}.${this.incarnation.toString(36)}.${event.turnId}.${event.stepId} ${event.attempt}`,
+      call.attempt,
+    )
   }
 
   'step.completed'(event) {

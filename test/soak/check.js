@@ -3,7 +3,6 @@ import { isDeepStrictEqual as isSame } from 'node:util'
 import { nameOf } from './ledger.js'
 
 const ofType = (events, ...types) => events.filter(({ type }) => types.includes(type))
-const stepKeyOf = ({ sessionId, turnId, stepId }) => `${sessionId}.${turnId}.${stepId}`
 
 function* checkInputs({ inputs, events }) {
   const submitted = ofType(events, 'turn.submitted')
@@ -32,6 +31,8 @@ function* checkAnswers({ answers, events }) {
 
 /** Every run of a step must be an attempt that the process which then owned the session had journaled. */
 function* checkWriters({ id, events }, runs) {
+  const [{ incarnation }] = ofType(events, 'session.created')
+  const stepKeyOf = ({ turnId, stepId }) => `${id}.${incarnation.toString(36)}.${turnId}.${stepId}`
   const allowed = new Map()
   const completed = new Set()
   let owner

@@ -26,16 +26,19 @@ eachStore('the contract', (test, { open }) => {
     const { logs, records, blobs } = await open()
     const bytes = Buffer.from('x')
     for (const name of ['', '..', 'a.b', 'a b', '*', '>', 'a\r\nPUB b', 'é', 'a//b', '/a', 'a\n', 'x'.repeat(401), 7]) {
-      await rejects(logs.append(name, { first: 1, last: 1, bytes }), 'invalid_argument')
+      await rejects(logs.append(name, { first: 1, last: 1, incarnation: 1, bytes }), 'invalid_argument')
       await rejects(records.put(name, bytes), 'invalid_argument')
       await rejects(blobs.put(name, bytes), 'invalid_argument')
       await rejects(collect(records.list(name)), 'invalid_argument')
     }
-    await rejects(logs.append('a/b', { first: 1, last: 1, bytes }), 'invalid_argument')
-    await rejects(logs.append('a', { first: 1, last: 0, bytes }), 'invalid_argument')
-    await rejects(logs.append('a', { first: 1, last: 2 ** 48, bytes }), 'invalid_argument')
-    await rejects(logs.append('a', { first: 1, last: 1, bytes: true }), 'invalid_argument')
-    await rejects(logs.append('a', { first: 1, last: 1, bytes: Buffer.alloc(512 * 1024 + 1) }), 'limit_exceeded')
+    await rejects(logs.append('a/b', { first: 1, last: 1, incarnation: 1, bytes }), 'invalid_argument')
+    await rejects(logs.append('a', { first: 1, last: 0, incarnation: 1, bytes }), 'invalid_argument')
+    await rejects(logs.append('a', { first: 1, last: 2 ** 48, incarnation: 1, bytes }), 'invalid_argument')
+    await rejects(logs.append('a', { first: 1, last: 1, incarnation: 1, bytes: true }), 'invalid_argument')
+    await rejects(
+      logs.append('a', { first: 1, last: 1, incarnation: 1, bytes: Buffer.alloc(512 * 1024 + 1) }),
+      'limit_exceeded',
+    )
     await rejects(records.put('a', Buffer.alloc(512 * 1024 + 1)), 'limit_exceeded')
     await rejects(collectPages(logs.read('a', -1)), 'invalid_argument')
     await rejects(collect(logs.list('nonsense')), 'invalid_argument')
@@ -52,7 +55,9 @@ eachStore('the contract', (test, { open }) => {
       for await (const { bytes } of logs.follow(id, 0, signal)) return String(bytes) === id
       return false
     })
-    await Promise.all(ids.map((id) => writer.logs.append(id, { first: 1, last: 1, bytes: Buffer.from(id) })))
+    await Promise.all(
+      ids.map((id) => writer.logs.append(id, { first: 1, last: 1, incarnation: 1, bytes: Buffer.from(id) })),
+    )
     assert.is((await Promise.all(heard)).filter(Boolean).length, 2000)
   })
 })

@@ -78,7 +78,8 @@ test('writers that share a log and are killed lose nothing that was acknowledged
       const seq = (await logs.last('shared')) + 1
       try {
         if (seq % 10 === 0) await blobs.put(`b/${seq}`, Buffer.alloc(200_000, seq))
-        if (await logs.append('shared', { first: seq, last: seq, bytes: Buffer.from(me) })) console.log(seq)
+        if (await logs.append('shared', { first: seq, last: seq, incarnation: 1, bytes: Buffer.from(me) }))
+          console.log(seq)
       } catch (error) {
         // The others can keep one from the lock for any length of time.
         if (error.kind !== 'store_unavailable') throw error
@@ -224,7 +225,8 @@ test('a full disk is store_full, and what was stored still reads', async () => {
     console.log(await blobs.put('a', Buffer.alloc(2_000_000)).catch((error) => error.kind))
     let seq = 0
     try {
-      while (await logs.append('a', { first: seq + 1, last: seq + 1, bytes: Buffer.alloc(20_000) })) seq++
+      while (await logs.append('a', { first: seq + 1, last: seq + 1, incarnation: 1, bytes: Buffer.alloc(20_000) }))
+        seq++
     } catch (error) {
       console.log(error.kind)
     }

@@ -5,7 +5,12 @@ import { patiently } from '../support/async.js'
 import { endChildren, owned } from '../support/children.js'
 import '../support/stores.js'
 
-export const batch = (seq, content = String(seq)) => ({ first: seq, last: seq, bytes: Buffer.from(content) })
+export const batch = (seq, content = String(seq)) => ({
+  first: seq,
+  last: seq,
+  incarnation: 1,
+  bytes: Buffer.from(content),
+})
 export const count = (length) => Array.from({ length }, (_, index) => index + 1)
 
 /** Ends what a test started, newest first, whether or not it passed. */

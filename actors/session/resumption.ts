@@ -49,7 +49,7 @@ export class Resuming implements Opening {
       this.checkRig()
       const owner = holderOf(this.before)
       if (owner && (await isOn(store, this.id, owner, isThere)))
-        throw busy(this.id, `is live in ${describe(owner)}. Shut it down there, or use connect().`)
+        throw busy(this.id, `is live in ${describe(owner)}. Shut it down there, or send to it without resuming it.`)
       // Watching a heartbeat takes time, in which its owner may have written more, or let go.
       const isCurrent = isAtRest(this.before) || (await store.logs.last(this.id)) === this.before.seq
       if (isCurrent) return this.checkExclusiveRoot()

@@ -41,7 +41,7 @@ export async function requestSession<Input = unknown, Output = unknown>(
   const { id = newSessionId(), seed, labels } = plan
   const isTaken = plan.id !== undefined && (await patiently(store, () => store.logs.last(id))) > 0
   if (isTaken || !(await post(store, { ...blankState(id), loop }, { type: 'spawn', seed, labels }))) {
-    throw new SessionError('session_exists', `Session ${id} exists already. Connect to it, or choose another id.`)
+    throw new SessionError('session_exists', `Session ${id} exists already. Send to it, or choose another id.`)
   }
   return mailHandle(store, id, { loop })
 }

@@ -1,6 +1,6 @@
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'
-import { existsSync } from 'node:fs'
+import { closeSync, existsSync } from 'node:fs'
 import { constants } from 'node:os'
 import { dirname, resolve } from 'node:path'
 import type { Readable, Writable } from 'node:stream'
@@ -11,6 +11,7 @@ import { decodeExactly } from '../../workspace/index.js'
 import { checkDuration } from '../checks.js'
 import type { ExecResult, ProcessOptions } from '../loop.js'
 import { type Cancellation, handled, ignore, settlesWithin } from '../waiting.js'
+import { outputPipes } from './pipes.js'
 import { groupEndsWithin, killGroup, TAG_VARIABLE, tagOf } from './process-groups.js'
 import { MASK, type Masker, secretsIn } from './secrets.js'
 
@@ -112,6 +113,8 @@ export async function runProcess(
     ...options.env,
   }
   const { stdin: input } = options
+  const pipes = await outputPipes()
+  const [out, err] = pipes
   // Some failures to start are thrown, and others are emitted.
   async function start() {
     const child = spawn(shellFor(env), ['-c', input === false ? GATE + UNREADABLE : GATE, 'belay', command, ...args], {
@@ -119,20 +122,25 @@ export async function runProcess(
       cwd,
       env,
       detached: true,
-      stdio: [input ? 'pipe' : 'ignore', 'pipe', 'pipe', 'pipe'],
+      stdio: [input ? 'pipe' : 'ignore', out?.writeEnd ?? 'pipe', err?.writeEnd ?? 'pipe', 'pipe'],
     })
     const exit = handled(once(child, 'exit') as Promise<[number | null, NodeJS.Signals]>)
     await once(child, 'spawn')
     return { child, exit }
   }
-  const { child, exit } = await start().catch((cause: unknown) => {
+  const starting = start()
+  for (const { writeEnd } of pipes) closeSync(writeEnd)
+  const { child, exit } = await starting.catch((cause: unknown) => {
+    for (const { reader } of pipes) reader.destroy()
     const advice = hasCode(cause, 'E2BIG') ? 'Pass long text as stdin, or in a file' : 'Check that folder'
     throw new StepError('exec_failed', `Could not run ${command} in ${cwd}: ${messageOf(cause)}. ${advice}.`, { cause })
   })
 
   const pid = child.pid as number
   const leader = { ...systemProcesses.self, pid, started: inspectProcess(pid)?.started ?? '' }
-  const [stdin, stdout, stderr, gate] = child.stdio as unknown as [Writable | null, Readable, Readable, Writable]
+  const { stdin } = child
+  const [stdout, stderr] = [out?.reader ?? child.stdout, err?.reader ?? child.stderr] as [Readable, Readable]
+  const gate = child.stdio[3] as Writable
   const excerpts = {
     stdout: new Excerpt(options.maxOutput ?? MAX_OUTPUT),
     stderr: new Excerpt(options.maxOutput ?? MAX_OUTPUT),
@@ -181,7 +189,7 @@ export async function runProcess(
       awaited = catchingUp
       await awaited?.catch(ignore)
     }
-    for (const pipe of child.stdio) pipe?.destroy()
+    for (const pipe of [stdin, stdout, stderr, gate]) pipe?.destroy()
   }
   if (cancellation.reason) throw cancellation.reason
   const [code, signal] = await exit

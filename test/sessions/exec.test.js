@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process'
-import { existsSync, readFileSync } from 'node:fs'
+import { existsSync, readdirSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { openStore } from 'belay'
 import { shellLoop } from 'belay/shell'
@@ -98,6 +98,16 @@ test('git in a session is not pointed at another repository, by the environment 
   } finally {
     delete process.env.GIT_DIR
   }
+})
+
+test('a script can open its outputs by name, and no descriptor is left over', async () => {
+  const session = await start()
+  const script = sh('echo one >/dev/stdout; echo two | tee /dev/stderr')
+  assert.equal(await session.send(script), { exitCode: 0, stdout: 'one\ntwo\n', stderr: 'two\n' })
+  const before = readdirSync('/dev/fd').length
+  for (const _ of Array(5)) await session.send(script)
+  await rejects(session.send(sh('true', { cwd: 'absent' })), 'turn_failed')
+  await until(() => readdirSync('/dev/fd').length <= before)
 })
 
 test('a turn replays although a secret that was part of a command has changed, and a count is no secret', async () => {

@@ -18,12 +18,13 @@ import {
   withSeedSnapshot,
   withSessionId,
 } from '../session/options.js'
-import { handled, ignore } from '../waiting.js'
+import { handled, ignore, settlesWithin } from '../waiting.js'
 import type { Attempt } from './attempt.js'
 import type { Dependant, TurnRun } from './run.js'
 import { callStep } from './step.js'
 
 const KEY = 'task'
+const RETRY_MS = 250
 const idFrom = (text: string) => segmentOf(text).slice(0, 20)
 
 /**
@@ -51,23 +52,30 @@ class Child implements Dependant {
     }))
   }
 
-  async finish(options: SessionOption[], input: unknown) {
+  /** Undefined if the wait for it was called off. */
+  private async finish(options: SessionOption[], input: unknown, attempt: Attempt) {
     const { store } = this.rig
-    const afar = () => connect(store, this.id).send(input, { key: KEY })
-    const session = await this.open(options)
-    const output = await (session?.send(input, { key: KEY }) ?? afar()).catch((error: unknown) => {
-      if (hasKind(error, 'session_lost')) return afar()
-      throw error
-    })
-    const { ref } = session?.view.get().context ?? (await patiently(store, () => loadState(store, this.id)))
-    return { output, ref }
+    let byMail: Promise<unknown> | undefined
+    for (; !this.isReleased && !attempt.reason; this.opening = undefined) {
+      const session = await this.open(options)
+      try {
+        if (session) return { output: await session.send(input, { key: KEY }), ref: session.view.get().context.ref }
+      } catch (error) {
+        if (!hasKind(error, 'session_lost')) throw error
+      }
+      // Whoever has it may finish it, or let go with nobody else to take it up.
+      byMail ??= connect(store, this.id).send(input, { key: KEY })
+      if (await settlesWithin(byMail, RETRY_MS))
+        return { output: await byMail, ref: (await patiently(store, () => loadState(store, this.id))).ref }
+    }
+    return undefined
   }
 
   /** Has the step that waits for the child end with the child's outcome, and with nothing else. */
   async outcome(options: SessionOption[], input: unknown, attempt: Attempt) {
-    if (this.isReleased) return attempt.void()
     try {
-      return await this.finish(options, input).finally(() => this.isReleased || this.close())
+      const ended = await this.finish(options, input, attempt).finally(() => this.isReleased || this.close())
+      return ended ?? (this.isReleased ? attempt.void() : undefined)
     } catch (error) {
       if (error instanceof TurnError || hasKind(error, 'loop_failed', 'session_failed')) throw error
       return attempt.void(this.isReleased ? undefined : error)

@@ -101,10 +101,11 @@ export function mailHandle<Input, Output>(store: Store, id: string, route: Route
       if (!isOpen(state)) throw notOpen()
       // All answers meet at one letter, the owner's own too. An earlier one that has left it is in the journal.
       if (!(await post(store, state, { type: 'answer', askId, value, by }))) throw notOpen()
-      const here = route.look?.()
-      const isFirst = here && isOpen(here.state)
+      const isOpenHere = () => route.look?.()?.state.asks.some((ask) => ask.askId === askId)
+      const wasOpenHere = isOpenHere()
       await route.posted?.()
-      if (isFirst) return
+      // The owner here closed it while this letter held the place, so thousands of answers need no read each.
+      if (wasOpenHere && isOpenHere() === false) return
       await patiently(store, async () => {
         for await (const event of readEvents(store, id, { after: state.seq })) {
           const isEnd = (event.type === 'ask.answered' || event.type === 'ask.closed') && event.askId === askId

@@ -1,4 +1,5 @@
-import { fstatSync } from 'node:fs'
+import { fstatSync, statSync } from 'node:fs'
+import { isatty } from 'node:tty'
 import { nameToBytes, type ProcessOptions, readEvents, SessionError, type SessionState, type Store } from '../index.js'
 import { type ShellInput, shellLoop } from '../loops/shell.js'
 import type { Code } from './rigs.js'
@@ -8,8 +9,11 @@ import type { Code } from './rigs.js'
 
 type Source = Extract<ProcessOptions['stdin'], () => unknown>
 
-/** Whether stdin is a pipe, a socket or a file. A terminal is left to the shell, and /dev/null has nothing. */
-export const isRedirected = () => !fstatSync(0).isCharacterDevice()
+/** Whether stdin has something to give. A terminal is left to the shell, and /dev/null has nothing. */
+export function isRedirected(): boolean {
+  const stats = fstatSync(0)
+  return !isatty(0) && !(stats.isCharacterDevice() && stats.rdev === statSync('/dev/null').rdev)
+}
 
 const takesPipe = (input: unknown): input is Extract<ShellInput, { command: unknown }> =>
   (input as { stdin?: unknown } | undefined)?.stdin === false

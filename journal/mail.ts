@@ -17,8 +17,15 @@ export type Letter =
   | { type: 'tell'; turnId: string; name: string; value: unknown; key: string }
   | { type: 'interrupt'; turnId: string }
 
-/** `seen` is the last seq of that incarnation which the sender knew of. A reader who knows less has lost the session. */
-export type Posted = { letter: Letter; incarnation: number; seen: number; remove(): Promise<void> }
+export interface Posted {
+  readonly letter: Letter
+  readonly incarnation: number
+  /** The last seq of that incarnation which the sender knew of. A reader who knows less has lost the session. */
+  readonly seen: number
+  /** When it was sent, by the sender's clock. */
+  readonly at: number
+  remove(): Promise<void>
+}
 export type Address = { readonly id: string; readonly loop: string }
 
 export const MAIL = 'mail/'
@@ -55,7 +62,7 @@ export async function openLetter(store: Store, { name, value, revision }: Stored
 export async function post(store: Store, to: SessionState, letter: Letter): Promise<boolean> {
   const name = `${mailOf(to)}${letter.type}-${segmentOf(subjectOf(letter))}`
   const { bytes, blob } = seal(
-    packValue({ letter, incarnation: to.incarnation, seen: to.seq }),
+    packValue({ letter, incarnation: to.incarnation, seen: to.seq, at: Date.now() }),
     `${valuesOf(to.id)}mail`,
   )
   return patiently(store, async () => {

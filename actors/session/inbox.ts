@@ -44,6 +44,8 @@ export class Inbox {
   private busy = 0
   private nextRead: Promise<void> | undefined
   private isClosed = false
+  /** Whether letters were left in the mail until a sleep has ended. */
+  private hasLeftSome = false
 
   constructor(readonly session: SessionParts) {
     const { rig, journal } = session
@@ -73,8 +75,12 @@ export class Inbox {
       this.nextRead = undefined
       await patiently(rig.store, async () => {
         let taken: Posted[] = []
+        let isLeaving = false
         for await (const posted of readMail(rig.store, journal.state)) {
-          if ((await this.isForUs(posted)) && !(await this.accept(posted.letter))) break
+          const isForUs = await this.isForUs(posted)
+          const isReply = posted.letter.type === 'answer' || posted.letter.type === 'tell'
+          if (isForUs && isReply && (isLeaving ||= this.leavesForLater(posted))) continue
+          if (isForUs && !(await this.accept(posted.letter))) break
           if (taken.push(posted) < LETTERS_AT_ONCE) continue
           await this.discard(taken)
           taken = []
@@ -96,6 +102,14 @@ export class Inbox {
     const isLost = incarnation === ours ? seen > seq : (await rig.store.logs.last(id, ours)) === 0
     if (isLost) await journal.concede()
     return isLost || incarnation === ours || incarnation === 0
+  }
+
+  /** What was sent after a sleep's deadline must reach the code after that sleep, although nobody ran it meanwhile. */
+  private leavesForLater({ at }: Posted): boolean {
+    const sent = Math.min(at, Date.now())
+    const isEarly = this.session.journal.state.turn?.sleeps.some(({ until }) => until <= sent) ?? false
+    this.hasLeftSome ||= isEarly
+    return isEarly
   }
 
   private async discard(letters: Posted[]) {
@@ -165,6 +179,11 @@ export class Inbox {
   }
 
   committed(event: SessionEvent): void {
+    // By now the code has reacted to the sleep's end.
+    if (event.type === 'sleep.ended' && this.hasLeftSome) {
+      this.hasLeftSome = false
+      this.read().catch(ignore)
+    }
     if (event.type === 'turn.submitted') this.unseen.delete(event.turnId)
     if (event.type === 'turn.told') this.unseen.delete(event.key ?? '')
   }

@@ -30,9 +30,10 @@ export async function readBoundary(store: Store, id: string, seq: number): Promi
   let boundary = await foldJournal(store, id, state.turn.seq - 1)
   // What a person changed before a turn is journaled only once the turn first looks at its files.
   for await (const event of readEvents(store, id, { after: state.turn.seq })) {
-    const isFound = event.type === 'workspace.checkpointed' && event.cause === 'found' && event.turnId !== undefined
-    if (isFound) boundary = { ...boundary, ref: event.ref }
-    else if (!/^step\.|^turn\.(emitted|submitted|told)$/.test(event.type)) break
+    if (event.type === 'turn.started' || event.type === 'workspace.restoring') break
+    if (event.type !== 'workspace.checkpointed') continue
+    if (event.cause !== 'found' || event.turnId === undefined) break
+    boundary = { ...boundary, ref: event.ref }
   }
   return boundary
 }

@@ -1,5 +1,6 @@
 import { hasKind, StoreError, TurnError } from '../../errors.js'
 import { copyValue } from '../../events/value.js'
+import { newSessionId } from '../../journal/ids.js'
 import { patiently } from '../../journal/patience.js'
 import { loadState } from '../../journal/summary.js'
 import { segmentOf } from '../../store-adapters/records.js'
@@ -25,11 +26,10 @@ import { callStep } from './step.js'
 
 const KEY = 'task'
 const RETRY_MS = 250
-const idFrom = (text: string) => segmentOf(text).slice(0, 20)
 
 /**
  * Runs a child in the process that runs its parent, so that children need no supervisor and cannot starve for one.
- * Its id and its input's key are fixed, so doing any of this again after a crash finds what was done before.
+ * Its id is recorded and its input's key is fixed, so doing any of this again after a crash finds what was done before.
  */
 class Child implements Dependant {
   private opening: Promise<Session | undefined> | undefined
@@ -122,13 +122,13 @@ export async function spawnChild<Input, Output>(
   const { id, seed, parent } = await callStep<{ id: string; seed: string | undefined; parent: string }>(run, {
     name: `spawn ${loop.name}`,
     input,
-    async fn({ key }) {
+    async fn() {
       await resolveOptions(childRig, readOptions([withLabels(labels)]))
-      return { id: idFrom(key), seed: journal.state.ref, parent: identity }
+      return { id: newSessionId(), seed: journal.state.ref, parent: identity }
     },
   })
   // A fork replays its original's step, but a child that it still has to wait for must be its own.
-  const ownId = parent === identity ? id : idFrom(id + identity)
+  const ownId = parent === identity ? id : segmentOf(id + identity).slice(0, id.length)
   const options = [withSessionId(ownId), withParent(journal.state.id), withLabels(labels)]
   if (seed !== undefined) options.push(withSeedSnapshot(seed))
 

@@ -72,11 +72,12 @@ class Excerpt {
     if (this.text.length > this.limit * 2) this.trim()
   }
 
+  /** The journal keeps bytes that are not UTF-8. This is for code and models, which expect proper text. */
   toString() {
     this.trim()
     const middle = this.limit >> 1
-    if (this.omitted === 0) return this.text
-    return `${this.text.slice(0, middle)}\n[${this.omitted} characters left out]\n${this.text.slice(middle)}`
+    const gap = this.omitted > 0 ? `\n[${this.omitted} characters left out]\n` : ''
+    return (this.text.slice(0, middle) + gap + this.text.slice(middle)).replace(/\p{Cs}/gu, '\ufffd')
   }
 
   private trim() {
@@ -159,9 +160,8 @@ export async function runProcess(
       await catchingUp
     }
   }
-  // The journal keeps bytes that are not UTF-8. The result is for code and models, which expect proper text.
   const relay = (name: 'stdout' | 'stderr', stream: Readable) =>
-    record(name, stream, (text) => excerpts[name].add(text.replace(/\p{Cs}/gu, '\ufffd')))
+    record(name, stream, (text) => excerpts[name].add(text))
   const relays = handled(Promise.all([relay('stdout', stdout), relay('stderr', stderr)]))
 
   /** If the source fails, so does this, and the process never sees an end that its input did not have. */

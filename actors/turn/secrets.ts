@@ -19,12 +19,22 @@ export const secretsIn = (env: Environment): string[] =>
     )
     .filter((value) => value.length >= SHORTEST_GUESS)
 
-/** What counts as a secret can change between two runs of a turn, so names are compared only as far as any mask. */
-export function isSameName(a: string, b: string): boolean {
-  if (a === b) return true
-  const end = Math.min(...[a, b].map((name) => name.indexOf(MASK)).filter((index) => index >= 0))
-  return a.slice(0, end) === b.slice(0, end)
+/** Whether a text is a masked one, with anything in place of each mask. */
+function fits(text: string, masked: string): boolean {
+  const [head = '', ...rest] = masked.split(MASK)
+  const tail = rest.pop()
+  if (tail === undefined || !text.startsWith(head)) return false
+  let at = head.length
+  for (const piece of rest) {
+    const found = text.indexOf(piece, at)
+    if (found < 0) return false
+    at = found + piece.length
+  }
+  return text.endsWith(tail) && text.length - tail.length >= at
 }
+
+/** What counts as a secret can change between two runs of a turn, and with it what is masked in a step's name. */
+export const isSameName = (a: string, b: string): boolean => a === b || fits(a, b) || fits(b, a)
 
 /** Hides known secrets in what is about to be recorded. */
 export class Masker {

@@ -138,7 +138,9 @@ async function performStep(host: StepHost, operation: Operation, spec: StepSpec)
       if (retryAt !== undefined) await operation.untilTime(retryAt)
       if (files?.straggler) await operation.until(files.straggler)
       if (files?.mayHaveDrifted && !operation.reason) {
-        const found = await files.changes('found', { turnId }, paths)
+        // A person's edits anywhere must not be taken for the turn's, or a rewind would undo them.
+        const scope = files.workspace.placement === 'exclusive' ? undefined : paths
+        const found = await files.changes('found', { turnId }, scope)
         if (!host.isAbandoned) journal.record(...found)
       }
       const permit = host.permit(operation)

@@ -6,7 +6,7 @@ import { shellLoop } from 'belay/shell'
 import fc from 'fast-check'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
-import { Masker, secretsIn } from '../../dist/actors/turn/secrets.js'
+import { isSameName, Masker, secretsIn } from '../../dist/actors/turn/secrets.js'
 import { inspectProcess } from '../../dist/processes.js'
 import { collect, rejects, until } from '../support/async.js'
 import { readTree, scratch } from '../support/files.js'
@@ -98,6 +98,21 @@ test('git in a session is not pointed at another repository, by the environment 
   } finally {
     delete process.env.GIT_DIR
   }
+})
+
+test('a masked name fits only those that differ from it in its secrets', () => {
+  const recorded = 'deploy [masked] staging [masked]'
+  const fitting = ['deploy abc staging xyz', 'deploy [masked] staging xyz']
+  const others = ['deploy [masked] production [masked]', 'deploy abc staging', 'undeploy abc staging xyz']
+  assert.equal(
+    [...fitting, ...others].filter((name) => isSameName(recorded, name)),
+    fitting,
+  )
+})
+
+test('output that is cut in the middle of a character is still proper text', async () => {
+  const { stdout } = await (await start()).send(['echo', ['😀'.repeat(20)], { maxOutput: 6 }])
+  assert.ok(stdout.isWellFormed() && stdout.includes('left out'), stdout)
 })
 
 test('a script can open its outputs by name, and no descriptor is left over', async () => {

@@ -18,7 +18,8 @@ eachStore('steps and their files', (test, { open }) => {
     const dir = writeTree({ mine: 'old' })
     const turn = async (turn) => {
       await turn.step('plan', () => {}, { files: false })
-      await write(turn, { made: 'by the turn' })
+      await turn.sleep(1)
+      await write(turn, { made: 'by the turn' }, { files: ['made'] })
     }
     const session = await rigOf(store, turn, { placement: 'exclusive', dir }).newSession()
     writeTree({ mine: 'new' }, dir)

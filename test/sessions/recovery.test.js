@@ -193,6 +193,18 @@ eachStore('recovery', (test, { open }) => {
     assert.equal([await innocent.send(null, KEY), await killer.send(null, KEY)], ['done', 'done'])
   })
 
+  test('what is told while nobody runs a session comes after the sleeps that were due when it was sent', async () => {
+    const store = await open()
+    const race = async (turn) => [
+      await Promise.race([turn.ask('early'), turn.sleep(300).then(() => 'expired')]),
+      await turn.ask('late', null, { fresh: true }),
+    ]
+    const { until: deadline } = await crashAt(store, race, 'sleep.started')
+    await until(() => Date.now() > deadline)
+    for (const name of ['early', 'late']) await connect(store, 's').tell(name, 'told')
+    assert.equal(await (await resume(store, race)).send('input', KEY), ['expired', 'told'])
+  })
+
   test('a question whose deadline passed while nobody ran its session takes no answer', async () => {
     const store = await open()
     const turn = (turn) => turn.ask('q', null, { timeout: 30 }).catch(({ kind }) => kind)

@@ -136,9 +136,9 @@ test('an excluded folder stays where the target has a file of its name', async (
 
 test('a plan that failed halfway can be applied again', async () => {
   const store = await memoryStore()
-  const target = writeTree({ 'new/a': '1', edited: '2' })
+  const target = writeTree({ 'new/a': '1', edited: '2', retyped: 'a file' })
   const ref = await snapshot(store, target)
-  const dir = writeTree({ 'old/a': '3', edited: '4' })
+  const dir = writeTree({ 'old/a': '3', edited: '4', 'retyped/inner': 'a folder' })
   const folder = openFolder(store, dir)
   await folder.capture()
   const plan = await folder.planRestore(ref)

@@ -52,7 +52,9 @@ export async function rewrite(
   const changed: string[] = []
   await pacedEach(wanted, (edit) => {
     if (isAs(edit.before, edit.path)) edits.push(edit)
-    // Otherwise an earlier try may have got this far.
+    // Otherwise an earlier try may have got this far, or half way from a file to a folder or back.
+    else if (edit.after && isFolder(edit.before) !== isFolder(edit.after) && !seenAt(seen, edit.path))
+      edits.push({ ...edit, before: undefined })
     else if (!isAs(edit.after, edit.path)) changed.push(edit.path)
     else if (isFolder(edit.after)) edits.push({ ...edit, before: edit.after })
   })

@@ -72,7 +72,7 @@ export const LAYOUT: { [T in EventType]: Record<keyof EventFields[T], Check> } =
   'turn.failed': { ...inTurn, error, memory: maybe(memory) },
   'step.started': { ...inStep, name: text, attempt: count, input: any },
   'step.spawned': { ...inStep, leader: identity },
-  'step.completed': { ...inStep, name: text, value: any },
+  'step.completed': { ...inStep, name: text, value: any, keeps: maybe(ref) },
   'step.failed': { ...inStep, name: text, error, retryAt: maybe(number) },
   'sleep.started': { ...inStep, until: number },
   'sleep.ended': { ...inStep, error: maybe(error) },

@@ -70,7 +70,8 @@ export interface EventFields {
   'turn.failed': InTurn & { error: StoredError; memory?: MemoryChange }
   'step.started': InStep & { name: string; attempt: number; input?: unknown }
   'step.spawned': InStep & { leader: ProcessIdentity }
-  'step.completed': InStep & { name: string; value: unknown }
+  /** `keeps` is a snapshot that the value names, such as a child's. It is kept for as long as the journal is. */
+  'step.completed': InStep & { name: string; value: unknown; keeps?: string }
   /** With `retryAt`, only this attempt failed. */
   'step.failed': InStep & { name: string; error: StoredError; retryAt?: number }
   'sleep.started': InStep & { until: number }

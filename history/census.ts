@@ -6,7 +6,8 @@ import type { Store } from '../store-adapters/store.js'
 /** The snapshots that a journal names, each with the first seq that does. */
 export class Refs extends Map<string, number> {
   readonly note = (event: SessionEvent): void => {
-    if ('ref' in event && !this.has(event.ref)) this.set(event.ref, event.seq)
+    const ref = 'ref' in event ? event.ref : 'keeps' in event && event.keeps
+    if (ref && !this.has(ref)) this.set(ref, event.seq)
   }
 }
 

@@ -27,6 +27,8 @@ type Result = { value: unknown } | { error: unknown; isFinal?: boolean }
 export class Attempt extends Cancellation {
   isOver = false
   isVoid = false
+  /** Set by Belay's own steps whose value names a snapshot. */
+  keeps: string | undefined
   private readonly processes: Promise<unknown>[] = []
 
   constructor(

@@ -75,6 +75,7 @@ class Child implements Dependant {
   async outcome(options: SessionOption[], input: unknown, attempt: Attempt) {
     try {
       const ended = await this.finish(options, input, attempt).finally(() => this.isReleased || this.close())
+      attempt.keeps = ended?.ref
       return ended ?? (this.isReleased ? attempt.void() : undefined)
     } catch (error) {
       if (error instanceof TurnError || hasKind(error, 'loop_failed', 'session_failed')) throw error
@@ -122,9 +123,10 @@ export async function spawnChild<Input, Output>(
   const { id, seed, parent } = await callStep<{ id: string; seed: string | undefined; parent: string }>(run, {
     name: `spawn ${loop.name}`,
     input,
-    async fn() {
+    async fn(_, attempt) {
       await resolveOptions(childRig, readOptions([withLabels(labels)]))
-      return { id: newSessionId(), seed: journal.state.ref, parent: identity }
+      attempt.keeps = journal.state.ref
+      return { id: newSessionId(), seed: attempt.keeps, parent: identity }
     },
   })
   // A fork replays its original's step, but a child that it still has to wait for must be its own.

@@ -5,8 +5,10 @@ import {
   connect,
   createSupervisor,
   defineLoop,
+  gc,
   listSessions,
   openStore,
+  removeSession,
   requestSession,
   StoreError,
   withForkOf,
@@ -113,6 +115,32 @@ test('a shutdown just after a spawn starts no child, and the next owner does', a
   await Promise.all([session.shutdown(), submitting])
   assert.equal(await collect(listSessions(store, { parent: session.id })), [])
   assert.is(await (await rig.resumeSession(session.id)).send(null, { key: 'k' }), 'done')
+})
+
+test('a parent, and a fork of it, keep what they need of a child that is removed', async () => {
+  const write = (turn, text) => turn.step('write', () => writeFileSync(join(turn.root, text), text))
+  const child = defineLoop({ name: 'child', turn: write })
+  const turn = async (turn) => {
+    await write(turn, 'before')
+    const spawned = await turn.spawn(child, 'made')
+    await spawned.result
+    await write(turn, 'after')
+    await turn.ask('apply?')
+    return spawned.apply()
+  }
+  const rig = rigOf(store, turn, { placement: 'per-session' })
+  const original = await rig.newSession()
+  await original.submit(null, { key: 'k' })
+  await original.idle()
+  await original.shutdown()
+  const { id } = await rig.newSession(withForkOf(original.id)).then((fork) => fork.shutdown().then(() => fork))
+  for (const gone of [...(await collect(listSessions(store, { parent: original.id }))), original])
+    await removeSession(store, gone.id)
+  await gc(store)
+  const fork = await rig.resumeSession(id)
+  const ended = fork.proceed()
+  await fork.tell('apply?', true)
+  assert.equal(await ended, [{ path: 'made', change: 'added' }])
 })
 
 test("an outage during a child's apply suspends the parent, and is not the turn's outcome", async () => {

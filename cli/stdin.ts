@@ -1,6 +1,14 @@
 import { fstatSync, statSync } from 'node:fs'
 import { isatty } from 'node:tty'
-import { nameToBytes, type ProcessOptions, readEvents, SessionError, type SessionState, type Store } from '../index.js'
+import {
+  describeSession,
+  nameToBytes,
+  type ProcessOptions,
+  readEvents,
+  SessionError,
+  type SessionState,
+  type Store,
+} from '../index.js'
 import { type ShellInput, shellLoop } from '../loops/shell.js'
 import type { Code } from './rigs.js'
 
@@ -26,7 +34,10 @@ export function shellFedBy(stdin: Source): Code {
 }
 
 /** What the open turn's command was first piped, from the journal. Undefined if it had been given nothing yet. */
-export async function recordedStdin(store: Store, { id, seq, turn }: SessionState): Promise<Source | undefined> {
+export async function recordedStdin(
+  store: Store,
+  { id, seq, turn, forkOf }: Pick<SessionState, 'id' | 'seq' | 'turn' | 'forkOf'>,
+): Promise<Source | undefined> {
   if (!turn || !takesPipe(turn.input)) return undefined
   const { turnId } = turn
   async function* emitted(name: string) {
@@ -49,5 +60,7 @@ export async function recordedStdin(store: Store, { id, seq, turn }: SessionStat
     }
   }
   for await (const _ of emitted('stdin')) throw refuse('had not all been read')
-  return undefined
+  // A fork carries nothing of a step that was still open.
+  const original = forkOf && (await describeSession(store, forkOf.id))
+  return original && recordedStdin(store, { ...original, turn, forkOf: undefined })
 }

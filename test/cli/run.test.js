@@ -60,6 +60,13 @@ eachStore('belay run', (test, { open, location }) => {
     }
   })
 
+  test("a fork from inside a piped command gives it the original's input", async () => {
+    await belay.with({ input: 'piped' }).ok('run', '--id', 'job', '--', 'cat')
+    const [{ seq }] = await eventsOf(await open(), 'job', 'step.started')
+    await belay.ok('fork', `job@${seq}`, '--id', 'again')
+    assert.is(await belay.ok('resume', 'again'), 'piped')
+  })
+
   test('a killed command is never run again unasked: resume runs it on the files it first saw', async () => {
     const [seed, flag] = [writeTree({ log: '' }), join(scratch(), 'flag')]
     const line = `echo once >> log; echo begun; test -e ${flag} && exit 7; ${FOR_EVER}`

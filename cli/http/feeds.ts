@@ -1,5 +1,6 @@
 import { setImmediate as breathe } from 'node:timers/promises'
-import { readEvents, SessionError, type SessionEvent, type Store, subscribe } from '../../index.js'
+import { readEvents, type SessionEvent, type Store, subscribe } from '../../index.js'
+import { endOf, type Identity, incarnationOf, removed } from './incarnations.js'
 
 const CHUNK_BYTES = 64 * 1024
 const RECENT_BYTES = 1024 * 1024
@@ -7,6 +8,8 @@ const RECENT_BYTES = 1024 * 1024
 const gatheringTime = (clients: number) => Math.min(clients / 20, 100)
 
 type Encode = (event: SessionEvent) => string
+
+const keyOf = ({ id, incarnation }: Identity) => `${id}.${incarnation}`
 
 /** The frames of some events, up to `last`. */
 interface Chunk {
@@ -27,12 +30,12 @@ class Feed {
   private recentBytes = 0
   private readonly stopping = new AbortController()
 
-  constructor(store: Store, id: string, after: number, frameOf: Encode) {
+  constructor(store: Store, session: Identity, after: number, frameOf: Encode) {
     this.head = after
-    void this.run(subscribe(store, id, { after, signal: this.stopping.signal }), frameOf)
+    void this.run(store, session, frameOf)
   }
 
-  private async run(events: AsyncIterable<SessionEvent>, frameOf: Encode) {
+  private async run(store: Store, session: Identity, frameOf: Encode) {
     let text = ''
     let last = 0
     let timer: NodeJS.Timeout | undefined
@@ -43,7 +46,9 @@ class Feed {
       timer = undefined
     }
     try {
-      for await (const event of events) {
+      for await (const event of subscribe(store, session.id, { after: this.head, signal: this.stopping.signal })) {
+        // A subscription keeps to the session that it finds first, which must be ours.
+        if (last === 0) await endOf(store, session)
         text += frameOf(event)
         last = event.seq
         if (text.length >= CHUNK_BYTES) flush()
@@ -99,8 +104,12 @@ export class Feeds {
     this.frameOf = (event) => `id: ${event.seq}\ndata: ${encode(event)}\n\n`
   }
 
-  async *follow(id: string, after: number, signal: AbortSignal): AsyncGenerator<Buffer, void> {
-    const [feed, stored] = await this.join(id)
+  /** With an incarnation of 0, it waits for the first session to have the id. */
+  async *follow({ id, incarnation }: Identity, after: number, signal: AbortSignal): AsyncGenerator<Buffer, void> {
+    if (incarnation === 0) for await (const _ of subscribe(this.store, id, { signal })) break
+    if (signal.aborted) return
+    const session = { id, incarnation: incarnation || (await incarnationOf(this.store, id)) }
+    const [feed, stored] = await this.join(session)
     let resume = () => {}
     const wake = () => resume()
     feed.waiting.add(wake)
@@ -110,7 +119,7 @@ export class Feeds {
         const chunk = at >= stored ? feed.chunkAfter(at) : undefined
         const to = Math.max(feed.head, stored)
         if (chunk) yield chunk.bytes
-        else if (at < to) yield* this.read(id, at, to)
+        else if (at < to) yield* this.read(session, at, to)
         else if (feed.failure) throw feed.failure
         else if (feed.hasEnded) return
         else await new Promise<void>((resolve) => (resume = resolve))
@@ -118,44 +127,50 @@ export class Feeds {
       }
     } finally {
       feed.waiting.delete(wake)
-      if (--feed.clients === 0) this.retire(id, feed)
+      if (--feed.clients === 0) this.retire(keyOf(session), feed)
     }
   }
 
-  private async join(id: string): Promise<[Feed, stored: number]> {
-    const earlier = this.feeds.get(id)
+  private async join(session: Identity): Promise<[Feed, stored: number]> {
+    const key = keyOf(session)
+    const earlier = this.feeds.get(key)
     const published = earlier?.head ?? 0
-    const stored = await this.store.logs.last(id)
-    // A journal shorter than its feed was removed, and its id used again.
-    if (earlier && (earlier.hasEnded || stored < published)) this.retire(id, earlier)
-    const feed = this.feeds.get(id) ?? new Feed(this.store, id, stored, this.frameOf)
-    this.feeds.set(id, feed)
+    const stored = await endOf(this.store, session)
+    // A journal shorter than its feed was replaced by an older copy of itself.
+    if (earlier && stored < published) earlier.failure ??= removed(session.id)
+    if (earlier?.hasEnded || earlier?.failure) this.retire(key, earlier)
+    const feed = this.feeds.get(key) ?? new Feed(this.store, session, stored, this.frameOf)
+    this.feeds.set(key, feed)
     feed.clients++
     return [feed, stored]
   }
 
-  private retire(id: string, feed: Feed) {
-    if (this.feeds.get(id) === feed) this.feeds.delete(id)
+  private retire(key: string, feed: Feed) {
+    if (this.feeds.get(key) === feed) this.feeds.delete(key)
     feed.stop()
   }
 
-  private async *read(id: string, after: number, to: number) {
+  private async *read(session: Identity, after: number, to: number) {
     let [text, last] = ['', after]
+    const take = async () => {
+      const bytes = Buffer.from(text)
+      text = ''
+      await endOf(this.store, session)
+      return bytes
+    }
     try {
-      for await (const event of readEvents(this.store, id, { after, to })) {
+      for await (const event of readEvents(this.store, session.id, { after, to })) {
         text += this.frameOf(event)
         last = event.seq
         if (text.length < CHUNK_BYTES) continue
-        const full = Buffer.from(text)
-        text = ''
-        yield full
+        yield await take()
         // An embedded store and a fast client never wait for anything, and would keep everyone else waiting.
         await breathe()
       }
     } finally {
       // Also after a failure: what came before damage still reads.
-      if (text) yield Buffer.from(text)
+      if (text) yield await take()
     }
-    if (last < to) throw new SessionError('session_not_found', `Session ${id} was removed while it was being read.`)
+    if (last < to) throw removed(session.id)
   }
 }

@@ -12,6 +12,7 @@ export function summaryOf(session: Omit<ListedSession, 'cursor'>) {
   const { id, seq, at, createdAt, loop, labels, parent, forkOf, state, crashed, parked, ref, turn, error } = session
   return {
     id,
+    incarnation: session.incarnation,
     seq,
     at,
     createdAt,

@@ -13,6 +13,7 @@ import { toJson } from '../json.js'
 import { toBriefJson } from './brief.js'
 import { json } from './errors.js'
 import { Feeds } from './feeds.js'
+import { endOf, type Identity, incarnationOf } from './incarnations.js'
 import { followList, listPage, summaryOf } from './listing.js'
 import { flagIn, invalid, limitIn, numberIn, takes, wholeNumber } from './request.js'
 import type { Settings } from './settings.js'
@@ -35,18 +36,30 @@ function filterIn(c: Context) {
   return { state: state as SessionFilter['state'], loop, parent, after, labels, limit: limitIn(c, USUAL_PAGE) }
 }
 
+async function logPage(stored: AsyncIterable<SessionEvent>, limit: number) {
+  const events: SessionEvent[] = []
+  let bytes = 0
+  for await (const event of stored) {
+    if (events.length === limit || bytes >= MAX_PAGE_BYTES) return { events, next: event.seq - 1 }
+    events.push(event)
+    bytes += toJson(event).length
+  }
+  return { events }
+}
+
 /** The routes that read sessions. */
 export function readingRoutes(settings: Settings) {
   const { store } = settings
   const whole = new Feeds(store, toJson)
   const brief = new Feeds(store, toBriefJson)
 
-  async function checkPlace(id: string, after: number, mayBeAbsent: boolean) {
-    const last = isSessionId(id) ? await store.logs.last(id) : undefined
+  /** The session that a request means: the incarnation that it names, or else the one that has the id now. */
+  async function sessionIn(c: Context, mayBeAbsent = false): Promise<Identity> {
+    const id = c.req.param('id') as string
+    const incarnation = isSessionId(id) ? numberIn(c, 'incarnation') || (await incarnationOf(store, id)) : undefined
+    if (incarnation || (incarnation === 0 && mayBeAbsent)) return { id, incarnation }
     // The library says best whether an id is malformed or unknown.
-    if (last === undefined || (last === 0 && !mayBeAbsent)) await loadState(store, id)
-    else if (after > last)
-      throw new SessionError('seq_not_found', `Session ${id} ends at ${last}. Read it from the start.`)
+    return loadState(store, id)
   }
 
   return new Hono()
@@ -66,24 +79,21 @@ export function readingRoutes(settings: Settings) {
     .get('/sessions/:id/replay', takes('to', 'turns'), async (c) =>
       json(await replay(store, c.req.param('id'), { to: numberIn(c, 'to'), turns: flagIn(c, 'turns') })),
     )
-    .get('/sessions/:id/events', takes('after', 'wait', 'brief'), async (c) => {
-      const id = c.req.param('id')
+    .get('/sessions/:id/events', takes('after', 'incarnation', 'wait', 'brief'), async (c) => {
       // A client that reconnects repeats its first URL, so the header is the later word.
       const after =
         wholeNumber('Last-Event-ID', c.req.header('last-event-id') || undefined) ?? numberIn(c, 'after') ?? 0
       const feeds = flagIn(c, 'brief') ? brief : whole
-      await checkPlace(id, after, flagIn(c, 'wait'))
-      return eventStream((signal) => feeds.follow(id, after, signal), settings)
+      const session = await sessionIn(c, flagIn(c, 'wait'))
+      const last = session.incarnation && (await endOf(store, session))
+      if (after > last)
+        throw new SessionError('seq_not_found', `Session ${session.id} ends at ${last}. Read it from the start.`)
+      return eventStream((signal) => feeds.follow(session, after, signal), settings)
     })
-    .get('/sessions/:id/log', takes('limit', 'after'), async (c) => {
-      const limit = limitIn(c)
-      const events: SessionEvent[] = []
-      let bytes = 0
-      for await (const event of readEvents(store, c.req.param('id'), { after: numberIn(c, 'after') })) {
-        if (events.length === limit || bytes >= MAX_PAGE_BYTES) return json({ events, next: event.seq - 1 })
-        events.push(event)
-        bytes += toJson(event).length
-      }
-      return json({ events })
+    .get('/sessions/:id/log', takes('limit', 'after', 'incarnation'), async (c) => {
+      const session = await sessionIn(c)
+      const page = await logPage(readEvents(store, session.id, { after: numberIn(c, 'after') }), limitIn(c))
+      await endOf(store, session)
+      return json(page)
     })
 }

@@ -14,6 +14,8 @@ export function createRecording(id: string) {
   const outline = new Outline()
   const store = createStore({
     context: {
+      /** Of the session that was opened. Another may have its id by the time of a reconnection. */
+      incarnation: 0,
       head: blankState(id),
       kept: [blankState(id)],
       /** How many events were stored when it was opened. */
@@ -30,6 +32,7 @@ export function createRecording(id: string) {
       },
       described: (context, { session }: { session: SessionSummary }) => ({
         ...context,
+        incarnation: context.incarnation || session.incarnation,
         expected: Math.min(context.expected, session.seq),
         crashedAt: session.crashed ? session.seq : 0,
       }),
@@ -45,7 +48,8 @@ export function createRecording(id: string) {
     const stop = follow({
       async url() {
         await describe()
-        return urlOf(`sessions/${id}/events`, { after: outline.events.length, brief: true })
+        const { incarnation } = store.get().context
+        return urlOf(`sessions/${id}/events`, { after: outline.events.length, incarnation, brief: true })
       },
       onFrames(frames) {
         for (let from = 0; from < frames.length; from += EVENTS_BETWEEN_KEPT) {

@@ -1,3 +1,4 @@
+import { text as textOf } from 'node:stream/consumers'
 import { setImmediate } from 'node:timers/promises'
 import { openStore, withSessionId } from 'belay'
 import { blankState, fold } from 'belay/events'
@@ -212,22 +213,53 @@ eachStore(
       assert.equal(seqsOf(frames), upTo(frames.length))
     })
 
-    test('a session whose id is used again is served as itself', async () => {
-      const store = await open()
-      const rig = rigOf(store, chatter)
-      const api = await serve(store)
-      const first = await rig.newSession(withSessionId('again'))
-      const old = await api.frames('sessions/again/events')
-      await first.send({ steps: 3, text: 'old' })
-      await first.shutdown()
-      await take(old, isStop)
+    /** Gives the id `again` to a new session, which says this text so many times and stops. */
+    async function replace(store, steps, text) {
       await store.logs.remove('again')
-      const second = await rig.newSession(withSessionId('again'))
-      const frames = await api.frames('sessions/again/events')
-      await take(frames, ({ data }) => data.state === 'live')
-      await second.send({ steps: 1, text: 'new' })
-      assert.is((await take(frames, ({ data }) => data.type === 'turn.emitted')).at(-1).data.data, 'new')
-      assert.equal(await take(old), [])
+      const session = await rigOf(store, chatter).newSession(withSessionId('again'))
+      await session.send({ steps, text })
+      await session.shutdown()
+      return session.view.get().context
+    }
+    const saidIn = (frames) => frames.filter(({ data }) => data.type === 'turn.emitted').map(({ data }) => data.data)
+    const errorsIn = (frames) => frames.map(({ event, data }) => event && data.kind)
+
+    test('a stream ends with an error when its session has gone, and the next by that id is served as itself', async () => {
+      const store = await open()
+      const api = await serve(await open({ lease: 50 }))
+      for (const steps of [1, 3, 5]) {
+        await replace(store, 3, 'old')
+        const old = await api.frames('sessions/again/events')
+        await take(old, isStop)
+        await replace(store, steps, 'new')
+        assert.equal(saidIn(await take(await api.frames('sessions/again/events'), isStop)), Array(steps).fill('new'))
+        assert.equal(errorsIn(await take(old)), ['session_not_found'])
+      }
+    })
+
+    test('a client that has yet to read is never given the next session by that id', async () => {
+      const store = await open()
+      const api = direct(store)
+      await replace(store, 3, 'x'.repeat(70_000))
+      const [idle, behind] = await Promise.all([1, 2].map(async () => (await api('sessions/again/events')).body))
+      const reader = behind.getReader()
+      for (const _ of ['heartbeat', 'first chunk']) await reader.read()
+      reader.releaseLock()
+      await replace(store, 5, 'new')
+      for (const body of [idle, behind]) assert.match(await textOf(body), /^(:\n\n)?event: error\n.*session_not_found/)
+    })
+
+    test('a client that names its incarnation carries on only in that session', async () => {
+      const store = await open()
+      const api = await serve(store)
+      const { incarnation, seq } = await replace(store, 1, 'old')
+      assert.is((await api.json('sessions/again?brief')).incarnation, incarnation)
+      const query = `after=3&incarnation=${incarnation}`
+      assert.equal(seqsOf(await take(await api.frames(`sessions/again/events?${query}`), isStop)), upTo(seq, 3))
+      assert.is((await api.json(`sessions/again/log?${query}`)).events.length, seq - 3)
+      await replace(store, 3, 'new')
+      for (const route of ['events?', 'events?wait&', 'log?'])
+        await api.refuses(404, 'session_not_found', `sessions/again/${route}${query}`)
     })
 
     test('a brief stream leaves out large values, and still folds', async () => {

@@ -122,6 +122,40 @@ eachStore('the inspector, live', (test, { open }) => {
     await showsEvent(page, events.length, events.length)
     await third.stop()
   })
+
+  test('it does not carry on into another session that took the id while it was away', async () => {
+    async function run(...inputs) {
+      const session = await rigOf(store, () => {}).newSession(withSessionId('again'))
+      for (const input of inputs) await session.send(input)
+      await session.shutdown()
+    }
+    await run('old')
+    const last = await store.logs.last('again')
+    const api = await serve(store)
+    const page = await visit(api.url, 'again')
+    await showsEvent(page, last, last)
+    const hide = (value) =>
+      page.evaluate((value) => {
+        Object.defineProperty(document, 'hidden', { value, configurable: true })
+        document.dispatchEvent(new Event('visibilitychange'))
+      }, value)
+    await hide(true)
+    await store.logs.remove('again')
+    await run('new', 'newer', 'newest')
+    await hide(false)
+    await shows(page, 'Session again was removed')
+    await showsEvent(page, last, last)
+  })
+
+  test('the list shows a new session in place of a longer one that had its id', async () => {
+    const start = (label) => rigOf(store, () => {}).newSession(withSessionId('again'), withLabels({ label }))
+    await (await start('earlier')).shutdown()
+    const page = await visit((await serve(store)).url)
+    await shows(page, 'earlier')
+    await store.logs.remove('again')
+    await start('successor')
+    await shows(page, 'successor')
+  })
 })
 
 setUp(test, () => openStore(join(scratch(), 'store')))

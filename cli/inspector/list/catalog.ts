@@ -6,7 +6,10 @@ import { type Connection, follow } from '../stream.js'
 /** Newest first, with the later word on each. */
 function merge(known: readonly SessionSummary[], heard: readonly SessionSummary[]) {
   const byId = new Map(known.map((session) => [session.id, session]))
-  for (const session of heard) if (session.seq >= (byId.get(session.id)?.seq ?? 0)) byId.set(session.id, session)
+  for (const session of heard) {
+    const earlier = byId.get(session.id)
+    if (earlier?.incarnation !== session.incarnation || session.seq >= earlier.seq) byId.set(session.id, session)
+  }
   return [...byId.values()].sort((a, b) => b.createdAt - a.createdAt)
 }
 

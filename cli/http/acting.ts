@@ -9,7 +9,7 @@ import {
   withSessionId,
 } from '../../index.js'
 import { json } from './errors.js'
-import { bodyOf, invalid } from './request.js'
+import { bodyOf, invalid, takes } from './request.js'
 import type { Settings } from './settings.js'
 
 /** Sessions that were asked for and may not have started, whose handles alone can take their inputs. */
@@ -41,6 +41,7 @@ export function actingRoutes({ store, supervisor, maxBodyBytes, closed }: Settin
   }
 
   return new Hono()
+    .post('/sessions/*', takes())
     .post('/sessions', async (c) => {
       const text = 'optional string'
       const { loop, id, seed, labels } = await bodyOf(c, maxBodyBytes, {

@@ -44,13 +44,13 @@ export function fileRoutes({ store }: Settings) {
       return json({ ref, entries, next })
     })
     .get('/file', takes('at', 'path'), async (c) => plainText(streamFile(store, await refIn(c, 'at'), pathIn(c))))
-    .get('/diff', takes('from', 'to', 'path', 'all', 'limit', 'after'), async (c) => {
+    .get('/diff', takes('from', 'to', 'path...', 'all', 'limit', 'after'), async (c) => {
       const { refs, options } = await comparisonIn(c)
       const all = await diff(store, ...refs, options)
       const [changes, next] = pageOf(c, all)
       return json({ changes, total: all.length, next })
     })
-    .get('/patch', takes('from', 'to', 'path', 'all', 'binary'), (c) => plainText(patchOf(c)))
+    .get('/patch', takes('from', 'to', 'path...', 'all', 'binary'), (c) => plainText(patchOf(c)))
     .get('/sessions/:id/blame', takes('path', 'to'), async (c) =>
       json({ ranges: rangesOf(await blame(store, c.req.param('id'), pathIn(c), { to: numberIn(c, 'to') })) }),
     )

@@ -63,8 +63,8 @@ export function readingRoutes(settings: Settings) {
   }
 
   return new Hono()
-    .get('/store', () => json({ location: store.location }))
-    .get('/sessions', takes('state', 'loop', 'parent', 'label', 'limit', 'after'), async (c) =>
+    .get('/store', takes(), () => json({ location: store.location }))
+    .get('/sessions', takes('state', 'loop', 'parent', 'label...', 'limit', 'after'), async (c) =>
       json(await listPage(store, filterIn(c))),
     )
     .get('/changes', takes('limit'), (c) => {

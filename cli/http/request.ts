@@ -5,13 +5,20 @@ import { HttpError } from './errors.js'
 
 export const invalid = (message: string, cause?: unknown) => new UsageError('invalid_argument', message, { cause })
 
-/** Refuses any other name in a query: a misspelt `to` that was passed over would give another moment's answer. */
+/**
+ * Refuses any other name in a query, and a second value unless the name ends in `...`. A misspelt `to` that was passed
+ * over would give another moment's answer.
+ */
 export const takes =
   (...names: string[]): MiddlewareHandler =>
   (c, next) => {
-    const unknown = Object.keys(c.req.query()).find((name) => !names.includes(name))
-    if (unknown === undefined) return next()
-    throw invalid(`${JSON.stringify(unknown)} is not in this route's query, which takes ${names.join(', ')}.`)
+    for (const [name, { length }] of Object.entries(c.req.queries())) {
+      const rule = names.find((known) => known.replace('...', '') === name)
+      const all = names.join(', ') || 'nothing'
+      if (!rule) throw invalid(`${JSON.stringify(name)} is not in this route's query, which takes ${all}.`)
+      if (length > 1 && rule === name) throw invalid(`Give ${name} only once.`)
+    }
+    return next()
   }
 
 export function wholeNumber(name: string, text: string | undefined): number | undefined {

@@ -181,6 +181,11 @@ eachStore(
       const nested = `{"input":${'['.repeat(100_000)}${']'.repeat(100_000)}}`
       await api.refuses(400, 'limit_exceeded', `sessions/${id}/send`, nested)
       await api.refuses(400, 'invalid_argument', `sessions/${id}/answer`, { value: 1 })
+      for (const path of ['sessions?id=x', `sessions/${id}/send?key=k`, `sessions/${id}/interrupt?turnId=t`])
+        await api.refuses(400, 'invalid_argument', path, {})
+      for (const path of ['store?x', 'sessions?state=live&state=failed', `sessions/${id}/replay?to=1&to=2`])
+        await api.refuses(400, 'invalid_argument', path)
+      await api.json('sessions?label=a=1&label=b=2')
       await api.refuses(400, 'invalid_option', 'sessions', { labels: { n: 1 } })
       await api.refuses(400, 'invalid_seed', 'sessions', { seed: 'x' })
       await api.refuses(400, 'invalid_session_id', 'sessions/a.b')

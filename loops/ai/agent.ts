@@ -115,12 +115,12 @@ export class AgentRun {
     return results.length > 0 || openCalls(added).some(({ toolName }) => isDeferred(toolName))
   }
 
-  /** A callback is a step, so that a replay does not call it again. */
+  /** A callback is a step, so that a replay does not call it again. As in the SDK, its failure ends nothing. */
   private async notify<Event>(name: string, callback: ((event: Event) => unknown) | undefined, event: Event) {
     const call = async () => {
       await callback?.(event)
     }
-    if (callback) await runStep(this.turn, name, call, { files: false })
+    if (callback) await runStep(this.turn, name, call, { files: false }).catch(() => this.turn.signal.throwIfAborted())
   }
 
   private async finish(): Promise<AgentReply<ToolSet, unknown>> {

@@ -307,6 +307,17 @@ eachStore(
       }
     })
 
+    test('a callback that throws is on record, and the turn goes on', async () => {
+      const store = await open()
+      const fail = () => Promise.reject(new Error('metrics are down'))
+      const settings = { model: modelOf(call('t')), tools: { t: toolOf(() => 1) }, onStepFinish: fail, onFinish: fail }
+      assert.is((await (await own(store, agentLoop(settings))).session.send('go')).text, 'done')
+      assert.equal(
+        (await eventsOf(store, 's', 'step.failed')).map(({ error }) => error.message),
+        Array(3).fill('metrics are down'),
+      )
+    })
+
     test('an agent that never stops calling tools is stopped after 20 model calls', async () => {
       const model = modelOf(...Array.from({ length: 30 }, () => call('t')))
       await (await start({ model, tools: { t: toolOf(() => 1) } })).send('go')

@@ -9,6 +9,18 @@ function replace(this: Record<string, unknown>, key: string, value: unknown) {
 /** A value as a provider would send it. The SDK refuses a stored conversation with anything else in a tool's result. */
 export const toJson = (value: unknown): JSONValue => JSON.parse(JSON.stringify(value, replace) ?? 'null') as JSONValue
 
+export const isPlainObject = (value: unknown): value is Record<string, unknown> =>
+  typeof value === 'object' && value !== null && [Object.prototype, null].includes(Object.getPrototypeOf(value))
+
+export const mapValues = <From, To>(object: Record<string, From>, map: (value: From, key: string) => To) =>
+  Object.fromEntries(Object.entries(object).map(([key, value]) => [key, map(value, key)]))
+
+/** A copy whose objects and arrays can be changed. Bytes are shared, as there may be many. */
+export function thaw<T>(value: T): T {
+  if (Array.isArray(value)) return value.map(thaw) as T
+  return isPlainObject(value) ? (mapValues(value, thaw) as T) : value
+}
+
 /** Providers report some errors as plain objects. */
 export function messageOf(error: unknown): string {
   if (typeof error === 'string') return error

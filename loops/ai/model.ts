@@ -1,6 +1,6 @@
 import { type AssistantModelMessage, type ModelMessage, type StepResult, streamText, type Tool, type ToolSet } from 'ai'
 import { type Context, preparing } from './context.js'
-import { messageOf } from './json.js'
+import { messageOf, thaw } from './json.js'
 import { BrokenAnswer } from './retry.js'
 import type { AgentSettings, AgentTurn } from './settings.js'
 import { judge, type Verdict } from './verdicts.js'
@@ -77,8 +77,8 @@ export async function callModel(
 ): Promise<Answer> {
   const { tools = {}, prepareStep: prepare } = settings
   const { steps, context } = progress
-  // The memory is frozen, and `prepareStep` is often written to set a message's providerOptions in place.
-  const messages = progress.messages.map((message) => ({ ...message }))
+  // The memory is frozen, and `prepareStep` is often written to set providerOptions in place, on a message or a part.
+  const messages = thaw(progress.messages)
   const changes = {}
   const hangUp = new AbortController()
   const result = streamText({

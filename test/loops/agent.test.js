@@ -258,6 +258,19 @@ eachStore(
       )
     })
 
+    test('prepareStep may change any part of the messages in place, for that call alone', async () => {
+      const model = modelOf(call('t'))
+      const prepareStep = ({ messages }) => {
+        messages[0].content[0].providerOptions.acme.marks++
+        messages.at(-1).content.at(-1).providerOptions ??= { acme: { cache: true } }
+      }
+      const session = await start({ model, tools: { t: toolOf(() => 1) }, prepareStep })
+      const part = { type: 'text', text: 'go', providerOptions: { acme: { marks: 0 } } }
+      await session.send([{ role: 'user', content: [part] }])
+      const [user, , result] = model.doStreamCalls[1].prompt.map(({ content }) => content[0].providerOptions?.acme)
+      assert.equal([user, result, memoryOf(session)[0].content], [{ marks: 1 }, { cache: true }, [part]])
+    })
+
     test("instructions from prepareStep last as long as in the SDK's own loop", async () => {
       const [model, plainModel] = [modelOf(call('t')), modelOf(call('t'))]
       const prepareStep = ({ stepNumber }) => (stepNumber === 0 ? { system: 'Replaced.' } : undefined)

@@ -42,6 +42,8 @@ export class AgentRun {
   private readonly added: ModelMessage[] = []
   /** The input, until the model has answered it. */
   private unanswered: ModelMessage[]
+  /** Whether an answer has begun, which shows that the provider takes the input. */
+  private isAccepted = false
   private context: Context
 
   constructor(
@@ -62,8 +64,8 @@ export class AgentRun {
       }
       return await this.finish()
     } finally {
-      // An input that the provider refused is not kept: it would be sent again, and refused, in every later turn.
-      if (this.turn.signal.aborted) this.turn.remember(...this.unanswered)
+      // An input that the provider may refuse is not kept: it would be sent again, and refused, in every later turn.
+      if (this.turn.signal.aborted && this.isAccepted) this.turn.remember(...this.unanswered)
     }
   }
 
@@ -79,7 +81,7 @@ export class AgentRun {
       const { progress } = this
       const { steps } = progress
       for (const isMet of steps.length > 0 ? conditions : []) if (await isMet({ steps })) return undefined
-      return callModel(turn, settings, progress, signal)
+      return callModel(turn, settings, progress, signal, () => (this.isAccepted = true))
     }
     return runStep(turn, MODEL_STEP, call, { files: false, retry: retryOf(settings) })
   }

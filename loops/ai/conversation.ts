@@ -33,6 +33,12 @@ export function messagesFor(input: AgentInput, memory: readonly ModelMessage[]):
     const { error } = modelMessageSchema.safeParse(message)
     if (error) throw refuse(`Message ${index + 1} is not well formed.`, error)
   }
+  // The SDK lets one pass that has an approval, and would then refuse every later turn.
+  const [open] = openCalls(given).filter((call) => !call.providerExecuted)
+  if (open) {
+    const advice = 'Give its result, or leave the call out. An approval in a message runs nothing.'
+    throw new UsageError('invalid_argument', `The call ${open.toolCallId} to ${open.toolName} has no result. ${advice}`)
+  }
   const lastOther = memory.findLastIndex(({ role }) => role !== 'tool')
   const latest = memory.slice(Math.max(0, lastOther))
   const firstOther = given.findIndex(({ role }) => role !== 'tool')

@@ -46,11 +46,12 @@ const declared = (tools: ToolSet): ToolSet =>
   )
 
 /** Passes tokens on as they come, and throws unless the answer is whole. */
-async function relay(turn: AgentTurn, stream: ReturnType<typeof streamText>['fullStream']) {
+async function relay(turn: AgentTurn, stream: ReturnType<typeof streamText>['fullStream'], onContent: () => void) {
   let hasBegun = false
   try {
     for await (const part of stream) {
       if (part.type === 'start-step') hasBegun = true
+      if (/^(text|reasoning|tool)-/.test(part.type)) onContent()
       if (part.type === 'text-delta' && part.text) turn.emit('text', part.text)
       if (part.type === 'reasoning-delta' && part.text) turn.emit('reasoning', part.text)
       if (part.type === 'error') throw part.error
@@ -74,6 +75,7 @@ export async function callModel(
   settings: AgentSettings,
   progress: Progress,
   signal: AbortSignal,
+  onContent: () => void,
 ): Promise<Answer> {
   const { tools = {}, prepareStep: prepare } = settings
   const { steps, context } = progress
@@ -93,7 +95,7 @@ export async function callModel(
     maxRetries: 0,
     abortSignal: AbortSignal.any([signal, hangUp.signal]),
   })
-  await relay(turn, result.fullStream).catch((error: unknown) => {
+  await relay(turn, result.fullStream, onContent).catch((error: unknown) => {
     hangUp.abort()
     throw error
   })

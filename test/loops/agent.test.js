@@ -16,6 +16,11 @@ const memoryOf = (session) => session.view.get().context.memory
 const rolesOf = (session) => memoryOf(session).map(({ role }) => role)
 const plain = (value) => JSON.parse(JSON.stringify(value))
 
+async function* half() {
+  yield* say('Half an').slice(0, -1)
+  await never()
+}
+
 eachStore(
   'agents',
   (test, { open }) => {
@@ -58,10 +63,6 @@ eachStore(
 
     test('an answer that a crash cut off is withdrawn before the next attempt shows', async () => {
       const store = await open()
-      const half = async function* () {
-        yield* say('Half an').slice(0, -1)
-        await never()
-      }
       const loop = agentLoop({ model: modelOf(half, 'A whole answer') })
       const first = await own(store, loop)
       await first.session.submit('go', KEY)
@@ -119,23 +120,28 @@ eachStore(
         slow: toolOf(() => (started.open(), never())),
         gated: toolOf(assert.unreachable, { needsApproval: true }),
       }
-      const thinking = gate()
+      const [store, asked] = [await open(), gate()]
       const model = modelOf(
         [call('quick'), call('slow'), call('quick'), call('gated')],
-        () => (thinking.open(), never()),
+        half,
+        () => (asked.open(), never()),
       )
-      const session = await start({ model, tools }, { files: true })
-      for (const [input, reached] of [
-        ['one', started],
-        ['two', thinking],
+      const { session } = await own(store, agentLoop({ model, tools }), { files: true })
+      for (const [input, reach] of [
+        ['one', () => started],
+        ['two', () => eventOf(store, 's', 'turn.emitted')],
+        ['one that the provider might refuse', () => asked],
       ]) {
         const { result } = await session.submit(input)
-        await reached
+        await reach()
         await session.interrupt()
         await rejects(result, 'interrupted')
       }
       assert.is((await session.send('three')).text, 'done')
-      assert.equal(rolesOf(session), ['user', 'assistant', 'tool', 'user', 'user', 'assistant'])
+      assert.equal(
+        memoryOf(session).map(({ role, content }) => (role === 'user' ? content : role)),
+        ['one', 'assistant', 'tool', 'two', 'three', 'assistant'],
+      )
       assert.match(
         shownTo(model)
           .map(({ value, type }) => value ?? type)
@@ -395,6 +401,35 @@ eachStore(
         shownTo(model).map(({ value }) => value),
         ['red', 'Nobody gave this call a result.'],
       )
+    })
+
+    test('an input whose tool call has an approval and no result is refused, and spoils no later turn', async () => {
+      const session = await start({
+        model: modelOf(),
+        tools: { t: toolOf(assert.unreachable, { needsApproval: true }) },
+      })
+      const [named, approval] = [
+        { toolCallId: 'c', toolName: 't' },
+        { toolCallId: 'c', approvalId: 'a' },
+      ]
+      const history = (approved, ...more) => [
+        { role: 'user', content: 'go' },
+        {
+          role: 'assistant',
+          content: [
+            { type: 'tool-call', ...named, input: {} },
+            { type: 'tool-approval-request', ...approval },
+          ],
+        },
+        { role: 'tool', content: [{ type: 'tool-approval-response', ...approval, approved }, ...more] },
+      ]
+      for (const approved of [true, false])
+        assert.match(
+          (await rejects(session.send(history(approved)), 'turn_failed')).message,
+          'call c to t has no result',
+        )
+      await session.send(history(true, { type: 'tool-result', ...named, output: { type: 'text', value: 'ok' } }))
+      assert.is((await session.send('next')).text, 'done')
     })
 
     test('structured output is parsed', async () => {

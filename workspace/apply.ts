@@ -8,7 +8,7 @@ import {
   changesIn,
   compareRefs,
   type Edit,
-  gitIgnored,
+  ignoredIn,
   isFolder,
   isSame,
   isSameContent,
@@ -29,14 +29,14 @@ import { findKept, keepSnapshot } from './snapshots.js'
 export interface ApplyOptions {
   /** Checks for conflicts and lists the changes, but writes nothing. */
   readonly dryRun?: boolean | undefined
-  /** Also brings over the paths that the snapshots' `.gitignore` files ignore. */
+  /** Also brings over the paths that git ignores. */
   readonly includeIgnored?: boolean | undefined
 }
 
 export interface Applied {
   /** What was written. A path that already held the wanted result is not among it. */
   readonly changes: Change[]
-  /** The files and folders that changed too, and were passed over because a `.gitignore` covers them. */
+  /** The files and folders that differ too, and were passed over because an ignore rule covers them. */
   readonly ignored: string[]
   /** `applyChanges(store, ...undo, dir)` takes the changes back. */
   readonly undo: readonly [baseRef: SnapshotRef, ref: SnapshotRef]
@@ -127,8 +127,11 @@ async function applyTo(
   // An undo holds few of the rule files, and must take back all that was done, whatever they say.
   const isUndo = (await findKept(store, baseRef))?.undo && (await findKept(store, ref))?.undo
   const ignored: string[] = []
-  const blinds = options.includeIgnored || isUndo ? { git: true } : gitIgnored()
-  const wanted = await compareRefs(store, baseRef, ref, { ...blinds, onIgnored: (path) => ignored.push(path) })
+  const wanted = await compareRefs(store, baseRef, ref, {
+    ...(isUndo ? { git: true } : await ignoredIn(store, baseRef, ref)),
+    ...(options.includeIgnored && { ignoredBy: undefined }),
+    onIgnored: (path) => ignored.push(path),
+  })
   const replacesFolder = ({ before, after }: Edit) => isFolder(before) && after && !isFolder(after)
   const scope = {
     entries: wanted.map(({ path }) => path),

@@ -7,7 +7,7 @@ import { lstat, unlessGone } from './disk/reading.js'
 import { unwritable } from './disk/writing.js'
 import { childPath, findByName, nameFromBytes, namesIn } from './format/names.js'
 import { coalesced } from './pacing.js'
-import { GIT, Rules } from './rules.js'
+import { GIT_EXCLUDE, Rules } from './rules.js'
 
 // Where a tree begins and ends: its root, what is left out of it, and the links that lead out of it.
 
@@ -176,7 +176,7 @@ export function boundaryOf(store: Store, root: string, gitignore: boolean): Boun
       )
     }
   }
-  const readExclude = () => unlessGone(`${root}/${GIT}/info/exclude`, (path) => nameFromBytes(readFileSync(path))) ?? ''
+  const readExclude = () => unlessGone(`${root}/${GIT_EXCLUDE}`, (path) => nameFromBytes(readFileSync(path))) ?? ''
   const git = gitignore ? readExclude() : undefined
-  return { rules: Rules.of({ belay: true, git }), folders, signature: JSON.stringify([git, ...folders.keys()]) }
+  return { rules: Rules.of(git), folders, signature: JSON.stringify([git, ...folders.keys()]) }
 }

@@ -1,9 +1,10 @@
 import { checkOptions, UsageError } from '../errors.js'
 import type { Store } from '../store-adapters/store.js'
+import { entryAt, readFile } from './browse.js'
 import { damagedAt, findEntry, readEntries, readPage, readRoot } from './content/trees.js'
-import { childPath, cleanPath, isWithin } from './format/names.js'
+import { childPath, cleanPath, isWithin, nameFromBytes } from './format/names.js'
 import { type Entry, MAX_PATH, type Part, type SnapshotRef } from './format/pages.js'
-import { GIT, Rules, readStoredRules } from './rules.js'
+import { GIT, GIT_EXCLUDE, Rules, readStoredRules } from './rules.js'
 
 /** A file or a link that differs between two snapshots. */
 export interface Change {
@@ -25,16 +26,20 @@ export interface Blinds {
   readonly git?: boolean
   readonly spared?: { has(path: string): boolean }
   /** Each tree's own rule files add to these. */
-  readonly rules?: Rules | undefined
-  /** Whether one tree's rules are enough to hide a path. Otherwise every tree that has the path must ignore it. */
-  readonly either?: boolean
-  /** Told of each outermost path that differs and that every tree which has it ignores. */
+  readonly rules?: Pair<Rules>
+  /**
+   * Whose rules hide a path: those of either tree, or those of every tree that has it. Even without this, a path
+   * does not count as removed if the second tree's rules may only have kept it from being captured.
+   */
+  readonly ignoredBy?: 'either' | 'every' | undefined
+  /** Told of each outermost path that differs and that rules hide, unless `either` tree's do. */
   readonly onIgnored?: (path: string) => void
   /** For a first tree that stands for a folder, whose excluded entries only the disk knows of. */
   readonly isOnDisk?: (path: string) => boolean
 }
 
 type Pair<T> = readonly [T, T]
+type Sides = readonly (Rules | undefined)[]
 export const isFolder = (entry: Entry | undefined) => entry?.type === 'folder'
 export const isSameContent = (a: Entry | undefined, b: Entry | undefined) => a?.type === b?.type && a?.id === b?.id
 export const isSame = (a: Entry | undefined, b: Entry | undefined) => isSameContent(a, b) && a?.mode === b?.mode
@@ -66,7 +71,7 @@ async function unsharedEntries(store: Store, folders: Pair<Entry | undefined>, p
 
 /** The edits that turn one tree into another, each folder before what is in it. The cost follows their number. */
 export async function compare(store: Store, roots: Pair<Entry>, blinds: Blinds = {}): Promise<Edit[]> {
-  const { paths, either } = blinds
+  const { paths, ignoredBy } = blinds
   const edits: Edit[] = []
 
   async function rulesIn(outer: Rules | undefined, folder: Entry | undefined, path: string) {
@@ -75,25 +80,31 @@ export async function compare(store: Store, roots: Pair<Entry>, blinds: Blinds =
     return outer.enter(path, await readStoredRules(store, path, found))
   }
 
-  function isHidden(path: string, name: string, pair: Pair<Entry | undefined>, rules: readonly (Rules | undefined)[]) {
+  function isHidden(path: string, name: string, pair: Pair<Entry | undefined>, rules: Sides, mayOmit: boolean) {
     if ((blinds.git && name === GIT) || blinds.spared?.has(path)) return true
     if (paths && !paths.some((wanted) => isWithin(wanted, path) || isWithin(path, wanted))) return true
     // A rule such as `data/` excludes a folder that may stand where the other tree has a file.
     if (!pair[0] && blinds.isOnDisk && rules[0]?.excludes(path, !isFolder(pair[1])) && blinds.isOnDisk(path))
       return true
-    if (either) return pair.some((entry) => entry && rules.some((side) => side?.excludes(path, isFolder(entry))))
-    const isIgnored = pair.every((entry, side) => !entry || rules[side]?.excludes(path, isFolder(entry)))
+    if (ignoredBy === 'either')
+      return pair.some((entry) => entry && rules.some((side) => side?.excludes(path, isFolder(entry))))
+    const mayBeUncaptured = !pair[1] && mayOmit && rules[1]?.excludes(path, isFolder(pair[0]))
+    const isIgnored =
+      mayBeUncaptured ||
+      (ignoredBy === 'every' && pair.every((entry, side) => !entry || rules[side]?.excludes(path, isFolder(entry))))
     if (isIgnored) blinds.onIgnored?.(path)
     return isIgnored
   }
 
-  async function descend(folder: string, folders: Pair<Entry | undefined>, outer: readonly (Rules | undefined)[]) {
+  async function descend(folder: string, folders: Pair<Entry | undefined>, outer: Sides) {
     if (folder.length > MAX_PATH) throw damagedAt([folder])
     const rules = [await rulesIn(outer[0], folders[0], folder), await rulesIn(outer[1], folders[1], folder)]
+    // A tree that holds a folder which it ignores was captured without those rules.
+    const mayOmit = !!folders[1] && !rules[1]?.excludesAll
     for (const [name, pair] of await unsharedEntries(store, folders, folder)) {
       const [before, after] = pair
       const path = childPath(folder, name)
-      if (isSame(before, after) || isHidden(path, name, pair, rules)) continue
+      if (isSame(before, after) || isHidden(path, name, pair, rules, mayOmit)) continue
       const isWanted = !paths || paths.some((wanted) => isWithin(wanted, path))
       const onlyInside = isFolder(before) && isFolder(after) && before?.mode === after?.mode
       const count = isWanted && !onlyInside ? edits.push({ path, before, after }) : undefined
@@ -102,11 +113,11 @@ export async function compare(store: Store, roots: Pair<Entry>, blinds: Blinds =
       if (inner[0]?.id !== inner[1]?.id) await descend(path, inner, rules)
       // To git, a folder with only ignored files in it is itself ignored.
       const lone = before && after ? undefined : (inner[0] ?? inner[1])
-      if (!either && lone?.size && count === edits.length) edits.pop()
+      if (ignoredBy !== 'either' && lone?.size && count === edits.length) edits.pop()
     }
   }
 
-  if (roots[0].id !== roots[1].id) await descend('', roots, [blinds.rules, blinds.rules])
+  if (roots[0].id !== roots[1].id) await descend('', roots, blinds.rules ?? [])
   return edits
 }
 
@@ -128,12 +139,20 @@ export function changesIn(edits: readonly Edit[]): Change[] {
   return changes.sort((a, b) => (a.path < b.path ? -1 : 1))
 }
 
-export const gitIgnored = (): Blinds => ({ git: true, rules: Rules.of({ belay: false, git: '' }) })
+async function outerRules(store: Store, ref: SnapshotRef): Promise<Rules> {
+  const hasExclude = (await entryAt(store, ref, GIT_EXCLUDE))?.type === 'file'
+  return Rules.of(hasExclude ? nameFromBytes(await readFile(store, ref, GIT_EXCLUDE)) : '')
+}
+
+/** Hides `.git`, and what two snapshots' own rules ignore. */
+export async function ignoredIn(store: Store, a: SnapshotRef, b: SnapshotRef): Promise<Blinds> {
+  return { git: true, ignoredBy: 'every', rules: [await outerRules(store, a), await outerRules(store, b)] }
+}
 
 export interface DiffOptions {
   /** Only these files and folders. */
   readonly paths?: readonly string[] | undefined
-  /** Hides `.git`, and what the snapshots' own `.gitignore` files ignore. */
+  /** Hides `.git`, and what the snapshots' own rules ignore. */
   readonly hideIgnored?: boolean | undefined
 }
 
@@ -142,6 +161,6 @@ export async function diff(store: Store, a: SnapshotRef, b: SnapshotRef, options
   const { hideIgnored, paths } = checkOptions(options)
   if (paths !== undefined && !Array.isArray(paths))
     throw new UsageError('invalid_argument', 'paths must be a list of paths.')
-  const blinds = { ...(hideIgnored && gitIgnored()), paths: paths?.map(cleanPath) }
+  const blinds = { ...(hideIgnored && (await ignoredIn(store, a, b))), paths: paths?.map(cleanPath) }
   return changesIn(await compareRefs(store, a, b, blinds))
 }

@@ -69,8 +69,8 @@ const WORTH_A_REFRESH = 64 * 1024
 const MAX_ATTEMPTS = 4
 
 const restoreBlinds = (rules: Rules, personal: boolean | undefined): Blinds => ({
-  rules,
-  either: true,
+  rules: [rules, rules],
+  ignoredBy: 'either',
   git: !!personal,
 })
 
@@ -230,6 +230,6 @@ export async function planBetween(
   to: SnapshotRef,
   options: FolderOptions = {},
 ): Promise<Change[]> {
-  const rules = Rules.of({ belay: true, git: options.gitignore ? '' : undefined })
+  const rules = Rules.of(options.gitignore ? '' : undefined)
   return changesIn(await compareRefs(store, from, to, restoreBlinds(rules, options.personal)))
 }

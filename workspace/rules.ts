@@ -9,6 +9,7 @@ import type { Entry } from './format/pages.js'
 export const BELAYIGNORE = '.belayignore'
 export const GITIGNORE = '.gitignore'
 export const GIT = '.git'
+export const GIT_EXCLUDE = '.git/info/exclude'
 
 /** The text of a folder's own rule files, by name. A `.git` entry shows as empty text. */
 export type OwnRules = Readonly<Record<string, string>>
@@ -45,20 +46,21 @@ function layersInside(layers: readonly Layer[], folder: string, text: string | u
 export class Rules {
   /** The entries of a folder that `enter` needs to know about. */
   readonly names: readonly string[]
+  /** Whether the folder is excluded itself. */
+  readonly excludesAll: boolean
   readonly #belay: readonly Layer[]
   readonly #git: readonly Layer[]
-  readonly #excludesAll: boolean
 
   private constructor(names: readonly string[], belay: readonly Layer[], git: readonly Layer[], excludesAll = false) {
     this.names = names
     this.#belay = belay
     this.#git = git
-    this.#excludesAll = excludesAll
+    this.excludesAll = excludesAll
   }
 
   /** The rules outside a tree. With `git`, the text of the repository's exclude file, `.gitignore` files count too. */
-  static of({ belay, git }: { belay: boolean; git: string | undefined }): Rules {
-    const names = [...(belay ? [BELAYIGNORE] : []), ...(git === undefined ? [] : [GITIGNORE, GIT])]
+  static of(git: string | undefined): Rules {
+    const names = [BELAYIGNORE, ...(git === undefined ? [] : [GITIGNORE, GIT])]
     return new Rules(names, [], layersInside([], '', git))
   }
 
@@ -76,7 +78,7 @@ export class Rules {
   }
 
   excludes(path: string, isFolder: boolean): boolean {
-    if (this.#belay.length + this.#git.length === 0) return this.#excludesAll
+    if (this.#belay.length + this.#git.length === 0) return this.excludesAll
     const name = lastName(path)
     // A snapshot must carry its rules: they tell a restore what to leave alone.
     if (name === BELAYIGNORE && !isFolder && this.names.includes(name)) return false

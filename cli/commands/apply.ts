@@ -55,7 +55,8 @@ async function apply(store: Store, name: string, dir: string, options: Options) 
 
   await print(changes.map((change) => changeLine(change)))
   const passedOver = clip(ignored.join(', '), 300)
-  if (passedOver) note(`Passed over what git ignores, which --all writes too: ${passedOver}`)
+  const which = options.all ? 'may not have been captured' : 'git ignores (see --all) or .belayignore excludes'
+  if (passedOver) note(`Passed over what ${which}: ${passedOver}`)
   const files = count(changes.length, 'file')
   if (!hasWritten) return note(dryRun ? `Would change ${files}.` : 'Nothing to change.')
   const undoing = suggestion(store, options, 'apply', '--from', shortRef(undo[0]), shortRef(undo[1]), resolve(dir))

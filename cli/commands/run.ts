@@ -145,7 +145,7 @@ async function runIn(store: Store, session: Session, input: unknown, brakes: Bra
 function summarize(id: string, exitCode: number, shown: Change[], total: number) {
   for (const change of shown.slice(0, CHANGES_SHOWN)) note(changeLine(change, tint))
   if (shown.length > CHANGES_SHOWN) note(tint.dim(`…\tand ${shown.length - CHANGES_SHOWN} more`))
-  const ignored = total > shown.length ? `, and ${total - shown.length} that git ignores` : ''
+  const ignored = total > shown.length ? `, and ${total - shown.length} ignored` : ''
   const exit = (exitCode === 0 ? tint.green : tint.red)(`exit ${exitCode}`)
   note(`Session ${tint.yellow(id)}: ${exit}, ${count(shown.length, 'file')} changed${ignored}`)
 }

@@ -22,7 +22,7 @@ eachStore('belay run', (test, { open, location }) => {
     const line = 'echo out; echo err >&2; echo b >> a.txt; rm old.txt; mkdir dist; touch dist/x; exit 3'
     const first = await belay('run', '--seed', seed, '--id', 'build', ...sh(line))
     assert.equal([first.code, first.stdout], [3, 'out\n'])
-    const summary = 'Session build: exit 3, 2 files changed, and 1 that git ignores'
+    const summary = 'Session build: exit 3, 2 files changed, and 1 ignored'
     assert.is(first.stderr, `err\nM\ta.txt\nD\told.txt\n${summary}\n`)
     assert.equal(readTree(seed), files)
 

@@ -110,4 +110,30 @@ test('changes between random trees arrive whole, and their undo takes them back'
   await fc.assert(thereAndBack, { seed: 3, numRuns: 60 })
 })
 
+for (const rules of ['.belayignore', '.gitignore', '.git/info/exclude']) {
+  test(`what ${rules} may only have kept out of the later snapshot is not removed`, async () => {
+    const store = await memoryStore()
+    const mine = { '.env': '1', 'data/db': '1' }
+    const files = { ...mine, gone: '1', 'old/.env': '1' }
+    const base = await snapshot(store, writeTree(files))
+    const ref = await snapshot(store, writeTree({ ...mine, [rules]: '.env\ndata/' }), { gitignore: true })
+    const removals = (changes) => changes.filter(({ change }) => change === 'removed').map(({ path }) => path)
+    assert.equal(removals(await diff(store, base, ref, { hideIgnored: true })), ['gone', 'old/.env'])
+    for (const includeIgnored of [false, true]) {
+      const dir = writeTree(files)
+      const { changes, ignored } = await applyChanges(store, base, ref, dir, { includeIgnored })
+      const { [rules]: _, ...left } = readTree(dir)
+      assert.equal([left, removals(changes), ignored], [mine, ['gone', 'old/.env'], ['.env', 'data']])
+    }
+  })
+}
+
+test('a removal inside an ignored folder that was captured comes home when asked for', async () => {
+  const kept = { '.gitignore': 'dist', 'dist/app': '1' }
+  const { apply } = await between({ ...kept, 'dist/old': '1' }, kept)
+  const dir = writeTree({ ...kept, 'dist/old': '1' })
+  await apply(dir, { includeIgnored: true })
+  assert.equal(readTree(dir), kept)
+})
+
 test.run()

@@ -26,7 +26,7 @@ import { lstat, unlessGone } from './disk/reading.js'
 import { childPath, cleanPath, namesIn } from './format/names.js'
 import type { SnapshotRef } from './format/pages.js'
 import { pacedEach } from './pacing.js'
-import { materialize } from './restore/materialize.js'
+import { materialize, type SeedOptions } from './restore/materialize.js'
 import { type RewriteOptions, rewrite } from './restore/rewrite.js'
 import { checkContent } from './restore/write-files.js'
 import { GIT, Rules } from './rules.js'
@@ -88,7 +88,7 @@ export class Folder implements AsyncDisposable {
   }
 
   /** Writes a snapshot into the folder, which must be empty or absent. If it fails, it takes back what it wrote. */
-  async seed(ref: SnapshotRef, watched: Watched = {}): Promise<void> {
+  async seed(ref: SnapshotRef, options: SeedOptions = {}): Promise<void> {
     const { root: dir, personal, gitignore } = this.#key
     const top = await readRoot(this.#store, ref)
     expectEntries(top.size)
@@ -96,7 +96,7 @@ export class Folder implements AsyncDisposable {
     const { root } = ensureFolder(dir)
     const { rules, signature } = boundaryOf(this.#store, root, gitignore)
     const tree = await loadTree(this.#store, top, rules.names)
-    await materialize(this.#store, root, tree, { ...watched, durable: personal })
+    await materialize(this.#store, root, tree, { ...options, durable: personal })
     // The snapshot may have been made without git's rules, so they have yet to be applied.
     this.#known = { tree, epoch, signature: gitignore ? '' : signature }
   }

@@ -10,6 +10,7 @@ export { decodeExactly, listPaths, nameFromBytes, nameToBytes } from './format/n
 export { EMPTY_REF, type Entry, type SnapshotRef, totalSize } from './format/pages.js'
 export { identityOf, isEmpty, isHere, removeIfEmpty } from './identity.js'
 export { removeTree } from './remove-tree.js'
+export type { SeedOptions } from './restore/materialize.js'
 export { checkout } from './restore/materialize.js'
 export { type Filling, undoFilling } from './restore/undo.js'
 export type { Progress } from './seen.js'

@@ -11,6 +11,7 @@ import {
   type Filling,
   identityOf,
   removeIfEmpty,
+  type SeedOptions,
   undoFilling,
 } from '../../workspace/index.js'
 import type { WorkspaceOptions } from '../parts.js'
@@ -25,6 +26,7 @@ export class FirstStart implements Opening {
   readonly isResume = false
   private plan: StartPlan = { labels: {} }
   private dropNote: (() => Promise<unknown>) | undefined
+  private onStaged: SeedOptions['onStaged']
 
   constructor(
     private readonly tenure: Tenure,
@@ -68,7 +70,8 @@ export class FirstStart implements Opening {
       let note: StartNote<Filling> | undefined
       this.dropNote = notes.remove
       tenure.hold(async ({ isFailedStart }) => {
-        if (isFailedStart && note && tenure.journal.failure?.kind !== 'session_lost') await undoFilling(store, note)
+        if (isFailedStart && note && tenure.journal.failure?.kind !== 'session_lost')
+          await undoFilling(store, note, { isRecent: true })
         await this.dropNote?.()
       })
       if (placement === 'per-session') {
@@ -81,6 +84,8 @@ export class FirstStart implements Opening {
       }
       note = { sessionId, isOwn: placement === 'per-session', root, identity: identityOf(root), seed }
       await notes.write(note)
+      const begun = note
+      if (!note.isOwn) this.onStaged = (written) => notes.write({ ...begun, written })
     }
     tenure.holdFiles({ placement, root, identity: identityOf(root) ?? '', gitignore })
   }
@@ -88,7 +93,11 @@ export class FirstStart implements Opening {
   async materialize(start: Cancellation): Promise<void> {
     const { seed } = this.plan
     if (seed !== undefined)
-      await this.tenure.files?.folder.seed(seed, { signal: start.signal, onProgress: this.tenure.rig.onProgress })
+      await this.tenure.files?.folder.seed(seed, {
+        signal: start.signal,
+        onProgress: this.tenure.rig.onProgress,
+        onStaged: this.onStaged,
+      })
   }
 
   async checkpoint(start: Cancellation, entered: Readonly<Record<EarlyPhase, number>>): Promise<void> {

@@ -1,4 +1,4 @@
-import { existsSync, readdirSync, readFileSync, rmSync } from 'node:fs'
+import { existsSync, readdirSync, readFileSync, rmSync, utimesSync } from 'node:fs'
 import { join } from 'node:path'
 import { createRig, gc, readFile, removeSnapshot, snapshot, withSeedSnapshot, withSessionId } from 'belay'
 import { shellLoop } from 'belay/shell'
@@ -146,4 +146,17 @@ eachStore('ownership', (test, { open, location }) => {
       assert.equal([readdirSync(workspace.dir), await recordsOf(store, 'starts/')], [[], []])
     })
   }
+
+  test("a sweep leaves an exclusive root that a person has put the seed's own files into since", async () => {
+    const store = await open()
+    const [workspace, files] = [
+      { placement: 'exclusive', dir: scratch() },
+      { a: 'a', 'src/b': 'b' },
+    ]
+    const seed = await snapshot(store, writeTree(files))
+    await launch(OWNER, { location: location(), workspace, seed, dieWhileSeeding: true }).exited
+    utimesSync(`${workspace.dir}/src/b`, 1, 1)
+    await gc(store)
+    assert.equal([readTree(workspace.dir), await recordsOf(store, 'starts/')], [files, []])
+  })
 })

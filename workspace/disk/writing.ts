@@ -138,6 +138,14 @@ const actions = {
     return written(fs.lstatSync(native(path)))
   },
 
+  /** Moves an entry out of its folder, into the one around it. */
+  moveUp(path: string): Written | false {
+    const target = native(childPath(parentOf(parentOf(path)), lastName(path)))
+    if (lstat(target)) return false
+    fs.renameSync(native(path), target)
+    return written(fs.lstatSync(target))
+  },
+
   removeDraft(draft: string): void {
     if (lstat(native(draft))?.isDirectory() === false) fs.unlinkSync(native(draft))
   },

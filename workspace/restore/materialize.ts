@@ -12,12 +12,13 @@ import { actOn, byDepth, syncPaths } from '../disk/actions.js'
 import { letSettle } from '../disk/stamps.js'
 import { draftOf, type Written } from '../disk/writing.js'
 import { idOf } from '../format/bytes.js'
-import { parentOf } from '../format/names.js'
+import { childPath, parentOf } from '../format/names.js'
 import { type Entry, isChunk, type SnapshotRef, totalSize } from '../format/pages.js'
 import { isEmpty } from '../identity.js'
 import { pacedEach } from '../pacing.js'
 import { everyEntry, type Located, loadTree, type Seen, seenAt, type Watched } from '../seen.js'
 import { rewrite } from './rewrite.js'
+import { openStage, type Period, removeStage, STAGE } from './stage.js'
 import { writeFiles } from './write-files.js'
 
 /** Large files take many writes, so they get their names only once they are whole. */
@@ -49,12 +50,17 @@ class Stamper {
   }
 }
 
+export interface SeedOptions extends Watched {
+  /** With this, nothing appears under its own name until the period in which all was written has been noted. */
+  readonly onStaged?: ((written: Period) => Promise<unknown>) | undefined
+}
+
 /** Writes a tree into an empty folder, and gives its entries their stamps. If it fails, it takes back what it wrote. */
 export async function materialize(
   store: Store,
   root: string,
   tree: Seen,
-  options: Watched & { durable?: boolean },
+  { onStaged, ...options }: SeedOptions & { durable?: boolean },
 ): Promise<void> {
   const entries = await entriesIn(tree)
   if (!isEmpty(root)) throw folderNotEmpty(root)
@@ -67,13 +73,21 @@ export async function materialize(
       if (answer !== true) stamper.note(located, answer)
     }
   }
+  const period = onStaged && (await openStage(root))
+  const into = period ? childPath(root, STAGE) : root
   try {
     for (const level of levels) {
       options.signal?.throwIfAborted()
-      expectAll(await actOn(root, 'makeFolder', level, ({ path, entry }) => [path, entry.mode]))
+      expectAll(await actOn(into, 'makeFolder', level, ({ path, entry }) => [path, entry.mode]))
     }
-    await writeFiles(store, root, entries, isDrafted, { ...options, onWritten: stamper.note })
-    expectAll(await actOn(root, 'adoptDraft', drafted, ({ path }) => [path, 0]))
+    await writeFiles(store, into, entries, isDrafted, { ...options, onWritten: stamper.note })
+    expectAll(await actOn(into, 'adoptDraft', drafted, ({ path }) => [path, 0]))
+    if (period) {
+      await onStaged(period())
+      const outermost = entries.filter(({ path }) => !parentOf(path))
+      expectAll(await actOn(into, 'moveUp', outermost, ({ path }) => [path]))
+      await removeStage(root)
+    }
     const settling = letSettle(totalSize(drafted.map(({ entry }) => entry)))
     for (const level of levels.reverse())
       expectAll(await actOn(root, 'setMode', level, ({ path, entry }) => [path, entry.mode]))
@@ -81,6 +95,7 @@ export async function materialize(
     await settling
     options.signal?.throwIfAborted()
   } catch (error) {
+    if (period) await removeStage(root).catch(() => {})
     // If another writer got there too, what looks like ours may be theirs.
     const isContested =
       hasKind(error, 'folder_not_empty') || (hasKind(error, 'write_failed') && hasCode(error.cause, 'EEXIST'))

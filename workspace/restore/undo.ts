@@ -2,6 +2,7 @@ import type { Store } from '../../store-adapters/store.js'
 import { isHere, removeIfEmpty } from '../identity.js'
 import { removeTree } from '../remove-tree.js'
 import { unseed } from './materialize.js'
+import { isAllFrom, type Period, removeStage } from './stage.js'
 
 /** A folder that was being filled. */
 export interface Filling {
@@ -11,12 +12,20 @@ export interface Filling {
   /** Set once the folder is known to be the filler's. Until then nothing has been written into it. */
   readonly identity?: string | undefined
   readonly seed?: string | undefined
+  /** In a person's folder: when the seed was written. Until this is set, all of it is in the stage. */
+  readonly written?: Period | undefined
 }
 
-/** Removes what was written, however far that got, and nothing else. */
-export async function undoFilling(store: Store, { root, isOwn, identity, seed }: Filling): Promise<void> {
+/**
+ * Removes what was written, however far that got, and nothing else. Unless the filling `isRecent`, a person may have
+ * taken to using the folder since, and one file of theirs is reason to leave all that is around it.
+ */
+export async function undoFilling(store: Store, filling: Filling, { isRecent = false } = {}): Promise<void> {
+  const { root, isOwn, identity, seed, written } = filling
   if (identity === undefined) return isOwn ? removeIfEmpty(root) : undefined
   if (!isHere({ root, identity })) return
-  if (seed !== undefined) await unseed(store, root, seed)
+  if (!isOwn) await removeStage(root)
+  const isSeed = isOwn || isRecent || (written && (await isAllFrom(root, written)))
+  if (seed !== undefined && isSeed) await unseed(store, root, seed)
   if (isOwn) await removeTree(root)
 }

@@ -1,0 +1,39 @@
+import { chmodSync, lstatSync } from 'node:fs'
+import { folderNotEmpty } from '../boundary.js'
+import { actOn } from '../disk/actions.js'
+import { listNames, lstat, unlessGone } from '../disk/reading.js'
+import { draftOf } from '../disk/writing.js'
+import { childPath, native } from '../format/names.js'
+import { paced } from '../pacing.js'
+import { removeTree } from '../remove-tree.js'
+
+// A person may later put the very same files where a killed seed was. So a seed is written into a folder whose name
+// shows it to be Belay's, and moves out of there only once the time of its writing is on record.
+
+export const STAGE = draftOf('seed')
+
+/** By the file system's own clock. */
+export type Period = readonly [from: number, to: number]
+
+/** Makes the stage. Resolves to a function that gives the period from then until its call. */
+export async function openStage(root: string): Promise<() => Period> {
+  const made = await actOn(root, 'makeFolder', [STAGE], (path) => [path, 0o700])
+  if (!made.get(STAGE)) throw folderNotEmpty(root)
+  const stage = native(childPath(root, STAGE))
+  const { ctimeMs: from, mode } = lstatSync(stage)
+  return () => {
+    chmodSync(stage, mode)
+    return [from, lstatSync(stage).ctimeMs]
+  }
+}
+
+export const removeStage = (root: string) => removeTree(childPath(root, STAGE))
+
+/** Whether every file and link at or below a path was last written in that period. */
+export async function isAllFrom(path: string, period: Period): Promise<boolean> {
+  const stats = await paced(() => unlessGone(path, lstat))
+  if (!stats?.isDirectory()) return !stats || (period[0] <= stats.mtimeMs && stats.mtimeMs <= period[1])
+  for (const name of unlessGone(path, listNames) ?? [])
+    if (!(await isAllFrom(childPath(path, name), period))) return false
+  return true
+}

@@ -1,4 +1,4 @@
-import { mkdirSync, readFileSync, readlinkSync, realpathSync, statSync } from 'node:fs'
+import { mkdirSync, readFileSync, readlinkSync, realpathSync } from 'node:fs'
 import { dirname, isAbsolute, join, relative, resolve } from 'node:path'
 import { hasCode, SnapshotError, UsageError } from '../errors.js'
 import { listRecords, parseRecord, segmentOf, writeRecord } from '../store-adapters/records.js'
@@ -6,6 +6,7 @@ import { perStore, type Store } from '../store-adapters/store.js'
 import { lstat, unlessGone } from './disk/reading.js'
 import { unwritable } from './disk/writing.js'
 import { childPath, findByName, nameFromBytes, namesIn } from './format/names.js'
+import { identityOf } from './identity.js'
 import { coalesced } from './pacing.js'
 import { GIT_EXCLUDE, Rules } from './rules.js'
 
@@ -108,15 +109,13 @@ export function pointsOutside(
 export const isStore = (entries: readonly { name: string; type: string }[]) =>
   Object.entries(STORE_MARKS).every(([name, type]) => findByName(entries, name)?.type === type)
 
-/** The inode tells the folder from a later one, or one on another machine, at the same path. */
-type Excluded = Readonly<{ path: string; inode: number; host: string; space: string }>
-
-const isThere = ({ path, inode }: Excluded) => unlessGone(path, lstat)?.ino === inode
+/** The identity tells the folder from a later one, or one on another machine, at the same path. */
+type Excluded = Readonly<{ path: string; identity: string; host: string; space: string }>
 
 /** A folder that this user may not look for has not been shown to be gone. */
-function mayBeThere(excluded: Excluded): boolean {
+function mayBeThere({ path, identity }: Excluded): boolean {
   try {
-    return isThere(excluded)
+    return identityOf(path) === identity
   } catch {
     return true
   }
@@ -138,10 +137,10 @@ const exclusionsOf = perStore((store) => {
 export async function excludeFolder(store: Store, dir: string): Promise<void> {
   const { root: path } = ensureFolder(checkFolderArgument(dir))
   const { host, space } = store.processes.self
-  const excluded: Excluded = { path, inode: statSync(path).ino, host, space }
-  const name = EXCLUDED + segmentOf(JSON.stringify([path, excluded.inode, host]))
+  const excluded: Excluded = { path, identity: identityOf(path) ?? '', host, space }
+  const name = EXCLUDED + segmentOf(JSON.stringify([path, excluded.identity, host]))
   exclusionsOf(store).folders.set(name, excluded)
-  // Asked each time, because gc may have forgotten an earlier folder that had this path and inode.
+  // Asked each time, because gc may have forgotten the folder while it was moved aside.
   if (!(await store.records.get(name))) await writeRecord(store, name, excluded, 0)
 }
 
@@ -164,7 +163,7 @@ export function boundaryOf(store: Store, root: string, gitignore: boolean): Boun
   const folders = new Map<string, Skipped['reason']>()
   for (const excluded of exclusionsOf(store).folders.values()) {
     const within = excluded.path.startsWith(root) && inside(root, excluded.path)
-    if (within && isThere(excluded)) folders.set(within, 'sessions')
+    if (within && mayBeThere(excluded)) folders.set(within, 'sessions')
   }
   for (const folder of [store.folders.data, store.folders.cache]) {
     const within = inside(root, folder && realPath(folder))

@@ -118,6 +118,14 @@ test("gc forgets this machine's folders of sessions that have gone, and no other
   assert.equal((await capture(elsewhere(store), dir)).skipped, ['gone sessions', 'here sessions'])
 })
 
+test('a new folder where one of sessions was is captured, even if it gets the same inode', async () => {
+  const [store, dir] = [await memoryStore(), scratch()]
+  await excludeFolder(store, join(dir, 'work'))
+  await settle()
+  fs.rmdirSync(join(dir, 'work'))
+  assert.equal((await capture(store, writeTree({ 'work/mine': '1' }, dir))).files, ['work/mine'])
+})
+
 const RULES = [
   '# comment',
   '',

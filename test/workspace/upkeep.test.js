@@ -232,6 +232,21 @@ eachStore(
       await assertWhole(store, ref, dir)
     })
 
+    for (const { finder, size, find } of [
+      { finder: 'verify', size: 5_000_000, find: (store, ref) => verifyContent(store, [ref]) },
+      { finder: 'a reader', size: 200_000, find: (store, ref) => rejects(readFile(store, ref, 'a'), 'damaged') },
+    ]) {
+      test(`one capture repairs what lay below a lost page that ${finder} found`, async () => {
+        const store = await open()
+        const dir = writeTree({ a: noise(size, 1), b: noise(size, 2) })
+        const ref = await snapshot(store, dir)
+        for (const { name } of await collect(store.blobs.list('packs/'))) await store.blobs.remove(name)
+        await find(elsewhere(store), ref)
+        await snapshot(elsewhere(store), dir)
+        await assertWhole(store, ref, dir)
+      })
+    }
+
     test('a small pack whose record is damaged is repaired by a folder that was open all along', async () => {
       const store = await open()
       const dir = writeTree({ file: 'small' })

@@ -6,7 +6,7 @@ import { decodeTable, type PackTable } from '../format/packs.js'
 import { EMPTY_REF } from '../format/pages.js'
 import { coalesced, paced } from '../pacing.js'
 import { readCached, writeCached } from './local-cache.js'
-import { type Frame, PackIndex, type Place } from './pack-index.js'
+import { PackIndex, type Place } from './pack-index.js'
 
 /** The prefix of both a pack's record and its blob. */
 export const PACKS = 'packs/'
@@ -16,7 +16,7 @@ const NOTICES = 'content/notices'
 export interface Notices {
   /** Packs that gc will remove. There is no pardon: whoever needs their content copies it. */
   readonly condemned: readonly string[]
-  /** Frames in which a read found damage. */
+  /** Packs in which a read found damage. What cost them one frame may have cost them the others. */
   readonly damaged: readonly string[]
   /** Rises when packs have gone. A list of records does not show removals, so indexes then start again. */
   readonly generation: number
@@ -78,18 +78,18 @@ export class Catalog {
 
   /** Whether a writer may rely on a stored copy, and store none. */
   has(id: string): boolean {
-    return id === EMPTY_REF || this.#index.find(id).some((place) => this.isSound(place.frame))
+    return id === EMPTY_REF || this.#index.find(id).some((place) => this.isSound(place.frame.pack))
   }
 
-  isSound({ pack, key }: Pick<Frame, 'pack' | 'key'>): boolean {
-    return !this.condemned.has(pack) && !this.#damaged.has(key)
+  isSound(pack: string): boolean {
+    return !this.condemned.has(pack) && !this.#damaged.has(pack)
   }
 
   /** Every copy of an object, the sound ones first. */
   places(id: string): Place[] {
     const places = this.#index.find(id)
     for (const index of this.staged) places.push(...index.find(id))
-    return places.sort((a, b) => Number(this.isSound(b.frame)) - Number(this.isSound(a.frame)))
+    return places.sort((a, b) => Number(this.isSound(b.frame.pack)) - Number(this.isSound(a.frame.pack)))
   }
 
   add(pack: string, table: PackTable, inline: boolean): void {
@@ -110,9 +110,9 @@ export class Catalog {
     await this.refresh()
   }
 
-  /** From now on nobody relies on these frames, so the next capture of their content stores it again. */
-  async reportDamage(frames: readonly Frame[]): Promise<void> {
-    const news = frames.map(({ key }) => key).filter((key) => !this.#damaged.has(key))
+  /** From now on nobody relies on these packs, so the next capture of their content stores it again. */
+  async reportDamage(packs: readonly string[]): Promise<void> {
+    const news = packs.filter((pack) => !this.#damaged.has(pack))
     if (news.length === 0) return
     await this.announce(({ damaged }) => ({ damaged: [...new Set([...damaged, ...news])].slice(-MAX_DAMAGED) }))
   }

@@ -65,8 +65,10 @@ export async function noteUnreadable(store: Store, copies: readonly Copy[]): Pro
   const catalog = catalogOf(store)
   await catalog.refresh()
   const isListed = ({ id, frame }: Copy) => catalog.places(id).some((place) => place.frame.pack === frame.pack)
-  const frames = copies.filter((copy) => catalog.isSound(copy.frame) && isListed(copy)).map(({ frame }) => frame)
-  await catalog.reportDamage(frames).catch(unlessUnwritable)
+  const packs = copies
+    .filter((copy) => catalog.isSound(copy.frame.pack) && isListed(copy))
+    .map(({ frame }) => frame.pack)
+  await catalog.reportDamage(packs).catch(unlessUnwritable)
 }
 
 /** A reader that may not write, or finds the disk full, can still use another copy or name the damage. */

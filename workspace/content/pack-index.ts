@@ -4,7 +4,7 @@ import type { FrameExtent, PackTable } from '../format/packs.js'
 import type { Part } from '../format/pages.js'
 
 export interface Frame extends FrameExtent {
-  /** Names it in caches, and in notices of damage. */
+  /** Names it in caches. */
   readonly key: string
   readonly pack: string
   /** Whether the pack is all in its record, with no blob. */
@@ -16,8 +16,6 @@ export interface Place extends Part {
   readonly frame: Frame
   readonly offset: number
 }
-
-export const frameKey = (pack: string, offset: number) => `${pack}@${offset}`
 
 /** A row is an id, then the number of its frame, its offset there and its size. */
 const ID_WORDS = ID_BYTES / 4
@@ -108,7 +106,7 @@ export class PackIndex {
     if (frame) return frame
     const [number = 0, offset = 0, length = 0, size = 0, inline] = this.#frames.items.subarray(at, at + 5)
     const pack = this.#packs[number] as string
-    frame = { key: frameKey(pack, offset), pack, offset, length, size, inline: !!inline }
+    frame = { key: `${pack}@${offset}`, pack, offset, length, size, inline: !!inline }
     this.#decodedFrames.set(at, frame)
     return frame
   }

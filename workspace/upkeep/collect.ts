@@ -6,7 +6,6 @@ import type { StatCacheLabel } from '../capture/stat-cache.js'
 import { catalogOf, type IndexLabel, MAX_CONDEMNED, PACKS } from '../content/catalog.js'
 import { Hold } from '../content/hold.js'
 import { pruneCached } from '../content/local-cache.js'
-import { frameKey } from '../content/pack-index.js'
 import { PackWriter } from '../content/pack-writer.js'
 import { Reach } from '../content/reach.js'
 import { listPaths } from '../format/names.js'
@@ -80,8 +79,7 @@ async function choose(store: Store, stock: Stock, { live, hasGaps }: Marks) {
   const kept = new Set<string>()
   const doomed: StockedPack[] = []
   const mergesSmall = stock.packs.filter(({ inline, held }) => inline && !held).length > MAX_SMALL_PACKS
-  const isSound = ({ pack, table }: StockedPack) =>
-    !!table?.frames.every(({ offset }) => catalog.isSound({ pack, key: frameKey(pack, offset) }))
+  const isSound = ({ pack, table }: StockedPack) => !!table && catalog.isSound(pack)
 
   for (const pack of stock.packs.toSorted((a, b) => +b.held - +a.held || b.bytes - a.bytes)) {
     await paced(() => {
@@ -133,7 +131,7 @@ async function sweep(
   })
   await catalog.announce(({ condemned, damaged, generation }) => ({
     condemned: condemned.filter((pack) => !removed.has(pack)),
-    damaged: damaged.filter((frame) => !removed.has(frame.slice(0, frame.indexOf('@')))),
+    damaged: damaged.filter((pack) => !removed.has(pack)),
     generation: generation + 1,
   }))
   return { removed: [...removed], written: writer.written }

@@ -10,6 +10,7 @@ import { runnerFor } from '../disk/pool.js'
 import { compact } from '../format/bytes.js'
 import { type SnapshotRef, totalSize } from '../format/pages.js'
 import { pacedEach } from '../pacing.js'
+import { objectsOf, takeStock } from './stock.js'
 
 export interface ContentProblem {
   readonly kind: 'snapshot_not_found' | 'damaged'
@@ -54,6 +55,11 @@ export async function verifyContent(
   const unproven = new Set<string>()
   const isListed = ({ id, size, isPage }: Reached) => isPage || catalog.places(id).some((place) => place.size === size)
   const faults = await new Reach(store, (object) => unproven.add(object.id) && isListed(object)).faultsIn(refs)
+  // Anything may have lain below a lost page, and the capture that repairs it must not rely on more that is lost.
+  if (faults.some(({ hidesMore }) => hidesMore)) {
+    for (const pack of (await takeStock(store, { dryRun: true })).packs)
+      await pacedEach(objectsOf(pack), ({ id }) => unproven.add(id))
+  }
 
   // Again and again, because gc may move objects meanwhile.
   for (const tried = new Set<string>(); ; ) {

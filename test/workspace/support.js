@@ -69,9 +69,9 @@ export function elsewhere(store, before, overrides = {}) {
   return { ...store, records: watch('records'), blobs: watch('blobs'), ...overrides }
 }
 
-/** Flips one bit in the middle of every pack that has a blob. */
-export async function damagePacks(store) {
-  for (const { name } of await collect(store.blobs.list('packs/'))) {
+/** Flips one bit in the middle of these packs, by default all that have a blob. */
+export async function damagePacks(store, blobs) {
+  for (const { name } of blobs ?? (await collect(store.blobs.list('packs/')))) {
     const bytes = Buffer.from(await store.blobs.get(name))
     bytes[bytes.length >> 1] ^= 4
     await store.blobs.remove(name)

@@ -24,7 +24,7 @@ import {
 } from '../../dist/workspace/index.js'
 import { collect, rejects } from '../support/async.js'
 import { scratch, writeTree } from '../support/files.js'
-import { checkedOut, describe, elsewhere, memoryStore, noise, noRoots, storedBytes } from './support.js'
+import { checkedOut, damagePacks, describe, elsewhere, memoryStore, noise, noRoots, storedBytes } from './support.js'
 
 const named = (bytes) => ({ name: idOf(bytes), bytes })
 
@@ -82,6 +82,23 @@ test('snapshots cross between stores with each object once, and are held on arri
   await collectContent(store, noRoots)
   assert.is(await storedBytes(store), 0)
 })
+
+for (const [what, spoil] of Object.entries({
+  'that gc removes meanwhile': (store) => collectContent(store, noRoots),
+  'whose damage nobody has noticed': damagePacks,
+})) {
+  test(`an import does not rely on content ${what}`, async () => {
+    const { dirs, refs, pieces } = await exported()
+    const { store, intake: earlier } = await take(pieces, refs)
+    await earlier.close()
+    const blobs = await collect(store.blobs.list('packs/'))
+    const intake = await importContent(store)
+    for (const piece of pieces) await intake.add(piece)
+    await spoil(elsewhere(store), blobs)
+    await intake.commit(refs)
+    assert.equal(describe(await checkedOut(elsewhere(store), refs[0])), describe(dirs[0]))
+  })
+}
 
 test('nobody else sees an import before it is committed', async () => {
   const { refs, pieces } = await exported()

@@ -84,6 +84,8 @@ export class ContentImport implements AsyncDisposable {
     this.#maxBytes = maxBytes
     this.#hold = new Hold(store)
     this.#writer = new PackWriter(this.#hold, {
+      // A copy in the store may be garbage that gc is removing, or damaged unnoticed. The next gc drops what is double.
+      has: () => false,
       uploaded: (upload) => {
         this.#unpublished.push(upload)
         this.#index.add(upload.pack, decodeTable(upload.record, 'A new pack'), false)

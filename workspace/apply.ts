@@ -49,6 +49,8 @@ const NO_UNDO = [EMPTY_REF, EMPTY_REF] as const
 function merge({ before, after }: Edit, found: Entry | undefined): Entry | undefined | typeof CONFLICT {
   const matches = (entry: Entry | undefined) => (isFolder(entry) ? isFolder(found) : isSameContent(found, entry))
   if (!found && isFolder(before) && isFolder(after)) return undefined
+  // A path that changes between folder and file is absent for a moment, in which an earlier try may have been killed.
+  if (!found && isFolder(before) !== isFolder(after)) return after
   if (!matches(before)) return matches(after) ? found : CONFLICT
   if (!after || !found || after.type !== found.type) return after
   const mode = after.mode === before?.mode ? found.mode : after.mode

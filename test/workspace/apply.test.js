@@ -136,4 +136,16 @@ test('a removal inside an ignored folder that was captured comes home when asked
   assert.equal(readTree(dir), kept)
 })
 
+test('an apply that was killed while a path changed its type can be repeated, or reversed', async () => {
+  const trees = [
+    { 'lib/a': '1', file: '1', gone: '1' },
+    { lib: '2', 'file/b': '2' },
+  ]
+  for (const [from, to] of [trees, trees.toReversed()]) {
+    const dir = scratch()
+    await (await between(from, to)).apply(dir)
+    assert.equal(readTree(dir), to)
+  }
+})
+
 test.run()

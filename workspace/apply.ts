@@ -1,4 +1,4 @@
-import { checkOptions, SnapshotError } from '../errors.js'
+import { checkOptions, messageOf, SnapshotError } from '../errors.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
 import { checkFolderArgument, realFolder } from './boundary.js'
 import { entryAt } from './browse.js'
@@ -101,6 +101,17 @@ async function mergeAll(
   throw Object.assign(new SnapshotError('conflict', `${message} Set those changes aside, and try again.`), { paths })
 }
 
+/** Takes back as much of some edits as was carried out. What someone else has written meanwhile stays. */
+async function revert(store: Store, root: string, edits: readonly Edit[]): Promise<void> {
+  const { tree: seen } = await scan(root, { entries: edits.map(({ path }) => path), sink: DISCARD })
+  const back = edits.flatMap(({ path, before, after }) => {
+    const found = seenAt(seen, path)
+    const isOurs = !found || (isFolder(after) ? isFolder(found) : isSame(found, after))
+    return isOurs && !isSame(found, before) ? [{ path, before: found, after: before }] : []
+  })
+  await rewrite(store, root, back, { seen, durable: true, lenient: true })
+}
+
 /** Writes what changed between two snapshots into a person's folder, around their own edits. */
 export async function applyChanges(
   store: Store,
@@ -160,7 +171,13 @@ async function applyTo(
   try {
     await protectStored(hold, [ref])
     const seen = await save()
-    await rewrite(store, root, edits, { seen, durable: true })
+    await rewrite(store, root, edits, { seen, durable: true }).catch(async (cause: unknown) => {
+      await revert(store, root, edits).catch(() => {
+        const left = `Some changes could not be taken back. What they replaced is in snapshot ${seen.id}.`
+        throw new SnapshotError('write_failed', `${messageOf(cause)} ${left}`, { cause })
+      })
+      throw cause
+    })
     return { changes, ignored, undo: [(await save()).id, seen.id] }
   } finally {
     await hold.release()

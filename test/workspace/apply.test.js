@@ -6,7 +6,7 @@ import * as assert from 'uvu/assert'
 import { applyChanges, collectContent, diff, snapshot } from '../../dist/workspace/index.js'
 import { rejects } from '../support/async.js'
 import { readTree, scratch, writeTree } from '../support/files.js'
-import { anyTree, describe, memoryStore, noRoots, plant, storedBytes } from './support.js'
+import { anyTree, checkedOut, describe, memoryStore, noRoots, plant, storedBytes, withFs } from './support.js'
 
 async function between(before, after) {
   const store = await memoryStore()
@@ -146,6 +146,28 @@ test('an apply that was killed while a path changed its type can be repeated, or
     await (await between(from, to)).apply(dir)
     assert.equal(readTree(dir), to)
   }
+})
+
+test('an apply that fails midway takes back what it wrote, or says where the old files are', async () => {
+  const base = { edited: '1', gone: '1', 'lib/a': '1', file: '1', z: '1' }
+  const { store, apply } = await between(base, { edited: '2', lib: '2', 'file/b': '2', 'new/c': '2', z: '2' })
+  const refusing = (isRefused) => ({
+    renameSync: (real, from, to) => (isRefused(to) ? real(join(from, 'absent'), to) : real(from, to)),
+  })
+  for (const name of ['edited', 'lib', 'z']) {
+    const dir = writeTree(base)
+    const original = describe(dir)
+    await withFs(
+      refusing((path) => path === join(dir, name)),
+      () => rejects(apply(dir), 'write_failed'),
+    )
+    assert.equal(describe(dir), original)
+  }
+  const { message } = await withFs(
+    refusing(() => true),
+    () => rejects(apply(writeTree(base)), 'write_failed'),
+  )
+  assert.equal(readTree(await checkedOut(store, /snapshot (\w+)/.exec(message)[1])), base)
 })
 
 test.run()

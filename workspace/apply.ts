@@ -24,7 +24,7 @@ import { EMPTY_REF, type Entry, type SnapshotRef } from './format/pages.js'
 import { rewrite } from './restore/rewrite.js'
 import { checkContent } from './restore/write-files.js'
 import { everyEntry, seenAt } from './seen.js'
-import { findKept, keepSnapshot } from './snapshots.js'
+import { isUndo, keepForUndo } from './snapshots.js'
 
 export interface ApplyOptions {
   /** Checks for conflicts and lists the changes, but writes nothing. */
@@ -137,11 +137,10 @@ async function applyTo(
 ): Promise<Applied> {
   for (const each of [baseRef, ref]) checkRef(each)
   const root = realFolder(checkFolderArgument(dir))
-  // An undo holds few of the rule files, and must take back all that was done, whatever they say.
-  const isUndo = (await findKept(store, baseRef))?.undo && (await findKept(store, ref))?.undo
   const ignored: string[] = []
   const wanted = await compareRefs(store, baseRef, ref, {
-    ...(isUndo ? { git: true } : await ignoredIn(store, baseRef, ref)),
+    // An undo holds few of the rule files, and must take back all that was done, whatever they say.
+    ...((await isUndo(store, baseRef, ref)) ? { git: true } : await ignoredIn(store, baseRef, ref)),
     ...(options.includeIgnored && { ignoredBy: undefined }),
     onIgnored: (path) => ignored.push(path),
   })
@@ -158,14 +157,13 @@ async function applyTo(
   if (options.dryRun || edits.length === 0) return { changes, ignored, undo: NO_UNDO }
 
   const hold = new Hold(store)
-  async function save(): Promise<Scan['tree']> {
+  async function save(earlier?: SnapshotRef): Promise<Scan['tree']> {
     await catalogOf(store).refresh()
     const sink = new PackWriter(hold)
     const { tree } = await scan(root, { ...scope, sink }).finally(sink.settled)
     await sink.finish(tree.id)
     await protectStored(hold, [tree.id])
-    if (keepsUndo)
-      await keepSnapshot(store, { source: root, ...(await findKept(store, tree.id)), ref: tree.id, undo: true })
+    if (keepsUndo) await keepForUndo(store, tree.id, root, earlier)
     return tree
   }
   try {
@@ -178,7 +176,7 @@ async function applyTo(
       })
       throw cause
     })
-    return { changes, ignored, undo: [(await save()).id, seen.id] }
+    return { changes, ignored, undo: [(await save(seen.id)).id, seen.id] }
   } finally {
     await hold.release()
   }

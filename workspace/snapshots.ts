@@ -18,6 +18,8 @@ export interface KeptSnapshot {
   readonly source: string
   /** Set on the two snapshots that `applyChanges` keeps for its undo. They hold only the paths that it changed. */
   readonly undo?: boolean
+  /** The refs that an undo can lead to from this one. */
+  readonly undoesTo?: readonly SnapshotRef[] | undefined
 }
 
 export interface SnapshotOptions extends Omit<CaptureOptions, 'paths'>, Pick<FolderOptions, 'gitignore'> {
@@ -26,12 +28,20 @@ export interface SnapshotOptions extends Omit<CaptureOptions, 'paths'>, Pick<Fol
 }
 
 /** The snapshot must be held until this resolves. */
-export async function keepSnapshot(store: Store, kept: Omit<KeptSnapshot, 'at'>): Promise<void> {
+async function keepSnapshot(store: Store, kept: Omit<KeptSnapshot, 'at'>): Promise<void> {
   await writeRecord(store, KEPT + kept.ref, { ...kept, at: Date.now() })
 }
 
-export const findKept = async (store: Store, ref: SnapshotRef) =>
-  (await readRecord<KeptSnapshot>(store, KEPT + ref))?.value
+const findKept = async (store: Store, ref: SnapshotRef) => (await readRecord<KeptSnapshot>(store, KEPT + ref))?.value
+
+/** Keeps one end of an undo: the later one, if the `earlier` is given. One that a person keeps too stays theirs. */
+export async function keepForUndo(store: Store, ref: SnapshotRef, source: string, earlier?: SnapshotRef) {
+  const kept: Omit<KeptSnapshot, 'at'> = (await findKept(store, ref)) ?? { ref, source, undo: true }
+  await keepSnapshot(store, earlier ? { ...kept, undoesTo: [...new Set(kept.undoesTo).add(earlier)] } : kept)
+}
+
+export const isUndo = async (store: Store, from: SnapshotRef, to: SnapshotRef) =>
+  !!(await findKept(store, from))?.undoesTo?.includes(to)
 
 /** Captures a folder, and keeps the snapshot until `removeSnapshot`. */
 export async function snapshot(store: Store, dir: string, given: SnapshotOptions = {}): Promise<SnapshotRef> {

@@ -3,7 +3,7 @@ import { join } from 'node:path'
 import fc from 'fast-check'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
-import { applyChanges, collectContent, diff, snapshot } from '../../dist/workspace/index.js'
+import { applyChanges, collectContent, diff, listSnapshots, snapshot } from '../../dist/workspace/index.js'
 import { rejects } from '../support/async.js'
 import { readTree, scratch, writeTree } from '../support/files.js'
 import { anyTree, checkedOut, describe, memoryStore, noRoots, plant, storedBytes, withFs } from './support.js'
@@ -168,6 +168,15 @@ test('an apply that fails midway takes back what it wrote, or says where the old
     () => rejects(apply(writeTree(base)), 'write_failed'),
   )
   assert.equal(readTree(await checkedOut(store, /snapshot (\w+)/.exec(message)[1])), base)
+})
+
+test("a person's snapshot that equals one end of an undo is not listed as an undo's", async () => {
+  const { store, apply } = await between({ a: '1' }, { a: '2' })
+  await apply(writeTree({ a: '1' }))
+  assert.equal(
+    (await listSnapshots(store)).map(({ undo }) => undo),
+    [undefined, undefined],
+  )
 })
 
 test.run()

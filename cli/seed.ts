@@ -9,7 +9,7 @@ import { safe } from './text.js'
 const MAY_BE_A_MOMENT = /^[\w-]+(@.*)?$/
 const SKIPPED = {
   special_file: 'it is a socket, a FIFO or a device',
-  git_pointer: 'it points at a repository outside the folder',
+  git_pointer: 'it would lead git out of a copy of the folder',
   store: 'it is a store',
   sessions: "it holds sessions' folders",
 }

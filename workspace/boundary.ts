@@ -8,7 +8,7 @@ import { unwritable } from './disk/writing.js'
 import { childPath, findByName, nameFromBytes, namesIn } from './format/names.js'
 import { identityOf } from './identity.js'
 import { coalesced } from './pacing.js'
-import { GIT_EXCLUDE, Rules } from './rules.js'
+import { GIT, GIT_EXCLUDE, Rules } from './rules.js'
 
 // Where a tree begins and ends: its root, what is left out of it, and the links that lead out of it.
 
@@ -30,7 +30,13 @@ const STORE_MARKS = { 'belay.db': 'file', blobs: 'folder', doorbell: 'file' }
 export const STORE_NAMES = Object.keys(STORE_MARKS)
 const EXCLUDED = 'excluded/'
 const MAX_LINK_HOPS = 40
-const MAX_POINTER_BYTES = 8192
+const MAX_POINTER_BYTES = 1024 * 1024
+/** The files of git's that can name another folder, and where in their text. */
+const POINTERS = [
+  [/(^|\/)\.git$/, /^gitdir: (.*)/],
+  [/(^|\/)\.git\/(modules\/.+\/)?worktrees\/[^/]+\/gitdir$/, /^(.+)/],
+  [/(^|\/)\.git\/(modules\/.+\/)?config(\.worktree)?$/, /^[ \t]*worktree[ \t]*=[ \t]*"?([^"\r\n]+)/im],
+] as const
 
 const realPath = (path: string) => unlessGone(path, (path) => nameFromBytes(realpathSync.native(path, 'buffer')))
 export const readLink = (path: string) => unlessGone(path, (path) => nameFromBytes(readlinkSync(path, 'buffer')))
@@ -90,14 +96,19 @@ export function followLinks(root: string, path: string, hops = 0): string[] {
   return spelled ? [path, spelled] : [path]
 }
 
-/** Whether git, in a copy of the tree, would follow this `.git` file or link to a repository outside the copy. */
+/** Whether git, in a copy of the tree, would follow this file or link to a repository or work tree outside it. */
 export function pointsOutside(
   root: string,
   path: string,
   entry: { size: number; target?: string | undefined },
 ): boolean {
+  const pattern = path.includes(GIT) && POINTERS.find(([place]) => place.test(path))?.[1]
+  if (!pattern) return false
   const pointer = childPath(root, path)
-  const read = () => unlessGone(pointer, (path) => nameFromBytes(readFileSync(path)))?.match(/^gitdir: (.*?)\s*$/s)?.[1]
+  const read = () =>
+    unlessGone(pointer, (path) => nameFromBytes(readFileSync(path)))
+      ?.match(pattern)?.[1]
+      ?.trimEnd()
   const target = entry.target ?? (entry.size <= MAX_POINTER_BYTES ? read() : undefined)
   if (target === undefined) return false
   const named = join(dirname(pointer), target)

@@ -63,6 +63,21 @@ test('a .git that leads out of the tree is left out and reported', async () => {
   )
 })
 
+test("git in a copy reaches neither the original's work tree nor its other worktrees", async () => {
+  const store = await memoryStore()
+  const [dir, side] = [repository({ file: '1' }), join(scratch(), 'side')]
+  git(dir, 'worktree', 'add', side)
+  git(dir, 'config', 'core.worktree', dir)
+  writeTree({ file: 'edited', untracked: '' }, dir)
+  const originals = [describe(dir), describe(side)]
+  const { ref, skipped } = await capture(store, dir)
+  assert.equal(skipped, ['.git/config git_pointer', '.git/worktrees/side/gitdir git_pointer'])
+  const copy = await checkedOut(store, ref)
+  for (const command of ['checkout .', 'clean -fd', 'worktree repair']) git(copy, ...command.split(' '))
+  assert.equal([describe(dir), describe(side)], originals)
+  assert.not(fs.existsSync(join(copy, 'untracked')))
+})
+
 test('pipes are left out and reported', async () => {
   const dir = writeTree({ file: '' })
   execFileSync('mkfifo', [join(dir, 'pipe')])

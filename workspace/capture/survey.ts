@@ -150,7 +150,7 @@ export class Survey {
     if (isSame) return before
     if (isDraft(name)) return this.#leaveOut(folder.entry, path, 'draft')
     const found = type === 'link' ? this.#withTarget(path, entry) : entry
-    if (found && name === GIT && this.#boundary && pointsOutside(this.#root, path, found)) {
+    if (found && this.#boundary && pointsOutside(this.#root, path, found)) {
       return this.#leaveOut(folder.entry, path, 'git_pointer')
     }
     if (type === 'file') this.files.push({ path, entry })

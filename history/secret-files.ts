@@ -6,24 +6,26 @@ import { diff, EMPTY_REF, entryAt, readFile } from '../workspace/index.js'
 const MAX_READ = 1024 * 1024
 
 const ANYTHING = /\S/
-const PRIVATE_KEY = /PRIVATE KEY( BLOCK)?-----/
+const PRIVATE_KEY = /(PRIVATE KEY( BLOCK)?|Static key V1) ?----|^PuTTY-User-Key-File/
+/** A setting named for a secret, or a URL with a password, unless its value is empty or a variable. */
+const SECRET_SETTING =
+  /(((token|pass(word|wd|phrase)?|secret|[_-]key)([_-][\w-]{0,40})?|auth(ident)?)["']?[ \t]*[=:][ \t]*["']?|:\/\/[^\s/@:]{0,200}:(?=[^\s/@]{1,500}@))(?!(true|false|null)\b)[^\s"'${[]/i
+/** To git, a token can stand alone in a URL, where a user's name would. */
+const GIT_SECRET =
+  /https?:\/\/([^\s/@:]+:[^\s/@]+|(gh[a-z]_|github_pat_|glpat-)[^\s/@]+|\w{32,})@|extraheader\s*=\s*"?authorization/i
 /** Names that may be a secret's, each with what the file must hold to be one. */
 const SUSPECTS: readonly (readonly [name: RegExp, content: RegExp])[] = [
   [/\/(\.env(\.[^/]*)?|[^/]+\.env|\.dev\.vars)$/i, ANYTHING],
   [/\/(id_(rsa|dsa|ecdsa|ed25519)(_sk)?|[._]netrc|\.pgpass|\.git-credentials|\.aws\/credentials)$/, ANYTHING],
   [/\.(p12|pfx|jks|keystore|ppk)$/i, ANYTHING],
-  [/\.key$/i, /^(?![^]*-----BEGIN)\s*\S/],
-  [/\.(pem|key|p8|asc|crt)$|\/\.ssh\/|\/(id_[^/.]+|[^/]+_(rsa|ed25519|key))$/i, PRIVATE_KEY],
+  [/\.key$/i, /^(?![^]*-----BEGIN [^-]*(PUBLIC KEY|CERTIFICATE))\s*\S/],
+  [/\.(pem|key|p8|asc|crt)$|\/\.ssh\/|\/(id_[^/.]+|[^/]+_(rsa|dsa|ecdsa|ed25519|key))$/i, PRIVATE_KEY],
   [
     /(credential|secret|service.?account|key|adminsdk)[^/]*\.json$/i,
     /"(private_key|client_secret|refresh_token)"\s*:\s*"[^"]/,
   ],
-  [/\/(\.npmrc|\.yarnrc\.yml|\.pypirc|\.envrc)$/, /(token|password|secret|_auth|_key)[ \t]*[=:][ \t]*["']?[^\s"'$]/i],
-  [
-    /\/\.git\/(.*\/)?config$/,
-    /https?:\/\/([^\s/@:]+:|gh[a-z]_|github_pat_)[^\s/@]+@|extraheader\s*=\s*"?authorization/i,
-  ],
-  [/\/(\.docker\/config\.json|\.kube\/config|kubeconfig)$/, /("auth"|client-key-data|token)\s*:\s*"?\w/],
+  [/\/(\.npmrc|\.yarnrc\.yml|\.pypirc|\.envrc|\.docker\/config\.json|\.kube\/config|kubeconfig)$/, SECRET_SETTING],
+  [/\/\.git\/(.*\/)?config$/, GIT_SECRET],
 ]
 /** Made to be shared: a template of settings, or a file of an installed package, such as the keys of its tests. */
 const PUBLIC =

@@ -222,13 +222,36 @@ eachStore(
       await exportSession(store, id, file, { allowSecrets: true })
     })
 
+    test('keys and settings are recognised in each of their usual forms', async () => {
+      const store = await open()
+      const forms = [
+        ['ta.key', '-----BEGIN OpenVPN Static key V1-----\nabc'],
+        ['deploy_rsa', ['---- BEGIN SSH2 ENCRYPTED PRIVATE', 'KEY ----'].join(' ')],
+        ['.kube/config', 'password: hunter2'],
+        ['.kube/config', 'client-key-data: abc'],
+        ['.docker/config.json', '{"auths":{"r":{"identitytoken":"abc"}}}'],
+        ['.docker/config.json', '{"auths":{"r":{"auth": "abc"}}}'],
+        ['.envrc', 'export SECRET_KEY_BASE=abc'],
+        ['.envrc', 'export GITHUB_TOKEN_RW="abc"'],
+        ['.envrc', 'export DB_PASS=hunter2'],
+        ['.envrc', 'export DATABASE_URL=postgres://me:hunter2@example.com/db'],
+        ['.yarnrc.yml', 'npmAuthIdent: "me:hunter2"'],
+        ['.git/config', `url = https://${'0a'.repeat(20)}@example.com/x`],
+      ]
+      const files = Object.fromEntries(forms.map(([name, text], i) => [`${i}/${name}`, text]))
+      const { paths } = await rejects(exportSession(store, (await edited(store, files)).id, newFile()), 'secrets_found')
+      assert.equal(paths, Object.keys(files).sort())
+    })
+
     test('templates, public keys and the files of installed packages pass', async () => {
       const store = await open()
       const { id } = await edited(store, {
+        '.docker/config.json': '{ "auths": { "example.com": {} }, "credsStore": "desktop" }',
+        '.envrc': 'export API_KEY="$(pass api)"\nexport URL=postgres://me:$PASSWORD@localhost:5432/db',
         '.env.example': 'A=',
         '.env/bin/python': 'a virtual environment',
         '.git/config': '[remote]\n url = https://example.com/x\n',
-        '.npmrc': '//example.com/:_authToken=${TOKEN}\nsave-exact=true',
+        '.npmrc': '//example.com/:_authToken=${TOKEN}\nalways-auth=true\nauth-type=web',
         'ca.pem': '-----BEGIN CERTIFICATE-----',
         'id_rsa.pub': 'ssh-rsa AAAA',
         'public.key': '-----BEGIN PUBLIC KEY-----',

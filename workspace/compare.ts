@@ -83,11 +83,13 @@ export async function compare(store: Store, roots: Pair<Entry>, blinds: Blinds =
   function isHidden(path: string, name: string, pair: Pair<Entry | undefined>, rules: Sides, mayOmit: boolean) {
     if ((blinds.git && name === GIT) || blinds.spared?.has(path)) return true
     if (paths && !paths.some((wanted) => isWithin(wanted, path) || isWithin(path, wanted))) return true
-    // A rule such as `data/` excludes a folder that may stand where the other tree has a file.
-    if (!pair[0] && blinds.isOnDisk && rules[0]?.excludes(path, !isFolder(pair[1])) && blinds.isOnDisk(path))
-      return true
-    if (ignoredBy === 'either')
-      return pair.some((entry) => entry && rules.some((side) => side?.excludes(path, isFolder(entry))))
+    if (ignoredBy === 'either') {
+      const excludedBy = (side: number) => pair.some((entry) => entry && rules[side]?.excludes(path, isFolder(entry)))
+      if (pair[0]) return excludedBy(0) || excludedBy(1)
+      // The first tree's rules protect only what is there, which may be a folder where the second has a file.
+      const mayBeThere = rules[0]?.excludes(path, true) || rules[0]?.excludes(path, false)
+      return excludedBy(1) || (mayBeThere && blinds.isOnDisk?.(path))
+    }
     const mayBeUncaptured = !pair[1] && mayOmit && rules[1]?.excludes(path, isFolder(pair[0]))
     const isIgnored =
       mayBeUncaptured ||

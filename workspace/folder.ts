@@ -27,7 +27,7 @@ import { childPath, cleanPath, namesIn } from './format/names.js'
 import type { SnapshotRef } from './format/pages.js'
 import { pacedEach } from './pacing.js'
 import { materialize, type SeedOptions } from './restore/materialize.js'
-import { type RewriteOptions, rewrite } from './restore/rewrite.js'
+import { type RewriteOptions, rewrite, withoutBlocked } from './restore/rewrite.js'
 import { checkContent } from './restore/write-files.js'
 import { GIT, Rules } from './rules.js'
 import { everyEntry, loadTree, type Seen, type Watched } from './seen.js'
@@ -170,7 +170,7 @@ export class Folder implements AsyncDisposable {
       await this.#rewrite(root, known, edits, { durable: personal })
       return (await this.#capture(root, { entries: edits.map(({ path }) => path) })).tree.id
     }
-    return { changes: changesIn(edits), apply }
+    return { changes: changesIn(withoutBlocked(root, edits)), apply }
   }
 
   async #rewrite(

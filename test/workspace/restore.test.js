@@ -126,6 +126,21 @@ test('a folder that holds something unsaved stays, even where the target has a f
   assert.is(describe(dir).pipe, 'special')
 })
 
+test('a restore brings back what was removed and then excluded, and lists only what it writes', async () => {
+  const store = await memoryStore()
+  const ref = await snapshot(store, writeTree({ 'dist/app': '1', blocked: '1' }))
+  const dir = writeTree({ '.belayignore': 'dist\n*.o', 'blocked/deep/a.o': '2' })
+  const folder = openFolder(store, dir)
+  await folder.capture()
+  const { changes, apply } = await folder.planRestore(ref)
+  assert.is(await apply(), await snapshot(store, dir))
+  assert.equal(readTree(dir), { 'blocked/deep/a.o': '2', 'dist/app': '1' })
+  assert.equal(
+    changes.map(({ path }) => path),
+    ['.belayignore', 'dist/app'],
+  )
+})
+
 test('an excluded folder stays where the target has a file of its name', async () => {
   const store = await memoryStore()
   const ref = await snapshot(store, writeTree({ '.belayignore': 'data/\nbuild/', data: 'file', build: 'file' }))

@@ -2,9 +2,10 @@ import { SnapshotError } from '../../errors.js'
 import type { Store } from '../../store-adapters/store.js'
 import { type Edit, isFolder, isSame } from '../compare.js'
 import { actOn, byDepth, syncPaths } from '../disk/actions.js'
+import { listNames, unlessGone } from '../disk/reading.js'
 import type { Stamp } from '../disk/stamps.js'
-import { draftOf } from '../disk/writing.js'
-import { lastName, listPaths, parentOf } from '../format/names.js'
+import { draftOf, isDraft } from '../disk/writing.js'
+import { childPath, lastName, listPaths, parentOf } from '../format/names.js'
 import type { Entry } from '../format/pages.js'
 import { pacedEach } from '../pacing.js'
 import { BELAYIGNORE, GITIGNORE } from '../rules.js'
@@ -31,6 +32,16 @@ export interface RewriteOptions {
 const isRuleFile = ({ path }: Edit) => [BELAYIGNORE, GITIGNORE].includes(lastName(path))
 const failed = <T extends { path: string }>(answers: Map<T, unknown>) =>
   [...answers].filter(([, answer]) => !answer).map(([{ path }]) => path)
+
+/** The edits less those that a rewrite would drop: files where a folder stays, for it holds what no edit removes. */
+export function withoutBlocked(root: string, edits: readonly Edit[]): Edit[] {
+  const going = new Map(edits.map(({ path, before }) => [path, before]))
+  const stays = (path: string): boolean =>
+    isFolder(going.get(path))
+      ? !!unlessGone(childPath(root, path), listNames)?.some((name) => !isDraft(name) && stays(childPath(path, name)))
+      : !going.has(path)
+  return edits.filter(({ path, after }) => !after || isFolder(after) || !stays(path))
+}
 
 /**
  * Carries out edits in a folder. Killed at any point, it leaves each file whole, old or new, or else absent.

@@ -96,6 +96,8 @@ for (const [what, spoil] of Object.entries({
     for (const piece of pieces) await intake.add(piece)
     await spoil(elsewhere(store), blobs)
     await intake.commit(refs)
+    await intake.close()
+    await collectContent(elsewhere(store), () => refs)
     assert.equal(describe(await checkedOut(elsewhere(store), refs[0])), describe(dirs[0]))
   })
 }

@@ -16,6 +16,7 @@ import { listPaths } from '../format/names.js'
 import { decodeTable, decompress, encodePack, objectIn } from '../format/packs.js'
 import { isPage, type SnapshotRef, totalSize } from '../format/pages.js'
 import { paced, pacedEach } from '../pacing.js'
+import { verifyContent } from './verify.js'
 
 /** A pack of one frame. Its name is the SHA-256 of its bytes, in hex. */
 export interface ContentPiece {
@@ -78,6 +79,7 @@ export class ContentImport implements AsyncDisposable {
   readonly #unpublished: UploadedPack[] = []
   readonly #maxBytes: number
   #bytes = 0
+  #hasDoubles = false
 
   constructor(store: Store, maxBytes: number) {
     this.#store = store
@@ -111,6 +113,7 @@ export class ContentImport implements AsyncDisposable {
     await pacedEach(frame.objects, ({ id, size }) => {
       const object = objectIn(raw, { id, size, offset })
       if (!object) throw invalid('some content does not match its hash')
+      this.#hasDoubles ||= catalogOf(this.#store).has(id)
       this.#writer.add(id, object, isPage(object))
       offset += size
     })
@@ -135,6 +138,8 @@ export class ContentImport implements AsyncDisposable {
     for (let upload; (upload = this.#unpublished.shift()); ) await publish(this.#store, upload)
     catalogOf(this.#store).staged.delete(this.#index)
     await protectStored(this.#hold, refs)
+    // gc keeps either of two copies, unless one is known to be damaged.
+    if (this.#hasDoubles) await verifyContent(this.#store, refs)
   }
 
   async close(): Promise<void> {

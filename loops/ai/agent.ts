@@ -11,7 +11,7 @@ import {
 } from 'ai'
 import { runStep } from '../steps.js'
 import { approveForProvider, isToolCall, resultOf, runCalls } from './calls.js'
-import { type Context, contextIn } from './context.js'
+import { type Context, changed, contextIn } from './context.js'
 import { type AgentInput, messagesFor, openCalls } from './conversation.js'
 import { type Answer, callModel, MODEL_STEP, type Progress } from './model.js'
 import { toStepResult, totalOf } from './results.js'
@@ -89,7 +89,7 @@ export class AgentRun {
   /** Runs an answer's tool calls, and remembers it with their results. Resolves to whether there is more to do. */
   private async act(answer: Answer): Promise<boolean> {
     const { turn, tools, steps, added } = this
-    this.context = { ...this.context, ...answer.context }
+    this.context = changed(this.context, answer.context)
     const [outcomes, approvals] = await Promise.all([
       runCalls(turn, tools, answer, () => this.progress),
       approveForProvider(turn, answer),

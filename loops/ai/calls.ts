@@ -1,7 +1,7 @@
 import type { Tool, ToolApprovalResponse, ToolCallPart, ToolResultPart, ToolSet } from 'ai'
-import { BelayError } from '../../index.js'
+import { BelayError, type StepContext } from '../../index.js'
 import { runStep, type StepSettings, settingsOf } from '../steps.js'
-import { contextFor } from './context.js'
+import { contextFor, parse } from './context.js'
 import { messageOf, toJson } from './json.js'
 import type { Answer, AnswerPart, Progress } from './model.js'
 import type { AgentTurn } from './settings.js'
@@ -84,14 +84,12 @@ async function execute(
 /** Never rejects: whatever goes wrong is the call's result, so the conversation is always one that a provider takes. */
 async function runTool(
   turn: AgentTurn,
-  tool: Tool,
   call: ToolCallPart,
-  progress: () => Progress,
+  work: (step: StepContext) => ReturnType<typeof execute>,
   settings: StepSettings,
 ): Promise<Outcome> {
   if (turn.signal.aborted) return failed(call, NOT_RUN)
   try {
-    const work = ({ signal }: { signal: AbortSignal }) => execute(turn, tool, call, progress, signal)
     const { output, shown } = await runStep(turn, `tool ${call.toolName}`, work, settings)
     const plain: ModelOutput =
       typeof output === 'string' ? { type: 'text', value: output } : { type: 'json', value: output }
@@ -110,7 +108,7 @@ async function runTool(
 export async function runCalls(
   turn: AgentTurn,
   tools: ToolSet,
-  { content, verdicts }: Answer,
+  { content, verdicts, unparsed }: Answer,
   progress: () => Progress,
 ): Promise<Outcome[]> {
   const planned = content.filter(isToolCall).flatMap((call, index) => {
@@ -127,10 +125,14 @@ export async function runCalls(
     else if (!approved) settle(denied(call, reason))
     else {
       try {
-        const settings = { once: true, input: call.input, ...settingsOf(tool ?? {}, call.input) }
+        const input = unparsed?.includes(content.indexOf(call))
+          ? await parse(tool?.inputSchema, call.input)
+          : call.input
+        const settings = { once: true, input: call.input, ...settingsOf(tool ?? {}, input) }
+        const work = ({ signal }: StepContext) => execute(turn, tool ?? missing, { ...call, input }, progress, signal)
         const isAlone = turn.hasFiles && settings.files !== false
         if (isAlone) await Promise.all(outcomes)
-        outcomes.push(runTool(turn, tool ?? missing, call, progress, settings))
+        outcomes.push(runTool(turn, call, work, settings))
         if (isAlone) await outcomes.at(-1)
       } catch (error) {
         settle(failed(call, messageOf(error)))

@@ -1,4 +1,6 @@
 import { asSchema, type FlexibleSchema, type PrepareStepFunction, type Tool, type ToolSet } from 'ai'
+import { copyValue } from '../../index.js'
+import { isPlainObject, mapValues } from './json.js'
 import type { AgentSettings } from './settings.js'
 
 /** The settings that `prepareStep` can replace for the rest of a turn. SDK 6 has the first, and SDK 7 the others. */
@@ -16,27 +18,46 @@ export function contextIn(settings: object): Context {
   return Object.fromEntries(Object.entries(all).filter(([, value]) => value !== undefined))
 }
 
+/** How a value differs from an earlier one. What stayed is not in it, so that may be anything, such as a connection. */
+export type Change = 'same' | { value: unknown } | { fields: Record<string, Change> }
+
+/** Throws if something new cannot be stored. */
+function changeOf(before: unknown, after: unknown, path: string[] = []): Change {
+  if (Object.is(before, after)) return 'same'
+  if (isPlainObject(before) && isPlainObject(after))
+    return { fields: mapValues(after, (value, key) => changeOf(before[key], value, [...path, key])) }
+  return { value: copyValue(after, `new ${path.join('.')} from prepareStep`) }
+}
+
+export function changed<T>(before: T, change: Change = 'same'): T {
+  if (change === 'same') return before
+  if ('value' in change) return change.value as T
+  return mapValues(change.fields, (field, key) => changed(Object(before)[key], field)) as T
+}
+
 type Prepare = PrepareStepFunction<ToolSet>
 
-/** Each model call is the first for the SDK, so this gives `prepareStep` the turn's context, and notes its `changes`. */
+/** Each model call is the first for the SDK, so this gives `prepareStep` the turn's context, and notes how it changes. */
 export const preparing =
-  (prepareStep: Prepare, context: Context, changes: Record<string, unknown>): Prepare =>
+  (prepareStep: Prepare, context: Context, note: (change: Change) => void): Prepare =>
   async (given) => {
     const prepared = await prepareStep({ ...given, ...context })
     const replaced = contextIn(prepared ?? {})
-    const keepsInstructions = 'initialInstructions' in given
-    for (const [name, value] of Object.entries(replaced)) {
-      if (value !== context[name as keyof Context] && (keepsInstructions || name !== 'instructions'))
-        changes[name] = value
-    }
+    const { instructions: _, ...others } = replaced
+    const lasting = 'initialInstructions' in given ? replaced : others
+    if (Object.keys(lasting).length > 0) note(changeOf(context, { ...context, ...lasting }))
     return { ...context, ...prepared, ...replaced }
   }
+
+/** The value that a schema makes of another. Throws if it does not fit. */
+export async function parse(schema: FlexibleSchema | undefined, given: unknown): Promise<unknown> {
+  const checked = schema && (await asSchema(schema).validate?.(given))
+  if (checked?.success === false) throw checked.error
+  return checked ? checked.value : given
+}
 
 /** What a tool's own functions get of the context. */
 export async function contextFor(tool: Tool, name: string, { experimental_context, toolsContext }: Context) {
   const { contextSchema } = tool as { contextSchema?: FlexibleSchema }
-  const given = toolsContext?.[name]
-  const checked = contextSchema && (await asSchema(contextSchema).validate?.(given))
-  if (checked?.success === false) throw checked.error
-  return { experimental_context, context: checked ? (checked.value as unknown) : given }
+  return { experimental_context, context: await parse(contextSchema, toolsContext?.[name]) }
 }

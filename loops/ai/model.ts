@@ -1,6 +1,7 @@
 import { type AssistantModelMessage, type ModelMessage, type StepResult, streamText, type Tool, type ToolSet } from 'ai'
-import { type Context, preparing } from './context.js'
-import { messageOf, thaw } from './json.js'
+import { type Change, type Context, changed, preparing } from './context.js'
+import { noting } from './inputs.js'
+import { mapValues, messageOf, thaw } from './json.js'
 import { BrokenAnswer } from './retry.js'
 import type { AgentSettings, AgentTurn } from './settings.js'
 import { judge, type Verdict } from './verdicts.js'
@@ -21,8 +22,10 @@ export interface Answer {
   readonly response: Pick<Step['response'], 'id' | 'modelId' | 'timestamp'>
   /** For each tool call in `content`, in order. None for a call that the provider or the sender must answer. */
   readonly verdicts: (Verdict | undefined)[]
-  /** What `prepareStep` replaced, if anything. */
-  readonly context?: Context
+  /** The places in `content` of the calls whose input is as the model wrote it, and must be parsed again. */
+  readonly unparsed?: number[]
+  /** What `prepareStep` changed, if anything. */
+  readonly context?: Change
 }
 
 export interface Progress {
@@ -37,12 +40,11 @@ const KEPT_BACK = Object.fromEntries(
 )
 
 /** The model is shown the tools, and the SDK checks its calls, but running them is left to steps of their own. */
-const declared = (tools: ToolSet): ToolSet =>
-  Object.fromEntries(
-    Object.entries(tools).map(([name, tool]) => [
-      name,
-      { ...tool, execute: undefined, needsApproval: undefined } as Tool,
-    ]),
+const declared = (tools: ToolSet, written: Map<unknown, unknown>): ToolSet =>
+  mapValues(
+    tools,
+    (tool) =>
+      ({ ...tool, inputSchema: noting(tool as Tool, written), execute: undefined, needsApproval: undefined }) as Tool,
   )
 
 /** Passes tokens on as they come, and throws unless the answer is whole. */
@@ -81,7 +83,8 @@ export async function callModel(
   const { steps, context } = progress
   // The memory is frozen, and `prepareStep` is often written to set providerOptions in place, on a message or a part.
   const messages = thaw(progress.messages)
-  const changes = {}
+  const written = new Map<unknown, unknown>()
+  let change: Change | undefined
   const hangUp = new AbortController()
   const result = streamText({
     onError() {},
@@ -89,9 +92,14 @@ export async function callModel(
     ...KEPT_BACK,
     system: settings.instructions ?? settings.system,
     messages,
-    tools: declared(tools),
+    tools: declared(tools, written),
     prepareStep:
-      prepare && preparing((given) => prepare({ ...given, steps, stepNumber: steps.length }), context, changes),
+      prepare &&
+      preparing(
+        (given) => prepare({ ...given, steps, stepNumber: steps.length }),
+        context,
+        (noted) => (change = noted),
+      ),
     maxRetries: 0,
     abortSignal: AbortSignal.any([signal, hangUp.signal]),
   })
@@ -102,12 +110,23 @@ export async function callModel(
 
   const [step] = (await result.steps) as [Step]
   const { model, finishReason, rawFinishReason, usage, providerMetadata, sources, warnings, response } = step
-  const around = { settings, messages, finishReason, context: { ...context, ...changes } }
+  const around = { settings, messages, finishReason, context: changed(context, change) }
+  const parts = (response.messages.find(({ role }) => role === 'assistant')?.content ?? []) as AnswerPart[]
+  // SDK 7's messages have copies of the inputs, which `written` would not know.
+  const originals = [...step.toolCalls]
+  const unparsed: number[] = []
+  const content = parts.map((part, index) => {
+    const call = part.type === 'tool-call' && originals.shift()
+    if (!call || !written.has(call.input)) return part
+    unparsed.push(index)
+    return { ...part, input: written.get(call.input) }
+  })
   return {
-    content: (response.messages.find(({ role }) => role === 'assistant')?.content ?? []) as AnswerPart[],
+    content,
     verdicts: await Promise.all(step.toolCalls.map((call) => judge(call, around))),
     response: { id: response.id, modelId: response.modelId, timestamp: response.timestamp },
     details: { model, finishReason, rawFinishReason, usage, providerMetadata, sources, warnings },
-    ...(Object.keys(changes).length > 0 && { context: changes }),
+    ...(unparsed.length > 0 && { unparsed }),
+    ...(change && { context: change }),
   }
 }

@@ -277,6 +277,75 @@ eachStore(
       assert.equal([user, result, memoryOf(session)[0].content], [{ marks: 1 }, { cache: true }, [part]])
     })
 
+    test('a context keeps what cannot be stored, and what prepareStep changed in it, across a crash', async () => {
+      const store = await open()
+      const contextOf = (value) => (IS_SDK_7 ? { toolsContext: { t: value } } : { experimental_context: value })
+      const contextIn = (given) => given.experimental_context ?? given.context ?? given.toolsContext.t
+      const model = modelOf(call('t'), call('t', { n: 1 }))
+      const describe = ({ db, ...rest }) => `${db.query()} ${JSON.stringify(rest)}`
+      const settings = {
+        model,
+        tools: { t: toolOf((_, given) => describe(contextIn(given)), { needsApproval: ({ n }) => n === 1 }) },
+        ...contextOf({ db: { query: () => 'row' }, steps: [], dropped: true }),
+        prepareStep(given) {
+          const { db, steps } = contextIn(given)
+          return contextOf({ db, steps: [...steps, given.stepNumber] })
+        },
+      }
+      const first = await own(store, agentLoop(settings))
+      await first.session.submit('go', KEY)
+      const { askId } = await eventOf(store, 's', 'ask.opened')
+      first.crash()
+      const { session } = await own(store, agentLoop(settings))
+      await session.answer(askId, true)
+      await session.send('go', KEY)
+      assert.equal(
+        shownTo(model).map(({ value }) => value),
+        ['row {"steps":[0]}', 'row {"steps":[0,1]}'],
+      )
+      await session.shutdown()
+
+      const opening = await own(store, agentLoop({ ...settings, prepareStep: () => contextOf({ db: { query() {} } }) }))
+      const { cause } = await rejects(opening.session.send('again'), 'turn_failed')
+      assert.equal([cause.kind, model.doStreamCalls.length], ['unstorable_value', 3])
+      assert.match(cause.message, '.db.query from prepareStep')
+    })
+
+    test('a tool gets the instance that its schema makes, also after a crash, and the model its own words', async () => {
+      const store = await open()
+      class Money {
+        constructor(text) {
+          this.cents = () => Number(text) * 100
+        }
+      }
+      const inputSchema = z.object({ price: z.string().transform((text) => new Money(text)) })
+      const pay = tool({
+        inputSchema,
+        needsApproval: ({ price }) => price.cents() > 100,
+        execute: ({ price }) => price.cents(),
+      })
+      const model = modelOf([...say('Paying.'), call('pay', { price: '1' }), call('pay', { price: '5' })])
+      const loop = agentLoop({ model, tools: { pay: asStep(pay, ({ price }) => ({ once: price.cents() > 100 })) } })
+      const first = await own(store, loop)
+      await first.session.submit('go', KEY)
+      await eventOf(store, 's', 'step.completed', ({ name }) => name === 'tool pay')
+      first.crash()
+      const { askId, data } = await eventOf(store, 's', 'ask.opened')
+      const { session } = await own(store, loop)
+      await session.answer(askId, true)
+      await session.send('go', KEY)
+      const { prompt, tools } = model.doStreamCalls[1]
+      assert.equal(
+        [
+          shownTo(model).map(({ value }) => value),
+          data.input,
+          prompt[1].content[2].input,
+          tools[0].inputSchema.required,
+        ],
+        [[100, 500], { price: '5' }, { price: '5' }, ['price']],
+      )
+    })
+
     test("instructions from prepareStep last as long as in the SDK's own loop", async () => {
       const [model, plainModel] = [modelOf(call('t')), modelOf(call('t'))]
       const prepareStep = ({ stepNumber }) => (stepNumber === 0 ? { system: 'Replaced.' } : undefined)

@@ -264,6 +264,27 @@ eachStore(
       )
     })
 
+    test('a glob may have braces, start at the top, or leave paths out', async () => {
+      const dir = writeTree(Object.fromEntries(['1.md', 'a.ts', 'src/b.js', 'src/c.ts'].map((name) => [name, 'x'])))
+      const expected = {
+        '*.{ts,js}': 'a.ts src/b.js src/c.ts',
+        './src/*.ts': 'src/c.ts',
+        './*.ts': 'a.ts',
+        '{./a.ts,src/*.{js,jsx}}': 'a.ts src/b.js',
+        '!*.{ts,js}': '1.md src/',
+        '{1..100}.md': '1.md',
+        '{1..101}.md': '!A glob may have up to 100 alternatives.',
+      }
+      const shown = await use(
+        dir,
+        Object.keys(expected).map((glob) => ['list', { glob }]),
+      )
+      assert.equal(
+        [...shown].map((text) => text.replaceAll('\n', ' ')),
+        Object.values(expected),
+      )
+    })
+
     test('a pattern that is malformed or endless, and a command that is, end in an error', async () => {
       const shown = await use(
         writeTree({ a: `${'a'.repeat(60)}!` }),

@@ -1,12 +1,14 @@
 import { lstat, readdir, readFile } from 'node:fs/promises'
 import { join, relative } from 'node:path'
 import { createContext, Script } from 'node:vm'
+import { expand } from 'brace-expansion'
 import ignore, { type Ignore } from 'ignore'
 import type { CurrentStep } from '../../steps.js'
 import { locate, mistake } from './paths.js'
 import { clip, formOf, linesOf, Page } from './text.js'
 
 const NEVER_ENTERED = ['.git', 'node_modules']
+const MAX_ALTERNATIVES = 100
 const MAX_SHOWN_MATCH = 300
 /** For one batch of lines. Some patterns take years, and would stop every session in the process meanwhile. */
 const MATCH_TIME = 2000
@@ -18,6 +20,15 @@ type Rules = { folder: string; matcher: Ignore }[]
 type Entry = { path: string; kind: 'file' | 'folder' | 'other' }
 
 const matcherOf = (patterns: string) => ignore({ ignorecase: false, allowRelativePaths: true }).add(patterns)
+
+/** A gitignore pattern, and what models expect of a glob besides: `{a,b}`, `./` for the top, and `!` for all others. */
+function globOf(glob: string): (paths: string[]) => boolean {
+  const isNegated = glob.startsWith('!')
+  const patterns = expand(glob.slice(isNegated ? 1 : 0), { max: MAX_ALTERNATIVES + 1 })
+  if (patterns.length > MAX_ALTERNATIVES) throw mistake(`A glob may have up to ${MAX_ALTERNATIVES} alternatives.`)
+  const matcher = matcherOf(patterns.map((pattern) => pattern.replace(/^\.\//, '/')).join('\n'))
+  return (paths) => paths.some((path) => matcher.ignores(path)) !== isNegated
+}
 
 async function rulesIn(root: string, folder: string): Promise<Rules> {
   const file = join(root, folder, '.gitignore')
@@ -42,7 +53,7 @@ async function rulesAbove(root: string, path: string): Promise<Rules> {
 async function* walk({ root, signal }: CurrentStep, { path: given = '.', glob }: ListInput): AsyncGenerator<Entry> {
   const start = await locate(root, given)
   if (!(await lstat(join(root, start))).isDirectory()) return yield { path: start, kind: 'file' }
-  const wanted = glob ? matcherOf(glob) : undefined
+  const isWanted = glob ? globOf(glob) : () => true
   const queue = [{ folder: start, inherited: await rulesAbove(root, start) }]
   for (const { folder, inherited } of queue) {
     signal.throwIfAborted()
@@ -55,7 +66,7 @@ async function* walk({ root, signal }: CurrentStep, { path: given = '.', glob }:
       }
       if (NEVER_ENTERED.includes(item.name) || isIgnored(rules, entry)) continue
       if (entry.kind === 'folder') queue.push({ folder: entry.path, inherited: rules })
-      if (!wanted || [entry.path, relative(start, entry.path)].some((path) => wanted.ignores(path))) yield entry
+      if (isWanted([entry.path, relative(start, entry.path)])) yield entry
     }
   }
 }

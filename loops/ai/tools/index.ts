@@ -19,7 +19,7 @@ export interface WorkspaceToolOptions {
 
 const PATH = ['string', 'Relative to the root of the workspace.'] as const
 const FOLDER = ['string', 'Where to look, relative to the root of the workspace. By default, everywhere.'] as const
-const GLOB = ['string', 'Only paths that match this gitignore pattern, such as *.ts or src/**/index.js.'] as const
+const GLOB = ['string', 'Only paths that match this glob, such as *.{ts,js}, src/**/index.js or !*.md.'] as const
 
 const LOOKS = { files: false, once: false } as const
 

@@ -28,6 +28,8 @@ function openFollowed(store: Store, id: string, batch: Batch, after: number, nex
 export interface SubscribeOptions {
   /** Begin after this seq. */
   after?: number
+  /** That of the session which `after` is from. Another session by the same id then counts as not found. */
+  incarnation?: number
   /** Ends the subscription, without an error. */
   signal?: AbortSignal
 }
@@ -38,10 +40,11 @@ export interface SubscribeOptions {
  */
 export async function* subscribe(store: Store, id: string, options: SubscribeOptions = {}) {
   checkStore(store)
-  const { after = 0, signal } = checkOptions(options)
+  const { after = 0, incarnation, signal } = checkOptions(options)
   checkSessionId(id)
   checkSeq('after', after)
-  yield* follow(store, { id, seq: after, isToCome: () => after === 0 }, signal)
+  if (incarnation !== undefined) checkSeq('incarnation', incarnation)
+  yield* follow(store, { id, seq: after, incarnation, isToCome: () => after === 0 }, signal)
 }
 
 /** Where following begins. */

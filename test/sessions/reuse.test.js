@@ -123,6 +123,8 @@ eachStore('reusing an id', (test, { open }) => {
     }
     await rejects(hear(), 'session_not_found')
     assert.ok(heard.every((state) => state === 'failed'))
+    const again = subscribe(store, 's', { after: before.length, incarnation: before[0].incarnation })
+    await rejects(again.next(), 'session_not_found')
   })
 
   test('following all sessions goes on past one that is removed with its large values', async () => {

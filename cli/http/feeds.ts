@@ -46,9 +46,8 @@ class Feed {
       timer = undefined
     }
     try {
-      for await (const event of subscribe(store, session.id, { after: this.head, signal: this.stopping.signal })) {
-        // A subscription keeps to the session that it finds first, which must be ours.
-        if (last === 0) await endOf(store, session)
+      const { id, incarnation } = session
+      for await (const event of subscribe(store, id, { after: this.head, incarnation, signal: this.stopping.signal })) {
         text += frameOf(event)
         last = event.seq
         if (text.length >= CHUNK_BYTES) flush()

@@ -1,8 +1,10 @@
 // One large job in a process of its own, so that its peak memory is its own. Prints its figures as JSON.
+import { execFile } from 'node:child_process'
 import { createCipheriv } from 'node:crypto'
 import * as fs from 'node:fs'
 import { join } from 'node:path'
 import { monitorEventLoopDelay } from 'node:perf_hooks'
+import { promisify } from 'node:util'
 import { openStore } from '../../dist/store-adapters/open.js'
 import { openFolder } from '../../dist/workspace/index.js'
 
@@ -41,6 +43,8 @@ async function stored() {
 }
 
 async function time(name, work) {
+  // Otherwise it shares the disk with the write-back of what came before.
+  await promisify(execFile)('sync')
   const began = performance.now()
   const result = await work()
   figures[name] = performance.now() - began

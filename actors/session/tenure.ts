@@ -125,9 +125,7 @@ export class Tenure implements SessionParts {
     return revision !== undefined
   }
 
-  /**
-   * After a long outage the journal ends late. An entry that names a process which is well would never be looked at.
-   */
+  /** For a session that is let go in a long outage. An entry that names a process which is well is never looked at. */
   private askForLook() {
     const { store } = this.rig
     patiently(store, () => putOnAgenda(store, this.journal.state, { wakeAt: 0 }), { onStall: ignore }).catch(ignore)
@@ -175,6 +173,9 @@ export class Tenure implements SessionParts {
       // An entry that is no longer certain is replaced by one that has supervisors look at the journal.
       if (await reschedule(store, journal.state, agendaRevision, journal.isLost ? 0 : wakeAt)) return
       if (wakeAt !== undefined && !journal.isLost) await putOnAgenda(store, journal.state, { wakeAt: 0 })
+    }).catch((error: unknown) => {
+      this.askForLook()
+      throw error
     })
   }
 }

@@ -24,6 +24,26 @@ test('a session that an outage suspended is taken up by a supervisor, although i
   await store.close()
 })
 
+test('an open turn whose owner could not reach the agenda as it let go is still taken up', async () => {
+  const store = await openStore('memory:')
+  let isDown = false
+  const intercept = (_, proceed, [name]) =>
+    isDown && name.startsWith('agenda/') ? Promise.reject(new StoreError('store_unavailable', 'down')) : proceed()
+  const started = gate()
+  const cutOff = ({ signal }) => new Promise((end) => (signal.addEventListener('abort', end), started.open()))
+  const owner = await simulate(store, { intercept, patience: 20 })
+  const session = await rigOf(owner, (turn) => turn.step('echo', cutOff)).newSession()
+  await session.submit('late')
+  await started
+  isDown = true
+  await rejects(session.shutdown({ grace: 0 }), 'session_suspended')
+  isDown = false
+  await createSupervisor(rigOf(await simulate(store), echo))
+  const { output } = await until(async () => (await eventsOf(store, session.id, 'turn.completed'))[0])
+  assert.is(output, 'late')
+  await store.close()
+})
+
 test("a silent owner's idle session is fenced before it leaves the agenda, and nobody resumes it", async () => {
   const store = await openStore('memory:')
   const workspace = { placement: 'per-session', dir: scratch() }

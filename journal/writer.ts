@@ -18,6 +18,8 @@ export interface JournalListener {
   committed?(events: readonly SessionEvent[], state: SessionState, ms: number): void
   /** Nothing more will become durable soon, or with `session_lost`, ever. */
   failed?(error: SessionError): void
+  /** A batch has found its place taken, which may be long after `failed`. */
+  overtaken?(): void
 }
 
 type Waiter = { seq: number; resolve: () => void; reject: (error: unknown) => void }
@@ -124,7 +126,10 @@ export class Journal {
     }
     // Callers give up on a long outage, but the batch does not: the journal then ends by saying that its owner let go.
     const onStall = (error: unknown) => this.fail(suspended(state.id, error))
-    if (!(await patiently(store, append, { onStall }))) return this.lose()
+    if (!(await patiently(store, append, { onStall }))) {
+      this.lose()
+      return this.listener.overtaken?.()
+    }
 
     this.summary.committed(batch, events, state)
     this.flushing = false

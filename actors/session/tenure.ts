@@ -66,6 +66,8 @@ export class Tenure implements SessionParts {
         if (this.journal.failure && this.isEnlisted && isAtRest(state)) this.askForLook()
       },
       failed: (error) => this.listener.failed(error),
+      // A late batch may have put this owner on the agenda in its successor's place.
+      overtaken: () => this.isEnlisted && !this.isOpen && this.askForLook(),
     })
     await presence.announce()
   }

@@ -2,7 +2,7 @@ import { connect, createSupervisor, loadState, openStore, StoreError, withForkOf
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
 import { post } from '../../dist/journal/mail.js'
-import { gate, rejects, until } from '../support/async.js'
+import { gate, never, rejects, until } from '../support/async.js'
 import { scratch } from '../support/files.js'
 import { eventsOf, recordsOf, rigOf, simulate } from '../support/sessions.js'
 
@@ -41,6 +41,36 @@ test('an open turn whose owner could not reach the agenda as it let go is still 
   await createSupervisor(rigOf(await simulate(store), echo))
   const { output } = await until(async () => (await eventsOf(store, session.id, 'turn.completed'))[0])
   assert.is(output, 'late')
+  await store.close()
+})
+
+test("an entry that lands after a long outage does not hide its successor's open turn", async () => {
+  const store = await openStore('memory:')
+  let isDown = false
+  const refused = gate()
+  const intercept = async (call, proceed, [name]) => {
+    if (isDown && name.startsWith('agenda/')) throw new StoreError('store_unavailable', 'down')
+    const result = await proceed()
+    if (call === 'logs.append' && !result) refused.open()
+    return result
+  }
+  const late = await simulate(store, { intercept, patience: 20 })
+  const session = await rigOf(late, echo).newSession()
+  isDown = true
+  await rejects(session.send('never stored'), 'session_suspended')
+  await session.closed
+
+  // As if the outage had kept its heartbeat from the store too, and it had been judged gone.
+  const doomed = await simulate(store)
+  doomed.processes.isProvablyDead = () => true
+  const successor = await rigOf(doomed, (turn) => turn.step('echo', never)).resumeSession(session.id)
+  await successor.submit('open')
+  doomed.crash()
+  isDown = false
+  await refused
+  await createSupervisor(rigOf(await simulate(store), echo))
+  const { output } = await until(async () => (await eventsOf(store, session.id, 'turn.completed'))[0])
+  assert.is(output, 'open')
   await store.close()
 })
 

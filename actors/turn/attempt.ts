@@ -5,9 +5,9 @@ import { sharedGetters } from '../getters.js'
 import type { ProcessOptions, StepContext, StepOptions } from '../loop.js'
 import type { SessionFiles } from '../session/files.js'
 import { at, Cancellation, settlesWithin } from '../waiting.js'
-import { caller } from './caller.js'
 import { checkProcess, runProcess } from './exec.js'
 import type { StepHost } from './host.js'
+import { runAs } from './stray-errors.js'
 
 /** How long code that was told to stop is waited for. */
 export const SETTLE_TIME = 5000
@@ -29,6 +29,8 @@ export class Attempt extends Cancellation {
   isVoid = false
   /** Set by Belay's own steps whose value names a snapshot. */
   keeps: string | undefined
+  /** Ends it as if its function had thrown. Set by `run`. */
+  fail!: (error: unknown) => void
   private readonly processes: Promise<unknown>[] = []
 
   constructor(
@@ -55,7 +57,10 @@ export class Attempt extends Cancellation {
   async run({ name, fn, timeout }: StepSpec, files: SessionFiles | undefined): Promise<Result> {
     const timedOut = () => this.cancel(new StepError('step_timeout', `Step "${name}" took longer than ${timeout} ms.`))
     const callOff = timeout === undefined ? undefined : at(Date.now() + timeout, timedOut)
-    const running = this.call(name, fn)
+    const running = new Promise<Result>((resolve) => {
+      this.fail = (error) => resolve({ error })
+      void this.call(name, fn).then(resolve)
+    })
     const result = await this.until(running)
     callOff?.()
     const { reason } = this
@@ -77,8 +82,9 @@ export class Attempt extends Cancellation {
     let value: unknown
     try {
       if (this.reason) throw this.reason
-      const run = () => caller.run({ host: this.host, attempt: this }, fn, this.context(), this)
-      const { telemetry } = this.host.session
+      const { host } = this
+      const run = () => runAs({ session: host.session, host, attempt: this }, () => fn(this.context(), this))
+      const { telemetry } = host.session
       value = await (telemetry ? telemetry.inStep(this.stepId, run) : run())
     } catch (error) {
       return { error }

@@ -1,16 +1,24 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
 import { UsageError } from '../../errors.js'
 import type { Store } from '../../store-adapters/store.js'
+import type { SessionParts } from '../parts.js'
 import type { StepHost } from './host.js'
 
 /** What a step's function can do through its turn. */
 interface CallingAttempt {
   readonly isOver: boolean
   emit(name: string, data: unknown): void
+  fail(error: unknown): void
 }
 
-/** The turn that the calling code runs in, and the attempt, if it is a step's function. */
-export const caller = new AsyncLocalStorage<{ host: StepHost; attempt?: CallingAttempt } | undefined>()
+/** Whose code is running: a session's `start` or `stop`, or with `host` its turn, or with `attempt` too a step. */
+export interface Calling {
+  readonly session: SessionParts
+  readonly host?: StepHost
+  readonly attempt?: CallingAttempt
+}
+
+export const caller = new AsyncLocalStorage<Calling | undefined>()
 
 /** Which part of a session's open turn is calling. A callback that has outlived its step is no part of it. */
 export function callerIn(store: Store, id: string): 'turn' | 'step' | undefined {

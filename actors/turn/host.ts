@@ -1,4 +1,3 @@
-import type { TurnError } from '../../errors.js'
 import type { SessionParts } from '../parts.js'
 import type { Cancellation } from '../waiting.js'
 import type { Masker } from './secrets.js'
@@ -14,10 +13,12 @@ export interface StepHost {
   readonly isAbandoned: boolean
   /** Cancelled when the turn is abandoned, or ends with calls open. */
   readonly cancellation: Cancellation
+  /** Resolves once this owner has ended the turn, or let go of it. */
+  readonly ended: Promise<void>
   /** The attempts that have started and have no outcome yet. */
   readonly attempts: Set<Promise<unknown>>
   /** Undefined if an attempt may start now. Otherwise, a promise of when. */
   permit(operation: Operation): Promise<void> | undefined
   /** Fails the turn in a way that its code cannot catch. */
-  fail(error: TurnError): void
+  fail(error: unknown): void
 }

@@ -5,7 +5,7 @@ import type { TurnRecord } from '../../events/timeline.js'
 import type { Fact } from '../../events/types.js'
 import { copyValue } from '../../events/value.js'
 import type { SessionParts } from '../parts.js'
-import { Cancellation, deferred, never, settlesWithin } from '../waiting.js'
+import { Cancellation, type Deferred, deferred, never, settlesWithin } from '../waiting.js'
 import { SETTLE_TIME } from './attempt.js'
 import type { StepHost } from './host.js'
 import { TurnMemory } from './memory.js'
@@ -35,6 +35,7 @@ export class TurnRun implements StepHost {
   private isDraining = false
   private result: { output: unknown } | { error: unknown } | undefined
   private code: Promise<void> | undefined
+  private over: Deferred | undefined
   private ownMasker: Masker | undefined
   /** In a paused turn: the steps that wait to be let through, and those that have been. */
   private readonly held = new Map<Operation, () => void>()
@@ -59,6 +60,15 @@ export class TurnRun implements StepHost {
 
   get masker(): Masker {
     return (this.ownMasker ??= maskerFor(this.session.rig))
+  }
+
+  get ended(): Promise<void> {
+    return this.isAbandoned ? Promise.resolve() : (this.over ??= deferred()).promise
+  }
+
+  private stopRecording() {
+    this.isAbandoned = true
+    this.over?.resolve()
   }
 
   private get isInterrupted(): boolean {
@@ -94,7 +104,7 @@ export class TurnRun implements StepHost {
     this.notify('returned')
   }
 
-  fail(error: Error): void {
+  fail(error: unknown): void {
     this.result ??= { error }
     this.notify('returned')
   }
@@ -133,7 +143,7 @@ export class TurnRun implements StepHost {
   async abandon(): Promise<void> {
     const { id } = this.session.journal.state
     const reason = new SessionError('session_closed', `This process has let go of session ${id}.`)
-    this.isAbandoned = true
+    this.stopRecording()
     this.sequencer.mute()
     this.sequencer.cancelAll(reason)
     this.cancellation.cancel(reason)
@@ -165,7 +175,7 @@ export class TurnRun implements StepHost {
     if (!files || files.straggler || !(files.mayHaveDrifted || files.hasUnscannedStep)) end([])
     else await files.lock.hold(async () => end(await files.changes('turn', { turnId })))
     if (this.isAbandoned) return
-    this.isAbandoned = true
+    this.stopRecording()
     this.notify('closed')
   }
 

@@ -12,8 +12,8 @@ import { Hosts } from '../hosts.js'
 import type { SessionParts } from '../parts.js'
 import { type Deferred, deferred, Lock } from '../waiting.js'
 import { createTurn } from './api.js'
-import { caller } from './caller.js'
 import { TurnRun } from './run.js'
+import { runAs } from './stray-errors.js'
 
 const hosts = new Hosts<Turns>()
 const machine = turnMachine.provide({
@@ -154,7 +154,7 @@ export class Turns {
     keepAlive(1)
     if (session.files) session.files.mayHaveDrifted = true
     const api = createTurn(run, this.resources)
-    run.start(() => caller.run({ host: run }, () => session.rig.loop.turn(api, copyValue(turn.input))))
+    run.start(() => runAs({ session, host: run }, () => session.rig.loop.turn(api, copyValue(turn.input))))
     return run
   }
 

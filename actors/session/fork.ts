@@ -1,7 +1,9 @@
 import { outcomeOf } from '../../events/timeline.js'
 import type { Fact, SessionEvent } from '../../events/types.js'
 import { readEvents } from '../../journal/read.js'
+import { isTurnOfLater } from '../../journal/versions.js'
 import type { Store } from '../../store-adapters/store.js'
+import type { Loop } from '../loop.js'
 import { readMoment } from './moments.js'
 
 export interface Fork {
@@ -14,12 +16,17 @@ export interface Fork {
 const factOf = ({ sessionId: _id, seq: _seq, at: _at, ...fact }: SessionEvent) => fact as Fact
 
 /** Reads a moment of a session. An open turn is carried, paused, only for a loop that can replay it. */
-export async function readFork(store: Store, id: string, at: number | undefined, loop: string): Promise<Fork> {
+export async function readFork(
+  store: Store,
+  id: string,
+  at: number | undefined,
+  loop: Pick<Loop, 'name' | 'version'>,
+): Promise<Fork> {
   const state = await readMoment(store, id, at)
   const { seq, turn, memory } = state
   const facts: Fact[] = memory.length > 0 ? [{ type: 'memory.changed', memory: { keep: 0, add: memory } }] : []
   const fork = { of: { id, seq }, ref: state.restoring ?? state.ref, facts }
-  if (!turn || state.loop !== loop) return fork
+  if (!turn || state.loop !== loop.name || (await isTurnOfLater(store, state, loop))) return fork
 
   const { turnId, input, key } = turn
   const ended = new Set<number>()

@@ -3,11 +3,14 @@ import { hasKind, isOutage, LifecycleError } from '../../errors.js'
 import { currentTurn, type SessionState } from '../../events/state.js'
 import { storeError } from '../../events/stored-error.js'
 import type { EarlyPhase, Phase, SessionEvent } from '../../events/types.js'
+import { patiently } from '../../journal/patience.js'
+import { registerVersion } from '../../journal/versions.js'
 import { type Effect, type Ending, isFailedStart, sessionMachine } from '../../machines/session.js'
 import { Hosts } from '../hosts.js'
 import type { Opener, RigOptions } from '../parts.js'
 import { SETTLE_TIME } from '../turn/attempt.js'
 import { maskerFor } from '../turn/secrets.js'
+import { runAs } from '../turn/stray-errors.js'
 import { Turns } from '../turn/turns.js'
 import { Cancellation, deferred, handled, ignore, settlesWithin } from '../waiting.js'
 import { errorOf } from './failures.js'
@@ -158,6 +161,7 @@ export class Lifecycle {
     const { tenure, start } = this
     const { isPassive } = this.role
     const { journal, rig } = tenure
+    if (rig.loop.version !== undefined) await patiently(rig.store, () => registerVersion(rig.store, rig.loop))
     const resources = !isPassive && (rig.loop.start || rig.loop.stop) ? await this.startResources() : undefined
     const turns = new Turns(tenure, resources, () => this.onActivity?.())
     if (!isPassive && journal.state.turn) await turns.recall()
@@ -177,10 +181,11 @@ export class Lifecycle {
     if (rig.loop.start) await journal.durable()
     if (start.reason) throw start.reason
     const context = { id, root: files?.workspace.root, labels: { ...labels }, signal: start.signal }
-    const starting = handled((async () => rig.loop.start?.(context))())
+    const starting = handled(runAs({ session: tenure }, async () => rig.loop.start?.(context)))
     tenure.hold(async () => {
       // Resources that come after an abort are freed too, but a start that hangs cannot hold up the rest.
-      const stopping = handled(starting.then((resources) => rig.loop.stop?.(resources), ignore))
+      const stop = (resources: unknown) => runAs({ session: tenure }, () => rig.loop.stop?.(resources))
+      const stopping = handled(starting.then(stop, ignore))
       if (await settlesWithin(starting, SETTLE_TIME)) await stopping
     })
     const resources = await start.until(starting)

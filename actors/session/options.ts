@@ -132,7 +132,7 @@ async function findSeed({ store }: Target, ref: string): Promise<string> {
 async function findFork({ store, loop }: Target, id: string, at: number | undefined): Promise<Fork> {
   if (id === '') throw new SessionOptionError('empty_seed', 'The id to fork is empty. Pass the id of a session.')
   try {
-    return await readFork(store, id, at, loop.name)
+    return await readFork(store, id, at, loop)
   } catch (cause) {
     const isMissing = hasKind(cause, 'session_not_found', 'seq_not_found')
     if (!isMissing && !hasKind(cause, 'invalid_session_id', 'invalid_argument')) throw cause

@@ -5,6 +5,7 @@ import type { Owner, Workspace } from '../../events/types.js'
 import { hasRebootedSince, isAlive, isDeadHere, isOn, observe, presenceOf } from '../../journal/presence.js'
 import { dropRootClaims } from '../../journal/roots.js'
 import { Summary } from '../../journal/summary.js'
+import { needsLaterVersion } from '../../journal/versions.js'
 import { ensureFolder, excludeFolder, identityOf, isEmpty, isHere, removeIfEmpty } from '../../workspace/index.js'
 import type { Resumption, WorkspaceOptions } from '../parts.js'
 import { failedSession } from '../results.js'
@@ -50,6 +51,7 @@ export class Resuming implements Opening {
       const owner = holderOf(this.before)
       if (owner && (await isOn(store, this.id, owner, isThere)))
         throw busy(this.id, `is live in ${describe(owner)}. Shut it down there, or send to it without resuming it.`)
+      await this.checkVersion()
       // Watching a heartbeat takes time, in which its owner may have written more, or let go.
       const isCurrent = isAtRest(this.before) || (await store.logs.last(this.id)) === this.before.seq
       if (isCurrent) return this.checkExclusiveRoot()
@@ -69,6 +71,16 @@ export class Resuming implements Opening {
     )
       return
     throw mismatch(before.workspace ? `the ${before.workspace.placement} placement` : 'no workspace')
+  }
+
+  private async checkVersion() {
+    const { store, loop } = this.tenure.rig
+    if (this.options.isPassive || !(await needsLaterVersion(store, this.before, loop))) return
+    throw new SessionError(
+      'rig_mismatch',
+      `Session ${this.id} is in a turn of version ${this.before.turn?.version}, which is later than this loop's ` +
+        `${loop.version ?? 1}. Resume it with that version, or first end the turn with "belay interrupt ${this.id}".`,
+    )
   }
 
   /** Whether the last owner, who is gone as far as the journal goes, is also sure to write no more files. */

@@ -50,7 +50,7 @@ export class Keeper implements Warden, Locals {
   ) {
     this.policy = settings.policy
     this.folders = new FolderCache(rig.store, settings.maxFolders)
-    this.scout = new Scout(rig.store, rig.loop.name, {
+    this.scout = new Scout(rig.store, rig.loop, {
       hasRoom: () => this.hasRoom,
       found: (id) => this.isHandled(id, false) || this.add(id),
       isHandled: (id, isMail) => this.isHandled(id, isMail),

@@ -6,8 +6,10 @@ import { intrude } from '../../journal/batches.js'
 import { addresseeOf, mailOf, mailOfLoop, removeMail } from '../../journal/mail.js'
 import { isOn } from '../../journal/presence.js'
 import { findState } from '../../journal/summary.js'
+import { needsLaterVersion } from '../../journal/versions.js'
 import { listRecords, parseRecord, readRecord } from '../../store-adapters/records.js'
 import type { Store } from '../../store-adapters/store.js'
+import type { Loop } from '../loop.js'
 import { at } from '../waiting.js'
 import { Lookout, PATROL } from './lookout.js'
 
@@ -35,7 +37,7 @@ export class Scout {
 
   constructor(
     private readonly store: Store,
-    private readonly loop: string,
+    private readonly loop: Pick<Loop, 'name' | 'version'>,
     private readonly listener: ScoutListener,
   ) {
     this.lookout = new Lookout(store, (ownerIds) => this.lookAtSessionsOf(ownerIds))
@@ -89,7 +91,7 @@ export class Scout {
   }
 
   private async watchAgenda() {
-    for await (const record of this.store.records.watch(agendaOfLoop(this.loop), this.stopper.signal)) {
+    for await (const record of this.store.records.watch(agendaOfLoop(this.loop.name), this.stopper.signal)) {
       const { owner, wakeAt } = parseRecord<AgendaEntry>(record).value
       if (owner) this.lookout.watch(owner)
       else this.look(addresseeOf(record.name), wakeAt)
@@ -97,13 +99,13 @@ export class Scout {
   }
 
   private async watchMail() {
-    for await (const { name } of this.store.records.watch(mailOfLoop(this.loop), this.stopper.signal)) {
+    for await (const { name } of this.store.records.watch(mailOfLoop(this.loop.name), this.stopper.signal)) {
       if (!this.listener.isHandled(addresseeOf(name), true)) this.look(addresseeOf(name))
     }
   }
 
   private async lookAtSessionsOf(ownerIds: ReadonlySet<string>) {
-    for (const { name, value } of await listRecords<AgendaEntry>(this.store, agendaOfLoop(this.loop))) {
+    for (const { name, value } of await listRecords<AgendaEntry>(this.store, agendaOfLoop(this.loop.name))) {
       if (value.owner && ownerIds.has(value.owner.id)) this.look(addresseeOf(name))
     }
   }
@@ -135,7 +137,8 @@ export class Scout {
    * from hiding anyone's later work.
    */
   private async review(id: string): Promise<boolean> {
-    const { store, loop } = this
+    const { store } = this
+    const loop = this.loop.name
     const address = { id, loop }
     const entry = await readRecord<AgendaEntry>(store, agendaOf(address))
     const letters: string[] = []
@@ -156,6 +159,7 @@ export class Scout {
       if (letters.length > 0) this.lookSoon(id)
       return false
     }
+    if (state && (await needsLaterVersion(store, state, this.loop))) return false
     const due = state && dueAt(state)
     if ((state && letters.length > 0) || (due !== undefined && due <= Date.now())) return true
     if (!entry) return false

@@ -2,7 +2,7 @@ import { comesNext, type LogEnd } from '../guard.js'
 import type { Batch, Logs } from '../port.js'
 import type { Database } from './database.js'
 
-// A call into libsql costs more than a row does, so all the appends of one commit share their statements.
+// A statement costs more than a row does, so all the appends of one commit share their statements.
 
 /** How many batches are appended between two moves from `recent_places` to `settled_places`. */
 const RECENT = 1024

@@ -5,7 +5,7 @@ import { clamp, readRange, syncFolder, withFile } from '../disk.js'
 import { readItems } from '../live.js'
 import type { Blobs } from '../port.js'
 import { randomSegment } from '../records.js'
-import { type Blob, bytesOf, type Database } from './database.js'
+import { bytesOf, type Database } from './database.js'
 
 /** Up to here, a row that shares the tick's commit is cheaper than a file with two syncs of its own. */
 const MAX_ROW_BYTES = 128 * 1024
@@ -45,7 +45,7 @@ export function sqliteBlobs(database: Database, folder: string): Blobs {
     },
 
     async get(name, range) {
-      type Row = [size: number, file: string | null, bytes: Blob]
+      type Row = [size: number, file: string | null, bytes: Uint8Array]
       const row = await database.read(() =>
         database.get<Row>('SELECT size, file, bytes FROM blobs WHERE name = ?', [name]),
       )

@@ -1,11 +1,11 @@
 import { createRequire } from 'node:module'
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
-import type Libsql from 'libsql'
+import type * as Sqlite from '@photostructure/sqlite'
 import { BelayError, hasCode, messageOf, StoreError } from '../../errors.js'
 import type { Pages } from '../live.js'
 
-// Importing a CommonJS package makes Node parse it twice, and this is on the start-up path of every command.
-const Connection = createRequire(import.meta.url)('libsql') as typeof Libsql
+// Requiring the package is quicker than importing it, and this is on the start-up path of every command.
+const { DatabaseSync } = createRequire(import.meta.url)('@photostructure/sqlite') as typeof Sqlite
 
 /** How long another process may hold the write lock before this one reports an outage. */
 const BUSY_LIMIT_MS = 5000
@@ -15,20 +15,30 @@ export const PAGE_ROWS = 64
 const ROWS_PER_INSERT = 32
 
 const SQLITE = { PERM: 3, BUSY: 5, READONLY: 8, CORRUPT: 11, FULL: 13, CANTOPEN: 14, PROTOCOL: 15, NOTADB: 26 }
-// SQLite reports a quota or a limit on file size as a failed write.
-const NO_ROOM = ['ENOSPC', 'EDQUOT', 'EFBIG', 'SQLITE_IOERR_WRITE', 'SQLITE_IOERR_SHMSIZE']
-const failedWith = (error: unknown, ...codes: number[]) =>
-  codes.includes(((error as { rawCode?: number }).rawCode ?? 0) & 0xff)
+/** SQLite reports a quota or a limit on file size as a failed write. */
+const IOERR = { WRITE: 778, SHMSIZE: 4874 }
+/** The library's `all` throws SQLite's message without its code. These are the ones that a query can meet. */
+const CODE_OF_MESSAGE: Record<string, number> = {
+  'database is locked': SQLITE.BUSY,
+  'locking protocol': SQLITE.PROTOCOL,
+  'database disk image is malformed': SQLITE.CORRUPT,
+  'file is not a database': SQLITE.NOTADB,
+}
 
-/** No booleans: libsql aborts the process on one. */
+/** An extended code has its primary code in the low byte, and matches either. */
+function failedWith(error: unknown, ...codes: number[]): boolean {
+  const code = (error as { errcode?: number }).errcode ?? CODE_OF_MESSAGE[messageOf(error)] ?? 0
+  return codes.includes(code) || codes.includes(code & 0xff)
+}
+
 type Parameters = (string | number | Uint8Array | null)[]
 type Write = { change(): unknown; resolve(result: never): void; reject(error: unknown): void }
 
 /** One connection: statements prepared once, waits that leave the event loop free, and group commit. */
 export class Database {
-  // libsql closes a connection only once its statements are garbage. An attached file can be let go at once.
-  readonly #connection = new Connection(':memory:')
-  readonly #statements = new Map<string, Libsql.Statement<[Parameters]>>()
+  // The library closes a connection only once its statements are garbage. An attached file can be let go at once.
+  readonly #connection = new DatabaseSync(':memory:', { returnArrays: true })
+  readonly #statements = new Map<string, Sqlite.StatementSyncInstance>()
   readonly #folder: string
   #waiting: Write[] = []
   #committing: Promise<void> | undefined
@@ -50,7 +60,7 @@ export class Database {
 
   /** Returns how many rows changed. */
   run(sql: string, parameters: Parameters = []): number {
-    return this.#prepared(sql).run(parameters).changes
+    return Number(this.#prepared(sql).run(...parameters).changes)
   }
 
   /** `values` are those of whole rows, one row after the other. */
@@ -63,11 +73,11 @@ export class Database {
   }
 
   get<Row extends unknown[]>(sql: string, parameters: Parameters = []): Row | undefined {
-    return this.#prepared(sql).get(parameters) as Row | undefined
+    return this.#prepared(sql).get(...parameters) as Row | undefined
   }
 
   all<Row extends unknown[]>(sql: string, parameters: Parameters = []): Row[] {
-    return this.#prepared(sql).all(parameters) as Row[]
+    return this.#prepared(sql).all(...parameters) as Row[]
   }
 
   /** Runs `look`, again and again while the database is busy. SQLite's own wait would block the event loop. */
@@ -129,7 +139,7 @@ export class Database {
       this.exec('COMMIT')
       return result
     } catch (error) {
-      if (this.#connection.inTransaction) this.exec('ROLLBACK')
+      if (this.#connection.isTransaction) this.exec('ROLLBACK')
       throw error
     }
   }
@@ -145,7 +155,7 @@ export class Database {
     if (cause instanceof BelayError) return cause
     const error = (kind: StoreError['kind'], what: string, next: string) =>
       new StoreError(kind, `The store at ${this.#folder} ${what} (${messageOf(cause)}). ${next}`, { cause })
-    if (failedWith(cause, SQLITE.FULL) || hasCode(cause, ...NO_ROOM)) {
+    if (failedWith(cause, SQLITE.FULL, IOERR.WRITE, IOERR.SHMSIZE) || hasCode(cause, 'ENOSPC', 'EDQUOT', 'EFBIG')) {
       return error('store_full', 'has no room to grow', 'Free some disk space, or remove sessions and run gc.')
     }
     if (failedWith(cause, SQLITE.CORRUPT, SQLITE.NOTADB)) {
@@ -166,8 +176,8 @@ export class Database {
   #prepared(sql: string) {
     let statement = this.#statements.get(sql)
     if (!statement) {
-      statement = this.#connection.prepare<[Parameters]>(sql)
-      this.#statements.set(sql, statement.reader ? statement.raw() : statement)
+      statement = this.#connection.prepare(sql)
+      this.#statements.set(sql, statement)
     }
     return statement
   }
@@ -180,6 +190,4 @@ export async function pageOf<T, At>(items: T[], next: At) {
   return { items, next, done }
 }
 
-/** libsql gives a blob as a Buffer from `get`, and as an ArrayBuffer from `all`. */
-export type Blob = Buffer | ArrayBuffer
-export const bytesOf = (blob: Blob): Buffer => (Buffer.isBuffer(blob) ? blob : Buffer.from(blob))
+export const bytesOf = (blob: Uint8Array): Buffer => Buffer.from(blob.buffer, blob.byteOffset, blob.length)

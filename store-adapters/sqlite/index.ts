@@ -83,11 +83,11 @@ function createIfAbsent(file: string) {
 /** Gives free pages back a few at a time, so that other writers get their turns, and then empties the WAL. */
 async function shrink(database: Database) {
   const freeSome = () => {
-    database.all('PRAGMA store.incremental_vacuum(1024)')
-    return database.all<[number]>('PRAGMA store.freelist_count')[0]?.[0]
+    database.exec('PRAGMA store.incremental_vacuum(1024)')
+    return database.get<[number]>('PRAGMA store.freelist_count')?.[0]
   }
   while (await database.write(freeSome));
   // A reader or writer in another process gets in the way only for a moment. Past that, the next compact does it.
-  const blocked = () => database.all<[number]>('PRAGMA store.wal_checkpoint(TRUNCATE)')[0]?.[0]
+  const blocked = () => database.get<[number]>('PRAGMA store.wal_checkpoint(TRUNCATE)')?.[0]
   for (let tries = 0; tries < 200 && (await database.read(blocked)); tries++) await sleep(5)
 }

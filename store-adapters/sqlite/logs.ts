@@ -2,12 +2,12 @@ import { lastOf, positionOf } from '../guard.js'
 import { ALL_LOGS, type Bell, type Pages, readItems, readPages } from '../live.js'
 import type { Batch, Logs } from '../port.js'
 import { appender, endsOf, LAST_POSITION, settlePlaces } from './appends.js'
-import { type Blob, bytesOf, type Database, PAGE_ROWS, pageOf } from './database.js'
+import { bytesOf, type Database, PAGE_ROWS, pageOf } from './database.js'
 
 /** Rows deleted in one transaction, so that removing a long log holds up nobody. */
 const ROWS_PER_REMOVAL = 2000
 
-// A page comes as one row, because libsql's cost for each row and each blob is most of reading a long log.
+// A page comes as one row, because making a buffer for each batch is most of reading a long log.
 const READ = `SELECT (SELECT incarnation FROM logs WHERE id = ?1),
   json_group_array(json_array(last, span, length(bytes))), CAST(group_concat(bytes, '') AS BLOB)
   FROM (SELECT last, position FROM places WHERE log = (SELECT key FROM logs WHERE id = ?1) AND last > ?2
@@ -18,9 +18,9 @@ const LIST = 'SELECT key, id FROM logs WHERE key < ? AND +id IS NOT NULL ORDER B
 const FIND = `SELECT id FROM logs WHERE id >= ?1 AND id < ?1 || '~' LIMIT ?2`
 
 type BatchRow = Parameters<typeof batchOf>
-type PageRow = [incarnation: number, shapes: string, joined: Buffer | null]
+type PageRow = [incarnation: number, shapes: string, joined: Uint8Array | null]
 
-const batchOf = (incarnation: number, last: number, span: number, bytes: Blob): Batch => ({
+const batchOf = (incarnation: number, last: number, span: number, bytes: Uint8Array): Batch => ({
   first: last - span + 1,
   last,
   incarnation,

@@ -1,12 +1,12 @@
 import { prefixesOf } from '../guard.js'
 import { type Bell, readItems } from '../live.js'
 import type { Records, StoredRecord } from '../port.js'
-import { type Blob, bytesOf, type Database } from './database.js'
+import { bytesOf, type Database } from './database.js'
 
 const LIST = `SELECT revision, name, value FROM record_prefixes CROSS JOIN records USING (revision)
   WHERE prefix = ? AND revision > ? ORDER BY revision`
 
-type Row = [revision: number, name: string, value: Blob]
+type Row = [revision: number, name: string, value: Uint8Array]
 const recordOf = ([revision, name, value]: Row): StoredRecord => ({ name, value: bytesOf(value), revision })
 
 export function sqliteRecords(database: Database, bell: Bell): Records {

@@ -39,7 +39,7 @@ const SETTINGS = `
 
 /** Makes the tables if nobody has. Any number of processes may do so at once. */
 export async function prepareSchema(database: Database, folder: string): Promise<void> {
-  const format = () => database.all<[number]>('PRAGMA store.user_version')[0]?.[0] ?? 0
+  const format = () => database.get<[number]>('PRAGMA store.user_version')?.[0] ?? 0
   await database.read(() => {
     const found = format()
     if (found > DATABASE_FORMAT) throw newerFormat(`The database in ${folder}`, found, DATABASE_FORMAT)

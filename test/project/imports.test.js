@@ -48,7 +48,7 @@ test('events and statecharts do no I/O, and each store library stays in its adap
     [],
   )
   assert.equal(
-    offenders(({ file, name }) => name === 'libsql' && !file.startsWith('store-adapters/sqlite/')),
+    offenders(({ file, name }) => name === '@photostructure/sqlite' && !file.startsWith('store-adapters/sqlite/')),
     [],
   )
 })

@@ -2,8 +2,8 @@ import * as fs from 'node:fs'
 import { join } from 'node:path'
 import { isDeepStrictEqual } from 'node:util'
 import { crc32 } from 'node:zlib'
+import { DatabaseSync } from '@photostructure/sqlite'
 import * as belay from 'belay'
-import Database from 'libsql'
 import { connect } from 'nats'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
@@ -96,7 +96,7 @@ for (const set of sets) {
 
 test('a newer database, or newer streams, are refused by name and left unchanged', async () => {
   const file = join(embeddedCopy(sets[0]), 'belay.db')
-  const database = new Database(file)
+  const database = new DatabaseSync(file)
   database.exec('PRAGMA user_version = 99; PRAGMA wal_checkpoint(TRUNCATE)')
   database.close()
   const bytes = fs.readFileSync(file)

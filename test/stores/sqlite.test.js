@@ -2,9 +2,10 @@ import { spawnSync } from 'node:child_process'
 import { randomBytes } from 'node:crypto'
 import * as fs from 'node:fs'
 import { join } from 'node:path'
-import Database from 'libsql'
+import { DatabaseSync } from '@photostructure/sqlite'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
+import { Database } from '../../dist/store-adapters/sqlite/database.js'
 import { collect, collectPages, rejects, until } from '../support/async.js'
 import { scratch } from '../support/files.js'
 import { batch, count, inProcess, take, tidy } from './support.js'
@@ -15,11 +16,16 @@ const sizeOf = (dir) => entries(dir).reduce((sum, [, stats]) => sum + (stats.isF
 
 /** Runs `use` on a connection of the test's own, which is really closed afterwards. */
 async function directly(dir, use) {
-  const database = new Database(':memory:')
-  database.prepare('ATTACH ? AS store').run([join(dir, 'belay.db')])
+  const database = new DatabaseSync(':memory:')
+  database.prepare('ATTACH ? AS store').run(join(dir, 'belay.db'))
   await use(database)
   database.exec('DETACH store')
 }
+
+test('SQLite is 3.51.3 or later, where a checkpoint that pauses cannot corrupt the database', () => {
+  const { version } = new DatabaseSync(':memory:').prepare('SELECT sqlite_version() AS version').get()
+  assert.ok(version.localeCompare('3.51.3', 'en', { numeric: true }) >= 0, version)
+})
 
 test('a store is for its owner alone, and closing leaves no file open', async () => {
   const dir = join(scratch(), 'new', 'störe ?#%')
@@ -141,11 +147,13 @@ test('a follower hears of a commit whose writer never rang', async () => {
 
 test('logs stay whole as their places settle, and no call on one reads a whole table', async () => {
   const dir = scratch()
-  const { prepare } = Database.prototype
   const statements = new Set()
-  Database.prototype.prepare = function (sql) {
-    statements.add(sql)
-    return prepare.call(this, sql)
+  const originals = { run: Database.prototype.run, get: Database.prototype.get, all: Database.prototype.all }
+  for (const [name, original] of Object.entries(originals)) {
+    Database.prototype[name] = function (sql, parameters) {
+      statements.add(sql)
+      return original.call(this, sql, parameters)
+    }
   }
   try {
     const { logs } = await open(dir)
@@ -161,8 +169,9 @@ test('logs stay whole as their places settle, and no call on one reads a whole t
       assert.equal([lasts, await logs.last(id)], [count(40).slice(3), 40])
     }
   } finally {
-    Database.prototype.prepare = prepare
+    Object.assign(Database.prototype, originals)
   }
+  assert.ok(statements.size > 5)
   await directly(dir, (database) => {
     assert.is(database.prepare('SELECT * FROM batches').all().length, 69 * 40)
     for (const sql of [...statements].filter((sql) => /^(SELECT|UPDATE|DELETE)/.test(sql))) {

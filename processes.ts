@@ -23,18 +23,23 @@ const ask = (command: string, ...args: string[]) =>
   execFileSync(command, args, { encoding: 'utf8', env: { LC_ALL: 'C', TZ: 'UTC' } }).trim()
 
 /** What the system knows of a pid. A zombie runs no more, so it counts as gone. */
-export function inspectProcess(pid: number): { started: string; group: number } | undefined {
+export function inspectProcess(pid: number): { started: string; parent: number; group: number } | undefined {
   try {
     if (!linux) {
-      const [state = '', group, ...started] = ask('/bin/ps', '-o', 'state=,pgid=,lstart=', '-p', `${pid}`).split(/\s+/)
-      return state.startsWith('Z') ? undefined : { started: started.join(' '), group: Number(group) }
+      const row = ask('/bin/ps', '-o', 'state=,ppid=,pgid=,lstart=', '-p', `${pid}`)
+      const [state = '', parent, group, ...started] = row.split(/\s+/)
+      return state.startsWith('Z')
+        ? undefined
+        : { started: started.join(' '), parent: Number(parent), group: Number(group) }
     }
     const stat = readFileSync(`/proc/${pid}/stat`, 'latin1')
     // The command name comes first, and may hold spaces and brackets.
     const fields = stat.slice(stat.lastIndexOf(')') + 2).split(' ')
-    const [state, , group] = fields
+    const [state, parent, group] = fields
     const threads = Number(fields[17])
-    return state === 'Z' && threads <= 1 ? undefined : { started: fields[19] ?? '', group: Number(group) }
+    return state === 'Z' && threads <= 1
+      ? undefined
+      : { started: fields[19] ?? '', parent: Number(parent), group: Number(group) }
   } catch (error) {
     if (hasCode(error, 'ENOENT', 'ESRCH') || (error as { status?: number }).status === 1) return undefined
     throw error

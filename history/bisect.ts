@@ -1,9 +1,8 @@
-import { type ChildProcess, spawn } from 'node:child_process'
-import { once } from 'node:events'
 import { mkdtemp, realpath } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { dirname, join } from 'node:path'
 import { checkOptions, HistoryError, messageOf, SnapshotError, UsageError } from '../errors.js'
+import { startProcess } from '../process/index.js'
 import { environmentFor, sendSignal } from '../processes.js'
 import type { Store } from '../store-adapters/store.js'
 import { type Change, checkout, diff, removeTree } from '../workspace/index.js'
@@ -56,28 +55,27 @@ function lineageOf(latest: Revision, from: number): Checkpoint[] {
 
 async function runCommand([command = '', ...args]: readonly string[], cwd: string, options: BisectOptions) {
   const { timeout, signal, showOutput } = options
-  const output = showOutput ? 2 : 'ignore'
   const env = { ...environmentFor(dirname(cwd)), PWD: cwd }
-  let child: ChildProcess | undefined
+  const child = await startProcess({ command, args, cwd, env }, { stdin: 'empty', output: showOutput ? 2 : 'ignore' })
+  const stop = () => sendSignal(-child.tree.leader.pid, 'SIGKILL')
+  let timer: NodeJS.Timeout | undefined
+  signal?.addEventListener('abort', stop)
   try {
-    child = spawn(command, args, {
-      cwd,
-      env,
-      detached: true,
-      stdio: ['ignore', output, output],
-      timeout,
-      killSignal: 'SIGKILL',
-      signal,
-    })
-    const [code] = (await once(child, 'exit')) as [number | null]
-    return code === SKIP_CODE ? 'skip' : code === 0
-  } catch (cause) {
+    const { isRunnable } = await child.ready.finally(() => signal?.throwIfAborted())
+    if (!isRunnable) {
+      const advice = 'Name a program on the PATH, or one that every checkpoint has. No shell is used.'
+      throw new UsageError('invalid_argument', `Could not run ${command}: there is no such program. ${advice}`)
+    }
+    child.begin()
+    if (timeout) timer = setTimeout(stop, timeout)
+    const code = await child.exit
     signal?.throwIfAborted()
-    const advice = 'Name a program on the PATH, or one that every checkpoint has. No shell is used.'
-    throw new UsageError('invalid_argument', `Could not run ${command}: ${messageOf(cause)}. ${advice}`, { cause })
+    return code === SKIP_CODE ? 'skip' : code === 0
   } finally {
+    clearTimeout(timer)
+    signal?.removeEventListener('abort', stop)
     // A server that one run left behind would answer for the next.
-    if (child?.pid) sendSignal(-child.pid, 'SIGKILL')
+    await child.tree.kill().finally(child.close)
   }
 }
 

@@ -1,18 +1,13 @@
-import { spawn } from 'node:child_process'
-import { once } from 'node:events'
-import { closeSync, existsSync } from 'node:fs'
-import { constants } from 'node:os'
 import { dirname, resolve } from 'node:path'
 import type { Readable, Writable } from 'node:stream'
-import { checkOptions, hasCode, messageOf, StepError, UsageError } from '../../errors.js'
+import { checkOptions, UsageError } from '../../errors.js'
 import type { Workspace } from '../../events/types.js'
-import { environmentFor, inspectProcess, type ProcessIdentity, systemProcesses } from '../../processes.js'
+import { startProcess } from '../../process/index.js'
+import { environmentFor, type ProcessIdentity } from '../../processes.js'
 import { decodeExactly } from '../../workspace/index.js'
 import { checkDuration } from '../checks.js'
 import type { ExecResult, ProcessOptions } from '../loop.js'
 import { type Cancellation, handled, ignore, settlesWithin } from '../waiting.js'
-import { outputPipes } from './pipes.js'
-import { groupEndsWithin, killGroup, TAG_VARIABLE, tagOf } from './process-groups.js'
 import { MASK, type Masker, secretsIn } from './secrets.js'
 
 const MAX_OUTPUT = 8 * 1024 * 1024
@@ -20,16 +15,6 @@ const LINGER = 2000
 const TERM_GRACE = 1000
 /** Characters that may be emitted before the journal must catch up. */
 const OUTPUT_AHEAD = 256 * 1024
-/** The shell becomes the command only once told to, on descriptor 3. If the owner dies first, it never does. */
-const GATE = `read -r ${TAG_VARIABLE} <&3 || exit 125; export ${TAG_VARIABLE}; exec "$@" 3<&-`
-/** Opens stdin for writing, so that a read fails. */
-const UNREADABLE = ' 0>/dev/null'
-
-const SHELL_NAME = /^[a-z_]\w*$/i
-
-/** Where sh is dash, it drops variables with names such as `a.b` or `a-b`. Bash hands them on. */
-const shellFor = (env: object) =>
-  Object.keys(env).every((name) => SHELL_NAME.test(name)) || !existsSync('/bin/bash') ? '/bin/sh' : '/bin/bash'
 
 const isText = (value: unknown) => typeof value === 'string' && !value.includes('\0')
 
@@ -99,7 +84,7 @@ async function* passOn(source: AsyncIterable<Uint8Array>, pipe: Writable) {
   if (!pipe.destroyed) pipe.end()
 }
 
-/** Runs a process in a group of its own, and returns only when that group is gone. */
+/** Runs a process, and returns only when it and all that it started are gone. */
 export async function runProcess(
   host: ProcessHost,
   command: string,
@@ -114,34 +99,12 @@ export async function runProcess(
     ...options.env,
   }
   const { stdin: input } = options
-  const pipes = await outputPipes()
-  const [out, err] = pipes
-  // Some failures to start are thrown, and others are emitted.
-  async function start() {
-    const child = spawn(shellFor(env), ['-c', input === false ? GATE + UNREADABLE : GATE, 'belay', command, ...args], {
-      argv0: 'sh',
-      cwd,
-      env,
-      detached: true,
-      stdio: [input ? 'pipe' : 'ignore', out?.writeEnd ?? 'pipe', err?.writeEnd ?? 'pipe', 'pipe'],
-    })
-    const exit = handled(once(child, 'exit') as Promise<[number | null, NodeJS.Signals]>)
-    await once(child, 'spawn')
-    return { child, exit }
-  }
-  const starting = start()
-  for (const { writeEnd } of pipes) closeSync(writeEnd)
-  const { child, exit } = await starting.catch((cause: unknown) => {
-    for (const { reader } of pipes) reader.destroy()
-    const advice = hasCode(cause, 'E2BIG') ? 'Pass long text as stdin, or in a file' : 'Check that folder'
-    throw new StepError('exec_failed', `Could not run ${command} in ${cwd}: ${messageOf(cause)}. ${advice}.`, { cause })
-  })
-
-  const pid = child.pid as number
-  const leader = { ...systemProcesses.self, pid, started: inspectProcess(pid)?.started ?? '' }
-  const { stdin } = child
-  const [stdout, stderr] = [out?.reader ?? child.stdout, err?.reader ?? child.stderr] as [Readable, Readable]
-  const gate = child.stdio[3] as Writable
+  const child = await startProcess(
+    { command, args, cwd, env },
+    { stdin: input === false ? 'unreadable' : input ? 'pipe' : 'empty', output: 'pipe' },
+  )
+  const { tree, exit, stdin } = child
+  const [stdout, stderr] = [child.stdout, child.stderr] as [Readable, Readable]
   const excerpts = {
     stdout: new Excerpt(options.maxOutput ?? MAX_OUTPUT),
     stderr: new Excerpt(options.maxOutput ?? MAX_OUTPUT),
@@ -170,31 +133,29 @@ export async function runProcess(
     await record('stdin', passOn(source(), pipe), (text) => (masked ||= text.includes(MASK)))
     if (pipe.writableEnded) host.emit('stdin.ended', { masked })
   }
-  // A command is free not to read its input.
-  for (const pipe of [stdin, gate]) pipe?.on('error', ignore)
 
   let hasEnded = false
   try {
-    host.spawned(leader)
+    host.spawned(tree.leader)
     await host.durable()
-    if (!cancellation.reason) gate.end(`${tagOf(leader)}\n`)
+    await cancellation.until(child.ready)
+    if (!cancellation.reason) child.begin()
     const fed = typeof input === 'function' ? feed(input, stdin as Writable) : Promise.resolve(stdin?.end(input))
     await cancellation.until(Promise.race([exit, fed.then(() => exit)]))
-    hasEnded = await groupEndsWithin(leader, options.linger ?? LINGER, () => cancellation.reason !== undefined)
+    hasEnded = await tree.endsWithin(options.linger ?? LINGER, () => cancellation.reason !== undefined)
   } finally {
-    if (!hasEnded) await killGroup(leader, TERM_GRACE)
-    // A daemon that left the group may hold the pipes open for ever. What is in them already is still read.
+    if (!hasEnded) await tree.kill(TERM_GRACE)
+    // A process that could not be found may hold the pipes open for ever. What is in them already is still read.
     let awaited: typeof catchingUp
     while (!(await settlesWithin(relays, LINGER)) && awaited !== catchingUp) {
       awaited = catchingUp
       await awaited?.catch(ignore)
     }
-    for (const pipe of [stdin, stdout, stderr, gate]) pipe?.destroy()
+    await child.close()
   }
   if (cancellation.reason) throw cancellation.reason
-  const [code, signal] = await exit
   return {
-    exitCode: code ?? 128 + constants.signals[signal],
+    exitCode: await exit,
     stdout: excerpts.stdout.toString(),
     stderr: excerpts.stderr.toString(),
   }

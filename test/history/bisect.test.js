@@ -59,7 +59,8 @@ eachStore('bisect', (test, { open }) => {
     const store = await open()
     const session = await counting(store, 6)
     const [dir, pids] = [scratch(), join(scratch(), 'pids')]
-    const dirty = `mkdir -p dirt/in && chmod 500 dirt; sleep 600 & echo $! >> ${pids}`
+    const detached = process.platform === 'linux' ? 'setsid' : ''
+    const dirty = `mkdir -p dirt/in && chmod 500 dirt; ${detached} sleep 600 & echo $! >> ${pids}`
     process.env.GIT_DIR = '/elsewhere'
     const check = sh(`[ -e dirt ] || [ -n "$GIT_DIR" ] && exit 1; ${dirty}; [ $(cat n) -lt 4 ]`)
     const { culprit } = await bisect(store, session.id, check, { dir }).finally(() => delete process.env.GIT_DIR)

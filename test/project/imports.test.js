@@ -1,3 +1,4 @@
+import { existsSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
@@ -6,7 +7,8 @@ import { filesIn, read } from './project.js'
 const RANKS = [
   ['cli', 'loops'],
   ['actors', 'history'],
-  ['machines', 'journal', 'workspace'],
+  ['placement'],
+  ['machines', 'journal', 'workspace', 'process'],
   ['events', 'store-adapters'],
 ]
 const rankOf = (room) => RANKS.findIndex((rooms) => rooms.includes(room))
@@ -17,6 +19,7 @@ const PUBLIC = Object.values(JSON.parse(read('package.json')).exports).flatMap(
 )
 
 const imports = RANKS.flat()
+  .filter((room) => existsSync(new URL(`../../${room}`, import.meta.url)))
   .flatMap((room) => filesIn(room, /\.tsx?$/))
   .flatMap((file) =>
     Array.from(read(file).matchAll(/(?:from |import\()'([^']+)'/g), ([, name]) => ({

@@ -9,7 +9,7 @@ import * as assert from 'uvu/assert'
 import { isSameName, Masker, secretsIn } from '../../dist/actors/turn/secrets.js'
 import { inspectProcess } from '../../dist/processes.js'
 import { collect, rejects, until } from '../support/async.js'
-import { readTree, scratch } from '../support/files.js'
+import { readTree, scratch, writeTree } from '../support/files.js'
 import { eventsOf, rigOf } from '../support/sessions.js'
 
 const store = await openStore(scratch())
@@ -77,6 +77,39 @@ test('a step ends only when the processes that it started have: they get a momen
   assert.equal(readTree(session.root), { late: 'late\n' })
   const { stdout } = await session.send(sh('trap "" TERM; sleep 600 & echo $!', { linger: 0 }))
   assert.is(inspectProcess(Number(stdout)), undefined)
+})
+
+const DAEMONS = {
+  'in a session of its own': 'setsid sh daemon &',
+  'after a double fork': '(setsid sh -c "sh daemon &" &)',
+  'with no environment and no output': '(env -i setsid sh daemon </dev/null >/dev/null 2>&1 &)',
+  'with the marks of another command, under a parent that has ours':
+    'setsid sh -c "(ulimit -S -w 9 || ulimit -S -x 9; exec env -i setsid sh daemon) & wait" 2>/dev/null &',
+}
+for (const [how, line] of process.platform === 'linux' ? Object.entries(DAEMONS) : []) {
+  test(`a daemon ${how} gets its moment, and then ends with the step`, async () => {
+    const session = await start()
+    writeTree({ daemon: 'sleep 0.1; echo late > late' }, session.root)
+    await session.send(sh(line, { linger: 60_000 }))
+    assert.is(readTree(session.root).late, 'late\n')
+    writeTree({ daemon: 'trap "" TERM; echo $$ > pid; exec sleep 600' }, session.root)
+    await session.send(sh(`${line}\nuntil [ -s pid ]; do sleep 0.01; done`, { linger: 0 }))
+    assert.is(inspectProcess(Number(readTree(session.root).pid)), undefined)
+  })
+}
+
+test("the end of one command leaves a later one's processes and output alone", async () => {
+  const [first, second] = [await start(), await start()]
+  const waiting = (name) => sh(`touch begun; until [ -e go ]; do sleep 0.01; done; echo ${name}`, { linger: 0 })
+  const results = []
+  for (const session of [first, second]) {
+    results.push(session.send(waiting(session.id)))
+    await until(() => existsSync(join(session.root, 'begun')))
+  }
+  for (const session of [first, second]) {
+    writeTree({ go: '' }, session.root)
+    assert.equal(await results.shift(), { exitCode: 0, stdout: `${session.id}\n`, stderr: '' })
+  }
 })
 
 test('an interrupt kills the whole group', async () => {

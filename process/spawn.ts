@@ -1,0 +1,151 @@
+import { type ChildProcess, spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { closeSync, existsSync } from 'node:fs'
+import { constants } from 'node:os'
+import { createInterface } from 'node:readline'
+import type { Duplex, Readable, Writable } from 'node:stream'
+import { text } from 'node:stream/consumers'
+import { hasCode, messageOf, StepError } from '../errors.js'
+import { inspectProcess, systemProcesses } from '../processes.js'
+import type { View } from './mounts.js'
+import { Namespace } from './namespace.js'
+import { outputPipes } from './pipes.js'
+import { countForks, ProcessTree, TAKE_MARKS } from './tree.js'
+
+export interface Command {
+  readonly command: string
+  readonly args: readonly string[]
+  readonly cwd: string
+  readonly env: NodeJS.ProcessEnv
+  /** With a view, it runs in a mount namespace of its own. */
+  readonly view?: View | undefined
+}
+
+export interface Streams {
+  readonly stdin: 'pipe' | 'empty' | 'unreadable'
+  /** Where stdout and stderr go. A number is a descriptor of this process. */
+  readonly output: 'pipe' | 'ignore' | number
+}
+
+/** A process in a group of its own, which waits to become the command. If this process dies first, it never does. */
+export interface StartedProcess {
+  readonly tree: ProcessTree
+  readonly stdin: Writable | null
+  readonly stdout: Readable | null
+  readonly stderr: Readable | null
+  /** Rejects if its namespace could not be set up. A program that is not runnable would exit with 126 or 127. */
+  readonly ready: Promise<{ isRunnable: boolean }>
+  /** The exit code, or 128 and the number of the signal. */
+  readonly exit: Promise<number>
+  /** Lets the command run. Call it once `ready`. */
+  begin(this: void): void
+  /** Call it once the tree has ended. */
+  close(this: void): Promise<void>
+}
+
+/** Reports on descriptor 3, and waits there for its marks. Until then, descriptor 4 holds the command's stderr. */
+const gateFor = ({
+  stdin,
+  output,
+}: Streams) => `case $1 in */*) [ -f "$1" ] && [ -x "$1" ] ;; *) command -v -- "$1" >/dev/null ;; esac
+echo $? >&3
+${TAKE_MARKS}
+exec ${output === 'ignore' ? '2>/dev/null' : '2>&4'} 3<&- 4>&- ${stdin === 'unreadable' ? '0>/dev/null' : ''}
+exec "$@"`
+const SHELL_NAME = /^[a-z_]\w*$/i
+
+const ignore = () => {}
+
+/** Where sh is dash, it drops variables with names such as `a.b` or `a-b`. Bash hands them on. */
+const shellFor = (env: object) =>
+  Object.keys(env).every((name) => SHELL_NAME.test(name)) || !existsSync('/bin/bash') ? '/bin/sh' : '/bin/bash'
+
+function notStarted({ command, cwd }: Command, cause: unknown, advice: string) {
+  return new StepError('exec_failed', `Could not run ${command} in ${cwd}: ${messageOf(cause)}. ${advice}.`, { cause })
+}
+
+/** Takes a new process through its set-up, as far as the gate. */
+async function setUp(child: ChildProcess, namespace: Namespace | undefined) {
+  const gate = child.stdio[3] as Duplex
+  const complaints = child.stderr && text(child.stderr).catch(() => '')
+  for await (const report of createInterface(gate).on('error', ignore)) {
+    if (report) {
+      void namespace?.unstage()
+      return { isRunnable: report === '0' }
+    }
+    namespace?.fill(child.pid as number)
+    gate.write('\n')
+  }
+  // Without a namespace there is nothing to fail: it was killed, and its exit code says so.
+  if (!namespace) return { isRunnable: true }
+  throw new Error((await complaints)?.split('\n')[0]?.replace(/\.$/, '') || 'its set-up was cut off')
+}
+
+export async function startProcess(given: Command, streams: Streams): Promise<StartedProcess> {
+  const { command, args, cwd, env, view } = given
+  const pipes = streams.output === 'pipe' ? await outputPipes() : []
+  const [out, err] = pipes
+  const forksBefore = countForks()
+  let namespace: Namespace | undefined
+
+  // Some failures to start are thrown, and others are emitted.
+  async function start() {
+    const shell = shellFor(env)
+    const gated = [shell, '-c', gateFor(streams), 'belay', command, ...args]
+    namespace = view && new Namespace(view)
+    const [program = '', ...rest] = namespace?.wrap(shell, cwd, gated) ?? gated
+    const [stdout, stderr] = [out?.writeEnd ?? streams.output, err?.writeEnd ?? streams.output]
+    const child = spawn(program, rest, {
+      argv0: namespace ? program : 'sh',
+      cwd,
+      env,
+      detached: true,
+      stdio: [streams.stdin === 'pipe' ? 'pipe' : 'ignore', stdout, namespace ? 'pipe' : 'ignore', 'pipe', stderr],
+    })
+    const exit = new Promise<number>((resolve) =>
+      child.once('exit', (code, signal) => resolve(code ?? 128 + constants.signals[signal as NodeJS.Signals])),
+    )
+    await once(child, 'spawn')
+    return { child, exit }
+  }
+  const starting = start()
+  for (const { writeEnd } of pipes) closeSync(writeEnd)
+  const { child, exit } = await starting.catch(async (cause: unknown) => {
+    for (const { reader } of pipes) reader.destroy()
+    await namespace?.release()
+    throw notStarted(
+      given,
+      cause,
+      hasCode(cause, 'E2BIG') ? 'Pass long text as stdin, or in a file' : 'Check that folder',
+    )
+  })
+
+  const pid = child.pid as number
+  const tree = new ProcessTree(
+    { ...systemProcesses.self, pid, started: inspectProcess(pid)?.started ?? '' },
+    forksBefore,
+  )
+  const { stdin } = child
+  const gate = child.stdio[3] as Duplex
+  const [stdout, stderr] = [out?.reader ?? child.stdout, err?.reader ?? (child.stdio[4] as Readable | null)]
+  // A command is free not to read its input.
+  for (const pipe of [stdin, gate]) pipe?.on('error', ignore)
+  const ready = setUp(child, namespace).catch((cause: unknown) => {
+    throw notStarted(given, cause, 'Its mounts could not be made. To go without them, use --no-cover or cover: false')
+  })
+  ready.catch(ignore)
+
+  return {
+    tree,
+    stdin,
+    stdout,
+    stderr,
+    ready,
+    exit,
+    begin: () => void gate.end(tree.marks),
+    async close() {
+      for (const pipe of [stdout, stderr, ...child.stdio]) pipe?.destroy()
+      await namespace?.release()
+    },
+  }
+}

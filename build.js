@@ -66,7 +66,7 @@ await bundle({
   outfile: 'dist/cli/readers.cjs',
   format: 'cjs',
   platform: 'node',
-  external: ['@photostructure/sqlite', 'tar', 'tinypool'],
+  external: ['@photostructure/sqlite', 'koffi', 'tar', 'tinypool'],
   // Only the pool of workers, which no reader starts, looks for a file by its own URL.
   define: { 'import.meta.url': 'undefined' },
   plugins: [ownModules(join(dist, 'cli'), isOtherCommand, withPlainRequires)],

@@ -10,6 +10,8 @@ import { bytesOf, type Database } from './database.js'
 /** Up to here, a row that shares the tick's commit is cheaper than a file with two syncs of its own. */
 const MAX_ROW_BYTES = 128 * 1024
 
+export const isBlobFile = (name: string) => /^[0-9a-f]{32}$/.test(name)
+
 /**
  * A large blob is written and synced under a random name, and exists once its row names that file.
  * So nobody sees part of one, no two puts share a file, and names that differ only in case cannot collide.
@@ -81,8 +83,10 @@ export function sqliteBlobs(database: Database, folder: string): Blobs {
 /** Removes the files that no row names. It holds the write lock to do so, which is how a put in flight can tell. */
 export async function sweepBlobFiles(database: Database, folder: string): Promise<void> {
   const isNamed = (file: string) => database.get('SELECT 1 FROM blobs WHERE file = ?', [file]) !== undefined
-  for (const file of await readdir(folder)) {
-    if (!/^[0-9a-f]{32}$/.test(file) || (await database.read(() => isNamed(file)))) continue
-    await database.write(() => isNamed(file) || rmSync(join(folder, file), { force: true }))
-  }
+  const files = (await readdir(folder)).filter(isBlobFile)
+  const unnamed: string[] = []
+  for (const file of files) if (!(await database.read(() => isNamed(file)))) unnamed.push(file)
+  // A damaged database can have lost the rows of files that its backup needs.
+  if (unnamed.length > 0) await database.check()
+  for (const file of unnamed) await database.write(() => isNamed(file) || rmSync(join(folder, file), { force: true }))
 }

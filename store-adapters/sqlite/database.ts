@@ -3,6 +3,7 @@ import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promi
 import type * as Sqlite from '@photostructure/sqlite'
 import { BelayError, hasCode, messageOf, StoreError } from '../../errors.js'
 import type { Pages } from '../live.js'
+import { Locks } from './locks.js'
 
 // Requiring the package is quicker than importing it, and this is on the start-up path of every command.
 const { DatabaseSync } = createRequire(import.meta.url)('@photostructure/sqlite') as typeof Sqlite
@@ -31,6 +32,8 @@ function failedWith(error: unknown, ...codes: number[]): boolean {
   return codes.includes(code) || codes.includes(code & 0xff)
 }
 
+const isBusy = (error: unknown) => failedWith(error, SQLITE.BUSY, SQLITE.PROTOCOL)
+
 type Parameters = (string | number | Uint8Array | null)[]
 type Write = { change(): unknown; resolve(result: never): void; reject(error: unknown): void }
 
@@ -42,6 +45,7 @@ export class Database {
   readonly #folder: string
   #waiting: Write[] = []
   #committing: Promise<void> | undefined
+  #locks: Locks | undefined
   #attached = false
   onCommit = () => {}
 
@@ -49,9 +53,33 @@ export class Database {
     this.#folder = folder
   }
 
-  async attach(file: string): Promise<void> {
-    await this.read(() => this.run('ATTACH ? AS store', [file]))
-    this.#attached = true
+  /** `prepare` checks the database and puts it in WAL mode. It may run more than once. */
+  async open(file: string, prepare: () => void): Promise<void> {
+    const locks = (this.#locks = new Locks(file))
+    const attach = () => {
+      this.run('ATTACH ? AS store', [file])
+      this.#attached = true
+      prepare()
+    }
+    await this.read(() => {
+      try {
+        locks.open(attach, this.#detach)
+      } catch (error) {
+        if (isBusy(error)) throw error
+        // These first reads come before `Locks.read` can check them, so a failure counts only with writers kept out.
+        locks.open(() => locks.write(attach), this.#detach)
+      }
+    })
+  }
+
+  #detach = () => {
+    if (this.#attached) this.exec('DETACH store')
+    this.#attached = false
+  }
+
+  get #locked(): Locks {
+    if (!this.#locks) throw new Error('the database is not open')
+    return this.#locks
   }
 
   exec(sql: string): void {
@@ -73,11 +101,11 @@ export class Database {
   }
 
   get<Row extends unknown[]>(sql: string, parameters: Parameters = []): Row | undefined {
-    return this.#prepared(sql).get(...parameters) as Row | undefined
+    return this.#locked.read(() => this.#prepared(sql).get(...parameters)) as Row | undefined
   }
 
   all<Row extends unknown[]>(sql: string, parameters: Parameters = []): Row[] {
-    return this.#prepared(sql).all(...parameters) as Row[]
+    return this.#locked.read(() => this.#prepared(sql).all(...parameters)) as Row[]
   }
 
   /** Runs `look`, again and again while the database is busy. SQLite's own wait would block the event loop. */
@@ -87,8 +115,7 @@ export class Database {
         return look()
       } catch (error) {
         since ??= performance.now()
-        const passing = failedWith(error, SQLITE.BUSY, SQLITE.PROTOCOL) && performance.now() - since < BUSY_LIMIT_MS
-        if (!passing) throw this.explain(error)
+        if (!isBusy(error) || performance.now() - since >= BUSY_LIMIT_MS) throw this.explain(error)
       }
     }
   }
@@ -133,21 +160,40 @@ export class Database {
   }
 
   transaction<T>(change: () => T): T {
-    this.run('BEGIN IMMEDIATE')
+    return this.#locked.write(() => {
+      this.run('BEGIN IMMEDIATE')
+      try {
+        const result = change()
+        this.exec('COMMIT')
+        return result
+      } catch (error) {
+        if (this.#connection.isTransaction) this.exec('ROLLBACK')
+        throw error
+      }
+    })
+  }
+
+  /** Reads the whole database, and fails as `damaged` unless its pages fit together. */
+  async check(): Promise<void> {
+    const [found] = await this.read(() => this.get('PRAGMA store.integrity_check(1)') as [string])
+    if (found !== 'ok') throw this.explain(Object.assign(new Error(found), { errcode: SQLITE.CORRUPT }))
+  }
+
+  /** Moves the WAL into the database, and empties it. Returns false if another connection is in the way. */
+  checkpoint(): boolean {
     try {
-      const result = change()
-      this.exec('COMMIT')
-      return result
+      return this.#locked.write(() => this.get('PRAGMA store.wal_checkpoint(TRUNCATE)'))?.[0] === 0
     } catch (error) {
-      if (this.#connection.isTransaction) this.exec('ROLLBACK')
+      if (isBusy(error)) return false
       throw error
     }
   }
 
   async close(): Promise<void> {
     while (this.#committing) await this.#committing
-    if (this.#attached) this.exec('DETACH store')
-    this.#attached = false
+    const locks = this.#locks
+    this.#locks = undefined
+    locks?.close(this.#detach)
     this.#statements.clear()
   }
 

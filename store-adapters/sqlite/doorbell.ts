@@ -15,9 +15,22 @@ const CHANGED_LOGS = 'SELECT id FROM batches CROSS JOIN logs ON key = log WHERE 
 const CHANGED_RECORDS = 'SELECT name FROM records WHERE revision > ?'
 type Heads = [position: number, revision: number]
 
+/** The file holds the store's progress after this many bytes. Belay 0.1 rings by writing the first. */
+const PROGRESS_AT = 8
+
+/** A number that grows with each write to a log or a record. */
+export function progressOf(database: Database): number {
+  const [position, revision] = database.get(HEADS) as Heads
+  return position + revision
+}
+
+export const progressIn = (doorbell: Buffer) =>
+  doorbell.length < PROGRESS_AT + 8 ? 0 : doorbell.readDoubleLE(PROGRESS_AT)
+
 /**
  * Tells followers in every process about commits. A writer touches one small file, and a process that has followers
  * watches it, asks the database once what changed, and wakes only the followers of that.
+ * What it writes there is how far the database has come, so that a later open can tell if that has gone back.
  */
 export function openDoorbell(database: Database, path: string) {
   const descriptor = openSync(path, constants.O_WRONLY | constants.O_CREAT, OWNER_ONLY.file)
@@ -67,7 +80,7 @@ export function openDoorbell(database: Database, path: string) {
   return {
     bell,
     ring() {
-      attempt(() => writeSync(descriptor, '.', 0))
+      attempt(() => writeSync(descriptor, Float64Array.of(progressOf(database)), 0, 8, PROGRESS_AT))
       if (topics > 0) wakeFollowers()
     },
     close() {

@@ -10,28 +10,36 @@ import { sqliteBlobs, sweepBlobFiles } from './blobs.js'
 import { Database } from './database.js'
 import { openDoorbell } from './doorbell.js'
 import { finishRemovals, sqliteLogs } from './logs.js'
+import { checkFile, checkProgress, type Paths } from './losses.js'
 import { sqliteRecords } from './records.js'
 import { prepareSchema } from './schema.js'
 
-const DATABASE = 'belay.db'
+const pathsIn = (folder: string): Paths => ({
+  folder,
+  database: join(folder, 'belay.db'),
+  blobs: join(folder, 'blobs'),
+  doorbell: join(folder, 'doorbell'),
+})
 
 export async function openSqlite(location: string, create = true): Promise<StoreAdapter> {
-  if (!create && !existsSync(join(location, DATABASE))) throw storeNotFound(resolve(location))
-  const database = new Database(resolve(location))
+  const given = pathsIn(resolve(location))
+  const database = new Database(given.folder)
   try {
-    const folder = await makeFolder(resolve(location))
-    const file = join(folder, DATABASE)
-    const blobFolder = join(folder, 'blobs')
-    const doorbellFile = join(folder, 'doorbell')
-    // A capture tells a store by these, and must be able to before there is a database whose locks it could drop.
-    if (!existsSync(file)) {
-      await makeFolder(blobFolder)
-      for (const path of [doorbellFile, file]) createIfAbsent(path)
+    checkFile(given)
+    if (!create && !existsSync(given.database)) throw storeNotFound(given.folder)
+    const folder = await makeFolder(given.folder)
+    const paths = pathsIn(folder)
+    // A capture tells a store by these, and must be able to as soon as there is a database.
+    if (!existsSync(paths.database)) {
+      await makeFolder(paths.blobs)
+      for (const path of [paths.doorbell, paths.database]) createIfAbsent(path)
     }
-    await database.attach(file)
-    await prepareSchema(database, folder)
-    await makeFolder(blobFolder)
-    const doorbell = openDoorbell(database, doorbellFile)
+    await database.open(paths.database, () => {
+      prepareSchema(database, paths)
+      checkProgress(database, paths)
+    })
+    await makeFolder(paths.blobs)
+    const doorbell = openDoorbell(database, paths.doorbell)
     database.onCommit = () => doorbell.ring()
 
     const adapter: StoreAdapter = {
@@ -39,9 +47,9 @@ export async function openSqlite(location: string, create = true): Promise<Store
       folders: { data: folder, cache: join(folder, 'cache') },
       logs: sqliteLogs(database, doorbell.bell),
       records: sqliteRecords(database, doorbell.bell),
-      blobs: sqliteBlobs(database, blobFolder),
+      blobs: sqliteBlobs(database, paths.blobs),
       async compact() {
-        await sweepBlobFiles(database, blobFolder)
+        await sweepBlobFiles(database, paths.blobs)
         await finishRemovals(database)
         await shrink(database)
       },
@@ -71,7 +79,7 @@ async function makeFolder(path: string): Promise<string> {
   }
 }
 
-/** SQLite's other files get this one's mode. Never open one that exists: closing it drops this process's locks. */
+/** SQLite's other files get this one's mode. */
 function createIfAbsent(file: string) {
   try {
     writeFileSync(file, '', { flag: 'wx', mode: OWNER_ONLY.file })
@@ -88,6 +96,5 @@ async function shrink(database: Database) {
   }
   while (await database.write(freeSome));
   // A reader or writer in another process gets in the way only for a moment. Past that, the next compact does it.
-  const blocked = () => database.get<[number]>('PRAGMA store.wal_checkpoint(TRUNCATE)')?.[0]
-  for (let tries = 0; tries < 200 && (await database.read(blocked)); tries++) await sleep(5)
+  for (let tries = 0; tries < 200 && !database.checkpoint(); tries++) await sleep(5)
 }

@@ -1,5 +1,6 @@
 import { newerFormat } from '../store.js'
 import type { Database } from './database.js'
+import { checkTables, type Paths } from './losses.js'
 
 const DATABASE_FORMAT = 1
 
@@ -38,14 +39,15 @@ const SETTINGS = `
   PRAGMA store.cache_size = -8192;`
 
 /** Makes the tables if nobody has. Any number of processes may do so at once. */
-export async function prepareSchema(database: Database, folder: string): Promise<void> {
+export function prepareSchema(database: Database, paths: Paths): void {
   const format = () => database.get<[number]>('PRAGMA store.user_version')?.[0] ?? 0
-  await database.read(() => {
-    const found = format()
-    if (found > DATABASE_FORMAT) throw newerFormat(`The database in ${folder}`, found, DATABASE_FORMAT)
-    database.exec(SETTINGS)
-    if (found === 0) database.exec('PRAGMA store.auto_vacuum = INCREMENTAL')
-    database.exec('PRAGMA store.journal_mode = WAL')
-    if (found === 0) database.transaction(() => format() === 0 && database.exec(SCHEMA))
-  })
+  const found = format()
+  if (found > DATABASE_FORMAT) throw newerFormat(`The database in ${paths.folder}`, found, DATABASE_FORMAT)
+  database.exec(SETTINGS)
+  if (found === 0) {
+    checkTables(paths, () => format() > 0)
+    database.exec('PRAGMA store.auto_vacuum = INCREMENTAL')
+  }
+  database.exec('PRAGMA store.journal_mode = WAL')
+  if (format() === 0) database.transaction(() => format() === 0 && database.exec(SCHEMA))
 }

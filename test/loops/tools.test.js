@@ -105,6 +105,26 @@ eachStore(
       )
     })
 
+    test('a changed file keeps its owner, and the model is told of hard links that do not follow', async () => {
+      const dir = writeTree({ a: 'old', b: 'old', c: 'old' })
+      const [uid, gid] = process.geteuid() === 0 ? [1234, 5678] : [process.geteuid(), process.getgroups().at(-1)]
+      for (const name of ['a', 'b']) fs.chownSync(join(dir, name), uid, gid)
+      fs.linkSync(join(dir, 'c'), join(dir, 'other'))
+      const shown = await use(dir, [
+        ['edit', { path: 'a', oldText: 'old', newText: 'new' }],
+        ['write', { path: 'b', content: 'new' }],
+        ['write', { path: 'c', content: 'new' }],
+      ])
+      assert.equal(
+        [...shown],
+        ['Made 1 change in a.', 'Wrote b.', 'Wrote c. Its other hard links still have the old text.'],
+      )
+      for (const name of ['a', 'b']) {
+        const now = fs.statSync(join(dir, name))
+        assert.is(`${now.uid}:${now.gid}`, `${uid}:${gid}`)
+      }
+    })
+
     test('no path or link leads out of the workspace', async () => {
       const outer = writeTree({ private: 'not yours', 'work/.git/config': '', 'work/real/a': 'inside' })
       const dir = join(outer, 'work')

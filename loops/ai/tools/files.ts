@@ -26,8 +26,8 @@ export async function read(
   maxOutput: number,
 ): Promise<string> {
   const file = join(root, await locate(root, path))
-  const { encoding, size } = await regularFile(file, path)
-  if (!encoding) return `[${path} is a binary file of ${size} bytes.]`
+  const { encoding, stats } = await regularFile(file, path)
+  if (!encoding) return `[${path} is a binary file of ${stats.size} bytes.]`
   const page = new Page(maxOutput)
   let number = 0
   for await (const lines of linesOf(file, encoding, signal)) {
@@ -48,8 +48,8 @@ export async function write({ path, content }: WriteInput, { root }: CurrentStep
   // The model never sees a file's BOM or its line endings, so it cannot be the one to keep them.
   const kept = old?.encoding === 'utf-8' ? old : undefined
   const text = kept?.bom ? kept.bom + content.replace(/^\uFEFF/, '') : content
-  await replaceFile(file, kept?.eol === '\r\n' ? withEol(text, kept.eol) : text, old?.mode)
-  return `Wrote ${path}.`
+  const notes = await replaceFile(file, kept?.eol === '\r\n' ? withEol(text, kept.eol) : text, old?.stats)
+  return `Wrote ${path}.${notes}`
 }
 
 /** Where a text occurs, whichever line endings either has, as spans of the original. */
@@ -71,10 +71,10 @@ function spansOf(original: string, wanted: string): [start: number, end: number]
 export async function edit({ path, oldText, newText, all }: EditInput, { root }: CurrentStep): Promise<string> {
   if (oldText === '') throw mistake('oldText is empty. Use write to make a file.')
   const file = join(root, await locateForWriting(root, path))
-  const { encoding, size, eol, mode } = await regularFile(file, path)
+  const { encoding, eol, stats } = await regularFile(file, path)
   const tooLarge = () =>
     mistake(`edit takes files of up to ${MAX_EDIT_BYTES / 2 ** 20} MiB. Use the shell for ${path}.`)
-  if (size > MAX_EDIT_BYTES) throw tooLarge()
+  if (stats.size > MAX_EDIT_BYTES) throw tooLarge()
   const bytes = await readFile(file)
   if (encoding !== 'utf-8' || !isUtf8(bytes))
     throw mistake(`${path} is not UTF-8 text, so an edit would damage it. Use the shell.`)
@@ -87,6 +87,6 @@ export async function edit({ path, oldText, newText, all }: EditInput, { root }:
     throw mistake(`oldText is in ${path} ${spans.length} times. Give more of the text around it, or set all.`)
   if (spans.length * (newText.length - oldText.length) > MAX_EDIT_BYTES) throw tooLarge()
   const between = [...spans, [text.length]].map(([start], index) => text.slice(spans[index - 1]?.[1] ?? 0, start))
-  await replaceFile(file, between.join(withEol(newText, eol)), mode)
-  return `Made ${spans.length} ${spans.length === 1 ? 'change' : 'changes'} in ${path}.`
+  const notes = await replaceFile(file, between.join(withEol(newText, eol)), stats)
+  return `Made ${spans.length} ${spans.length === 1 ? 'change' : 'changes'} in ${path}.${notes}`
 }

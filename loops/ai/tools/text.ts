@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto'
-import { createReadStream } from 'node:fs'
-import { chmod, mkdir, open, rename, rm, stat, writeFile } from 'node:fs/promises'
+import { createReadStream, type Stats } from 'node:fs'
+import { chmod, chown, mkdir, open, rename, rm, stat, writeFile } from 'node:fs/promises'
 import { dirname, join } from 'node:path'
 
 const HEAD_BYTES = 8192
@@ -13,8 +13,7 @@ const UTF_16 = new Map([
 
 /** How a file is saved, judged by its start. */
 export interface Form {
-  readonly size: number
-  readonly mode: number
+  readonly stats: Stats
   /** Undefined for a binary file, which is one with a NUL, as git judges it. */
   readonly encoding: string | undefined
   readonly bom: string
@@ -31,8 +30,7 @@ export async function formOf(file: string): Promise<Form | undefined> {
   const text = head.toString()
   const count = (ending: string) => text.split(ending).length - 1
   return {
-    size: stats.size,
-    mode: stats.mode & 0o7777,
+    stats,
     encoding: UTF_16.get(head.toString('hex', 0, 2)) ?? (head.includes(0) ? undefined : 'utf-8'),
     bom: text.startsWith('\uFEFF') ? '\uFEFF' : '',
     eol: count('\r\n') * 2 > count('\n') ? '\r\n' : '\n',
@@ -59,17 +57,32 @@ export const withEol = (text: string, eol: string) => text.replace(/\r?\n/g, eol
 export const clip = (line: string, most: number) =>
   line.length > most ? `${line.slice(0, most).replace(/\p{Surrogate}$/u, '')} [the line goes on]` : line
 
-/** Replaces the file rather than writing into it, since it may be a hard link to one outside, as pnpm makes them. */
-export async function replaceFile(file: string, text: string, mode: number | undefined): Promise<void> {
+/**
+ * Replaces the file rather than writing into it, since it may be a hard link to one outside, as pnpm makes them.
+ * Resolves to what the model should be told of that, as sentences to append.
+ */
+export async function replaceFile(file: string, text: string, old: Stats | undefined): Promise<string> {
   const draft = join(dirname(file), `.belay-${randomUUID()}`)
   await mkdir(dirname(file), { recursive: true })
   try {
-    await writeFile(draft, text, { flag: 'wx', mode })
-    if (mode !== undefined) await chmod(draft, mode)
+    await writeFile(draft, text, { flag: 'wx', mode: old && old.mode & 0o700 })
+    const notes = old ? await inherit(draft, old) : ''
     await rename(draft, file)
+    return notes
   } finally {
     await rm(draft, { force: true })
   }
+}
+
+async function inherit(draft: string, { uid, gid, mode, nlink }: Stats): Promise<string> {
+  // Only root may give a file away, but a member of its group may keep that.
+  await chown(draft, uid, gid)
+    .catch(() => chown(draft, -1, gid))
+    .catch(() => {})
+  await chmod(draft, mode & 0o7777)
+  const now = await stat(draft)
+  const owner = now.uid === uid && now.gid === gid ? '' : ` It could not keep its owner and group, ${uid}:${gid}.`
+  return owner + (nlink > 1 ? ' Its other hard links still have the old text.' : '')
 }
 
 /** Collects lines of output up to a number of characters. */

@@ -87,7 +87,9 @@ export type { Store } from './store-adapters/store.js'
 export type {
   Applied,
   ApplyOptions,
+  Captured,
   Change,
+  CheckoutOptions,
   DiffOptions,
   Entry,
   KeptSnapshot,
@@ -99,6 +101,7 @@ export type {
 } from './workspace/index.js'
 export {
   applyChanges,
+  captureOf,
   checkout,
   diff,
   EMPTY_REF,

@@ -37,6 +37,8 @@ export interface RestoreOptions {
 
 export interface Restored {
   readonly changes: Change[]
+  /** The target's files that kept changing while they were captured, and so may not be whole. */
+  readonly tornFiles: readonly string[]
   /** The seq to rewind to, to undo it. Undefined after a dry run. */
   readonly undo: number | undefined
 }

@@ -15,6 +15,8 @@ export interface WorkspaceOptions {
   readonly dir: string
   /** Whether checkpoints also leave out what git ignores. */
   readonly gitignore?: boolean
+  /** With false, commands run as they are, although the files may point at an earlier folder of theirs. */
+  readonly cover?: boolean
 }
 
 export interface RigOptions<Input = unknown, Output = unknown> {

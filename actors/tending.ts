@@ -1,6 +1,6 @@
 import { dirname } from 'node:path'
 import { checkOptions, SessionError } from '../errors.js'
-import { currentTurn, isAtRest, type SessionState } from '../events/state.js'
+import { currentTurn, filesOf, isAtRest, type SessionState } from '../events/state.js'
 import { presenceOf } from '../journal/presence.js'
 import { foldJournal } from '../journal/read.js'
 import { findState, loadState } from '../journal/summary.js'
@@ -45,13 +45,19 @@ export async function rewindSession(store: Store, id: string, seq: number, optio
   checkCanRestore(state)
   const then = await readBoundary(store, id, seq)
   if (!checkOptions(options)?.dryRun) return tend(store, state, false, (session) => session.rewind(seq))
-  return { changes: await changesBackTo(store, state, then.restoring ?? then.ref), undo: undefined, to: then.seq }
+  return {
+    changes: await changesBackTo(store, state, then.restoring ?? then.ref),
+    tornFiles: then.tornFiles,
+    undo: undefined,
+    to: then.seq,
+  }
 }
 
 async function changesBackTo(store: Store, state: SessionState, ref: string | undefined): Promise<Change[]> {
   const { workspace } = state
   if (!workspace || ref === undefined) return []
-  const options = { personal: workspace.placement !== 'per-session', gitignore: workspace.gitignore }
+  const own = workspace.placement === 'per-session'
+  const options = { own, personal: !own, gitignore: workspace.gitignore, last: filesOf(state) }
   if (!hasFolderHere(store, state)) return planBetween(store, state.restoring ?? state.ref ?? ref, ref, options)
   const folder = openFolder(store, workspace.root, options)
   try {
@@ -89,7 +95,7 @@ export async function evictFolder(store: Store, root: string): Promise<void> {
     if (wasIts && owner?.store === store.id) gitignore = workspace.gitignore
   })
   if (gitignore === undefined) return
-  const folder = openFolder(store, root, { gitignore })
+  const folder = openFolder(store, root, { own: true, gitignore, last: filesOf(state) })
   try {
     // What an owner wrote after it had lost the session is in no journal, so it is kept as a snapshot.
     if (!refs.has(await folder.capture())) await snapshot(store, root, { gitignore })

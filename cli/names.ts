@@ -22,6 +22,7 @@ export interface Point {
 /** What `ID`, `ID@SEQ`, a ref or the start of one names. */
 export interface Moment {
   readonly ref: string
+  readonly capture?: string | undefined
   /** Undefined if it was named by a ref. */
   readonly state?: SessionState
 }
@@ -77,7 +78,7 @@ export async function resolveMoment(store: Store, text: string): Promise<Moment>
     if (found.isRef) return { ref: found.name }
   }
   const state = await stateAt(store, await resolvePoint(store, text))
-  return { ref: refOf(state), state }
+  return { ref: refOf(state), capture: state.capture, state }
 }
 
 /** A session as it was created. It reads no further, so damage later in the journal does not get in the way. */

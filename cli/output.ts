@@ -93,3 +93,8 @@ export function progressBar(label: string): ((progress: Progress) => void) | und
     isBarShown = true
   }
 }
+
+export function noteTorn(paths: readonly string[]): void {
+  for (const path of paths)
+    note(`${safe(path)} kept changing while it was captured, so this copy of it may be corrupt.`)
+}

@@ -1,6 +1,7 @@
 import { existsSync } from 'node:fs'
 import { dirname } from 'node:path'
 import {
+  type Captured,
   createRig,
   defaultSessionsDir,
   type SessionOption,
@@ -48,8 +49,8 @@ export interface Naming {
   label?: Record<string, string>
 }
 
-export const sessionOptions = ({ id, label = {} }: Naming, seed?: string): SessionOption[] => [
+export const sessionOptions = ({ id, label = {} }: Naming, seed?: Captured): SessionOption[] => [
   withLabels(label),
   ...(id === undefined ? [] : [withSessionId(id)]),
-  ...(seed === undefined ? [] : [withSeedSnapshot(seed)]),
+  ...(seed === undefined ? [] : [withSeedSnapshot(seed.ref, { capture: seed.capture })]),
 ]

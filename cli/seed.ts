@@ -1,8 +1,8 @@
 import { statSync } from 'node:fs'
-import { BelayError, SnapshotError, type Store, snapshot } from '../index.js'
+import { BelayError, type Captured, SnapshotError, type Store, snapshot } from '../index.js'
 import type { CommonOptions } from './arguments.js'
 import { resolveMoment } from './names.js'
-import { note, progressBar } from './output.js'
+import { note, noteTorn, progressBar } from './output.js'
 import { withAnyStore, withStore } from './store.js'
 import { safe } from './text.js'
 
@@ -43,14 +43,17 @@ export const capture = (store: Store, dir: string, { gitignore, keep, signal }: 
     signal,
     onProgress: progressBar('Capturing'),
     onSkipped: ({ path, reason }) => note(`Left out ${safe(path)}: ${SKIPPED[reason]}.`),
+    onTorn: (path) => noteTorn([path]),
   })
 
-/** The ref that a seed names, or undefined if it names a folder, which comes first. It makes no store. */
-async function findStored(seed: string, options: CommonOptions): Promise<string | undefined> {
+/** The files that a seed names, or undefined if it names a folder, which comes first. It makes no store. */
+async function findStored(seed: string, options: CommonOptions): Promise<Captured | undefined> {
   if (isFolder(seed)) return undefined
   if (!MAY_BE_A_MOMENT.test(seed)) throw noFolder(seed)
   try {
-    return (await withStore(options, (store) => resolveMoment(store, seed))).ref
+    const { ref, capture, state } = await withStore(options, (store) => resolveMoment(store, seed))
+    noteTorn(state?.tornFiles ?? [])
+    return { ref, capture }
   } catch (error) {
     if (!(error instanceof BelayError) || !['snapshot_not_found', 'store_not_found'].includes(error.kind)) throw error
     throw noFolder(seed, ', and no session or snapshot of that name')
@@ -60,9 +63,11 @@ async function findStored(seed: string, options: CommonOptions): Promise<string 
 /** Opens the store, and finds or captures what `--seed DIR|REF|ID@SEQ` names. */
 export async function withSeed<T>(
   options: CommonOptions & Capturing & { seed?: string },
-  work: (store: Store, ref: string | undefined) => Promise<T>,
+  work: (store: Store, seed: Captured | undefined) => Promise<T>,
 ): Promise<T> {
   const { seed } = options
   const stored = seed === undefined ? undefined : await findStored(seed, options)
-  return withAnyStore(options, async (store) => work(store, stored ?? (seed && (await capture(store, seed, options)))))
+  return withAnyStore(options, async (store) =>
+    work(store, stored ?? (seed ? { ref: await capture(store, seed, options) } : undefined)),
+  )
 }

@@ -1,4 +1,4 @@
-import type { RunningStep, SessionState } from './state.js'
+import { type RunningStep, rootsBehind, type SessionState } from './state.js'
 import type { MemoryChange, Phase, SessionEvent } from './types.js'
 
 type Draft = { -readonly [K in keyof SessionState]: SessionState[K] }
@@ -22,12 +22,14 @@ export function fold(before: SessionState, events: readonly SessionEvent[]): Ses
 function copyOf(from: SessionState): Draft {
   const { id, incarnation, seq, at, createdAt, loop, labels, parent, forkOf } = from
   const { state, lifecycle, hasBeenLive, owner, error, parked, wakeAt } = from
-  const { workspace, ref, restoring, filesLeft, memory, queue, turn, asks, told, turnsEnded } = from
+  const { workspace, formerRoots, ref, capture, tornFiles, restoring, restoringCapture, filesLeft } = from
+  const { memory, queue, turn, asks, told, turnsEnded } = from
   // biome-ignore format: one line for each of those above
   return {
     id, incarnation, seq, at, createdAt, loop, labels, parent, forkOf,
     state, lifecycle, hasBeenLive, owner, error, parked, wakeAt,
-    workspace, ref, restoring, filesLeft, memory, queue, turn, asks, told, turnsEnded,
+    workspace, formerRoots, ref, capture, tornFiles, restoring, restoringCapture, filesLeft,
+    memory, queue, turn, asks, told, turnsEnded,
   }
 }
 
@@ -46,15 +48,19 @@ function apply(state: Draft, event: SessionEvent): void {
   switch (event.type) {
     case 'workspace.checkpointed':
       state.ref = event.ref
-      if (event.cause === 'restore') state.restoring = undefined
+      state.capture = event.capture
+      state.tornFiles = event.tornFiles ?? []
+      if (event.cause === 'restore') state.restoring = state.restoringCapture = undefined
       return
     case 'workspace.restoring':
       state.restoring = event.ref
+      state.restoringCapture = event.capture
       return
     case 'session.created': {
       const { at: createdAt, incarnation, loop, labels, owner, workspace, parent, forkOf } = event
       const lifecycle = Object.entries(event.entered).map(([phase, at]) => ({ state: phase as Phase, at }))
       Object.assign(state, { createdAt, incarnation, loop, labels, owner, workspace, parent, forkOf, lifecycle })
+      state.formerRoots = event.formerRoots ?? []
       return
     }
     case 'session.claimed':
@@ -62,6 +68,7 @@ function apply(state: Draft, event: SessionEvent): void {
       if (turn && state.owner?.store !== event.owner.store)
         state.turn = { ...turn, steps: turn.steps.map((step) => ({ ...step, leaders: [] })) }
       state.owner = event.owner
+      state.formerRoots = rootsBehind(state, event.workspace?.root)
       state.workspace = event.workspace
       state.state = 'resolvingOptions'
       state.lifecycle = [{ state: 'resolvingOptions', at: event.at }]

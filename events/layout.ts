@@ -11,6 +11,7 @@ const number: Check = (value) => typeof value === 'number'
 const flag: Check = (value) => typeof value === 'boolean'
 const count: Check = (value) => Number.isSafeInteger(value) && (value as number) >= 0
 const ref: Check = (value) => typeof value === 'string' && /^[0-9a-f]{64}$/.test(value)
+const texts: Check = (value) => Array.isArray(value) && value.every(text)
 const isObject = (value: unknown): value is Record<string, unknown> => typeof value === 'object' && value !== null
 const maybe =
   (check: Check): Check =>
@@ -46,8 +47,16 @@ const inStep = { turnId: text, stepId: count }
  * Stored journals depend on both orders: add types and fields at the end, and never remove one.
  */
 export const LAYOUT: { [T in EventType]: Record<keyof EventFields[T], Check> } = {
-  'workspace.checkpointed': { ref, cause: text, turnId: maybe(text), stepId: maybe(count), torn: maybe(flag) },
-  'workspace.restoring': { ref, cause: text, to: maybe(count) },
+  'workspace.checkpointed': {
+    ref,
+    cause: text,
+    turnId: maybe(text),
+    stepId: maybe(count),
+    torn: maybe(flag),
+    capture: maybe(ref),
+    tornFiles: maybe(texts),
+  },
+  'workspace.restoring': { ref, cause: text, to: maybe(count), capture: maybe(ref) },
   'session.created': {
     incarnation: (value) => count(value) && (value as number) < 2 ** 32,
     loop: text,
@@ -57,6 +66,7 @@ export const LAYOUT: { [T in EventType]: Record<keyof EventFields[T], Check> } =
     workspace,
     parent: maybe(text),
     forkOf: maybe(shape({ id: text, seq: count })),
+    formerRoots: maybe(texts),
   },
   'session.claimed': { owner, workspace },
   'session.entered': { state: text, error: maybe(error), files: maybe(text), wakeAt: maybe(number) },
@@ -72,7 +82,7 @@ export const LAYOUT: { [T in EventType]: Record<keyof EventFields[T], Check> } =
   'turn.failed': { ...inTurn, error, memory: maybe(memory) },
   'step.started': { ...inStep, name: text, attempt: count, input: any },
   'step.spawned': { ...inStep, leader: identity },
-  'step.completed': { ...inStep, name: text, value: any, keeps: maybe(ref) },
+  'step.completed': { ...inStep, name: text, value: any, keeps: maybe(ref), capture: maybe(ref) },
   'step.failed': { ...inStep, name: text, error, retryAt: maybe(number) },
   'sleep.started': { ...inStep, until: number },
   'sleep.ended': { ...inStep, error: maybe(error) },

@@ -59,9 +59,16 @@ export type SessionState = Readonly<{
   /** For a stopped session: when it has work to do, where 0 is at once. */
   wakeAt: number | undefined
   workspace: Workspace | undefined
+  /** The folders that it and its ancestors had before, newest last. */
+  formerRoots: readonly string[]
   ref: string | undefined
+  /** The times and source of the files at `ref`. */
+  capture: string | undefined
+  /** Those of the files that kept changing while they were captured. */
+  tornFiles: readonly string[]
   /** The target of a restore that has not finished. */
   restoring: string | undefined
+  restoringCapture: string | undefined
   filesLeft: FilesLeft | undefined
   memory: readonly unknown[]
   queue: readonly QueuedTurn[]
@@ -91,8 +98,12 @@ export const blankState = (id: string): SessionState => ({
   parked: false,
   wakeAt: undefined,
   workspace: undefined,
+  formerRoots: [],
   ref: undefined,
+  capture: undefined,
+  tornFiles: [],
   restoring: undefined,
+  restoringCapture: undefined,
   filesLeft: undefined,
   memory: [],
   queue: [],
@@ -106,6 +117,22 @@ export const isAtRest = ({ state }: SessionState): boolean => state === 'stopped
 
 /** Its latest owner, unless that has let go. */
 export const holderOf = (state: SessionState): Owner | undefined => (isAtRest(state) ? undefined : state.owner)
+
+/** The files that the session has, or will have once the restore that is under way has finished. */
+export function filesOf(state: SessionState): { ref: string; capture: string | undefined } | undefined {
+  const { ref, capture, restoring, restoringCapture } = state
+  if (restoring !== undefined) return { ref: restoring, capture: restoringCapture }
+  return ref === undefined ? undefined : { ref, capture }
+}
+
+/** Files remember for themselves which paths they name. This many more are kept for commands that name one. */
+const MAX_FORMER_ROOTS = 32
+
+/** The former folders of the files that are taken from this state to another folder. */
+export function rootsBehind({ formerRoots, workspace }: SessionState, next?: string): string[] {
+  const roots = new Set(workspace ? [...formerRoots, workspace.root] : formerRoots)
+  return [...roots].filter((root) => root !== next).slice(-MAX_FORMER_ROOTS)
+}
 
 /** The turn that is open, or else the next one. */
 export const currentTurn = (state: SessionState): QueuedTurn | undefined => state.turn ?? state.queue[0]

@@ -43,8 +43,16 @@ type InStep = InTurn & { stepId: number }
 
 /** The fields of each type of event. */
 export interface EventFields {
-  'workspace.checkpointed': Partial<InStep> & { ref: string; cause: CheckpointCause; torn?: true }
-  'workspace.restoring': { ref: string; cause: 'rollback' | 'restore' | 'rewind'; to?: number }
+  'workspace.checkpointed': Partial<InStep> & {
+    ref: string
+    cause: CheckpointCause
+    /** Whether others may have been writing meanwhile, as in a shared root, or as to the `tornFiles`. */
+    torn?: true
+    /** Names the files' times and source. Belay 0.1.0 wrote none. */
+    capture?: string
+    tornFiles?: readonly string[]
+  }
+  'workspace.restoring': { ref: string; cause: 'rollback' | 'restore' | 'rewind'; to?: number; capture?: string }
   'session.created': {
     /** Random, to tell the session from any that had its id before. */
     incarnation: number
@@ -55,6 +63,8 @@ export interface EventFields {
     workspace?: Workspace
     parent?: string
     forkOf?: { readonly id: string; readonly seq: number }
+    /** The folders of the sessions that it descends from. */
+    formerRoots?: readonly string[]
   }
   'session.claimed': { owner: Owner; workspace?: Workspace }
   'session.entered': { state: Phase; error?: StoredError; files?: FilesLeft; wakeAt?: number }
@@ -70,8 +80,8 @@ export interface EventFields {
   'turn.failed': InTurn & { error: StoredError; memory?: MemoryChange }
   'step.started': InStep & { name: string; attempt: number; input?: unknown }
   'step.spawned': InStep & { leader: ProcessIdentity }
-  /** `keeps` is a snapshot that the value names, such as a child's. It is kept for as long as the journal is. */
-  'step.completed': InStep & { name: string; value: unknown; keeps?: string }
+  /** `keeps` is a snapshot that the value names, such as a child's. It and its `capture` are kept with the journal. */
+  'step.completed': InStep & { name: string; value: unknown; keeps?: string; capture?: string }
   /** With `retryAt`, only this attempt failed. */
   'step.failed': InStep & { name: string; error: StoredError; retryAt?: number }
   'sleep.started': InStep & { until: number }

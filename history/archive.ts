@@ -9,7 +9,8 @@ import { idOf, MAX_PIECE_BYTES } from '../workspace/index.js'
 // manifest and those names. So its shape can be checked from its headers alone, and each entry when it is read.
 // No name in it is ever used as a path.
 
-const FORMAT = 1
+/** Format 2 added captures. */
+const FORMAT = 2
 const BLOCK = 512
 const MANIFEST = 'belay-session.json'
 const CHECKSUM = 'checksum'
@@ -52,7 +53,7 @@ function parseManifest(file: string, bytes: Buffer): Manifest {
   } catch {}
   const { format = 0, id, seq } = found
   if (typeof format === 'number' && format > FORMAT) throw newerFormat(`The archive ${file}`, format, FORMAT)
-  if (format === FORMAT && isSessionId(id) && typeof seq === 'number') return { id, seq }
+  if ([1, FORMAT].includes(format) && isSessionId(id) && typeof seq === 'number') return { id, seq }
   throw invalidArchive(file, 'its manifest is malformed')
 }
 

@@ -3,11 +3,15 @@ import { mapAhead } from '../iterables.js'
 import { type Damage, salvage } from '../journal/salvage.js'
 import type { Store } from '../store-adapters/store.js'
 
-/** The snapshots that a journal names, each with the first seq that does. */
+/** The snapshots and captures that a journal names, each with the first seq that does. */
 export class Refs extends Map<string, number> {
+  /** Without the captures. */
+  readonly snapshots = new Set<string>()
+
   readonly note = (event: SessionEvent): void => {
     const ref = 'ref' in event ? event.ref : 'keeps' in event && event.keeps
-    if (ref && !this.has(ref)) this.set(ref, event.seq)
+    if (ref) this.snapshots.add(ref)
+    for (const id of [ref, 'capture' in event && event.capture]) if (id && !this.has(id)) this.set(id, event.seq)
   }
 }
 

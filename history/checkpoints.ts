@@ -10,6 +10,8 @@ export interface Checkpoint {
   readonly seq: number
   readonly at: number
   readonly ref: string
+  /** The files' times and source, unless Belay 0.1.0 wrote it. */
+  readonly capture: string | undefined
   /** `step` comes with `stepId` and `step`. `turn` is a change that no step listed. Others are not the loop's. */
   readonly cause: CheckpointCause
   readonly turnId: string | undefined
@@ -46,9 +48,9 @@ class Revisions {
       this.target = { ref: event.ref, revision: this.find(event.ref, event.to) }
     if (event.type !== 'workspace.checkpointed') return
 
-    const { sessionId, seq, at, ref, cause, turnId, stepId } = event
+    const { sessionId, seq, at, ref, capture, cause, turnId, stepId } = event
     const step = stepId === undefined ? undefined : this.names.get(stepId)
-    const checkpoint = { sessionId, seq, at, ref, cause, turnId, stepId, step }
+    const checkpoint = { sessionId, seq, at, ref, capture, cause, turnId, stepId, step }
     this.latest = {
       checkpoint,
       previous: this.latest,

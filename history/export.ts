@@ -30,7 +30,7 @@ export interface Archived {
 }
 
 async function refuseSecrets(store: Store, id: string, refs: Refs, allowed: readonly string[]) {
-  const paths = (await findSecretFiles(store, [...refs.keys()])).filter((path) => !allowed.includes(path))
+  const paths = (await findSecretFiles(store, [...refs.snapshots])).filter((path) => !allowed.includes(path))
   if (paths.length === 0) return
   const message =
     `The history of session ${id} holds files that look like secrets: ${listPaths(paths)}. ` +
@@ -89,5 +89,5 @@ export async function exportSession(
   const { seq } = await foldJournal(store, id, undefined, refs.note)
   if (allowSecrets !== true) await refuseSecrets(store, id, refs, allowSecrets || [])
   const bytes = await writeWhole(file, encodeArchive({ id, seq }, entriesOf(store, id, seq, refs)), signal)
-  return { id, seq, snapshots: refs.size, bytes }
+  return { id, seq, snapshots: refs.snapshots.size, bytes }
 }

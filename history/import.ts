@@ -45,7 +45,7 @@ async function stageJournal(
     await bundle.add(bytes, state.seq)
   }
   if (state.seq !== manifest.seq || !state.loop) throw invalidArchive(file, 'its journal is incomplete')
-  return { state, refs: [...refs.keys()] }
+  return { state, refs }
 }
 
 /** Back in the store that it was exported from while live, a session would pass for its former owner's. */
@@ -75,11 +75,11 @@ async function importArchive(store: Store, file: string, archive: Archive, optio
       signal?.throwIfAborted()
       await content.add(piece)
     }
-    await content.commit(refs)
+    await content.commit([...refs.keys()])
     mayBeInJournal = true
     mayBeInJournal = await patiently(store, () => appendBatch(store, id, bundle.batch(state.incarnation)))
     if (!mayBeInJournal) throw exists(id)
-    return { id, seq, snapshots: refs.length, bytes: archive.length }
+    return { id, seq, snapshots: refs.snapshots.size, bytes: archive.length }
   } finally {
     await bundle.close({ discard: !mayBeInJournal })
     await content.close()

@@ -1,6 +1,6 @@
 import { collect, mapAhead, sumOf } from '../iterables.js'
 import type { Store } from '../store-adapters/store.js'
-import { contentUsage, type KeptSnapshot, listSnapshots, totalSize } from '../workspace/index.js'
+import { contentUsage, type KeptSnapshot, listSnapshots, totalSize, treesOf } from '../workspace/index.js'
 import { census } from './census.js'
 import { listValues } from './gc.js'
 
@@ -30,7 +30,7 @@ export async function usage(store: Store): Promise<Usage> {
   const ids: string[] = []
   async function* owners() {
     // A session's id has no colon.
-    for (const { ref } of kept) yield { name: `:${ref}`, refs: [ref] }
+    for (const each of kept) yield { name: `:${each.ref}`, refs: treesOf(each) }
     for await (const { id, refs } of census(store)) {
       ids.push(id)
       yield { name: id, refs: refs.keys() }

@@ -1,8 +1,8 @@
 import { checkOptions, hasKind, UsageError } from '../errors.js'
 import { checkSessionId, sessionNotFound } from '../journal/ids.js'
-import { addresseeOf, MAIL, openLetter } from '../journal/mail.js'
+import { addresseeOf, allMail, openLetter } from '../journal/mail.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
-import { type ContentProblem, listSnapshots, verifyContent } from '../workspace/index.js'
+import { type ContentProblem, listSnapshots, treesOf, verifyContent } from '../workspace/index.js'
 import { census, type Refs } from './census.js'
 
 export interface VerifyOptions {
@@ -34,7 +34,7 @@ function* problemsOf(sessionId: string, refs: Refs, faults: ReadonlyMap<string, 
 }
 
 async function* damagedLetters(store: Store, sessions: readonly string[] | undefined): AsyncGenerator<Problem> {
-  for await (const record of store.records.list(MAIL)) {
+  for await (const record of allMail(store)) {
     const sessionId = addresseeOf(record.name)
     try {
       if (!sessions || sessions.includes(sessionId)) await openLetter(store, record)
@@ -56,7 +56,7 @@ export async function verify(store: Store, options: VerifyOptions = {}) {
     if ((await store.logs.last(id)) === 0) throw sessionNotFound(id)
   }
   const problems: Problem[] = []
-  const keptRefs = async () => (sessions ? [] : (await listSnapshots(store)).map(({ ref }) => ref))
+  const keptRefs = async () => (sessions ? [] : (await listSnapshots(store)).flatMap(treesOf))
   const needed = new Set(await keptRefs())
   for await (const { id, refs, damage } of census(store, sessions)) {
     for (const { seq, error } of damage)

@@ -1,6 +1,7 @@
 import { packValue, unpackValue } from '../events/codec.js'
 import type { SessionState } from '../events/state.js'
 import type { Labels } from '../events/types.js'
+import { CAPTURE_KEY } from '../store-adapters/capture-key.js'
 import type { StoredRecord } from '../store-adapters/port.js'
 import { segmentOf } from '../store-adapters/records.js'
 import type { Store } from '../store-adapters/store.js'
@@ -11,7 +12,7 @@ import { patiently } from './patience.js'
 // A letter can therefore be read twice, and each kind says enough to be acted on once.
 
 export type Letter =
-  | { type: 'spawn'; seed: string | undefined; labels: Labels }
+  | { type: 'spawn'; seed: string | undefined; capture?: string | undefined; labels: Labels }
   | { type: 'input'; turnId: string; key: string; input: unknown }
   | { type: 'answer'; askId: string; value: unknown; by: string }
   | { type: 'tell'; turnId: string; name: string; value: unknown; key: string }
@@ -99,12 +100,17 @@ export async function removeMail(store: Store, to: Address): Promise<void> {
   for await (const { name } of store.records.list(mailOf(to))) await store.records.remove(name)
 }
 
-/** The seeds of the sessions that have been asked for, and not started yet. */
+/** The stored letters of all sessions. */
+export async function* allMail(store: Store): AsyncGenerator<StoredRecord> {
+  for await (const record of store.records.list(MAIL)) if (record.name !== CAPTURE_KEY) yield record
+}
+
+/** The seeds of the sessions that have been asked for and not started yet, and their captures. */
 export async function* requestedSeeds(store: Store): AsyncGenerator<string> {
-  for await (const record of store.records.list(MAIL)) {
+  for await (const record of allMail(store)) {
     const letter = record.name.split('/')[3]?.startsWith('spawn-')
       ? (await openLetter(store, record))?.letter
       : undefined
-    if (letter?.type === 'spawn' && letter.seed !== undefined) yield letter.seed
+    if (letter?.type === 'spawn') yield* [letter.seed, letter.capture].filter((id) => id !== undefined)
   }
 }

@@ -3,6 +3,8 @@ import { checkStore, type Store } from '../store-adapters/store.js'
 import { checkFolderArgument, realFolder } from './boundary.js'
 import { entryAt } from './browse.js'
 import { type Scan, scan } from './capture/scan.js'
+import { type Links, linksIn, type Source } from './capture/source.js'
+import { type CaptureId, readCapture } from './capture/stored.js'
 import {
   type Change,
   changesIn,
@@ -21,6 +23,7 @@ import { protectStored } from './content/protect.js'
 import { checkRef } from './content/trees.js'
 import { listPaths, parentOf } from './format/names.js'
 import { EMPTY_REF, type Entry, type SnapshotRef } from './format/pages.js'
+import { captureOf } from './kept.js'
 import { rewrite } from './restore/rewrite.js'
 import { checkContent } from './restore/write-files.js'
 import { everyEntry, seenAt } from './seen.js'
@@ -31,6 +34,8 @@ export interface ApplyOptions {
   readonly dryRun?: boolean | undefined
   /** Also brings over the paths that git ignores. */
   readonly includeIgnored?: boolean | undefined
+  /** The capture of `ref`, which tells where its files came from. By default, that of `captureOf`. */
+  readonly capture?: CaptureId | undefined
 }
 
 export interface Applied {
@@ -102,14 +107,14 @@ async function mergeAll(
 }
 
 /** Takes back as much of some edits as was carried out. What someone else has written meanwhile stays. */
-async function revert(store: Store, root: string, edits: readonly Edit[]): Promise<void> {
-  const { tree: seen } = await scan(root, { entries: edits.map(({ path }) => path), sink: DISCARD })
+async function revert(store: Store, root: string, edits: readonly Edit[], links: Links | undefined): Promise<void> {
+  const { tree: seen } = await scan(root, { entries: edits.map(({ path }) => path), sink: DISCARD, links })
   const back = edits.flatMap(({ path, before, after }) => {
     const found = seenAt(seen, path)
     const isOurs = !found || (isFolder(after) ? isFolder(found) : isSame(found, after))
     return isOurs && !isSame(found, before) ? [{ path, before: found, after: before }] : []
   })
-  await rewrite(store, root, back, { seen, durable: true, lenient: true })
+  await rewrite(store, root, back, { seen, links, durable: true, lenient: true })
 }
 
 /** Writes what changed between two snapshots into a person's folder, around their own edits. */
@@ -121,18 +126,20 @@ export async function applyChanges(
   options: ApplyOptions = {},
 ): Promise<Applied> {
   checkStore(store)
-  return applyTo(store, [baseRef, ref], dir, checkOptions(options), true)
+  const { capture = await captureOf(store, ref) } = checkOptions(options)
+  const source = capture === undefined ? undefined : (await readCapture(store, ref, capture)).source
+  return applyTo(store, [baseRef, ref], dir, { ...options, source }, true)
 }
 
 /** The same for a folder that its caller has just captured, and so needs no undo kept for it. */
-export const applyToSaved = (store: Store, baseRef: SnapshotRef, ref: SnapshotRef, dir: string) =>
-  applyTo(store, [baseRef, ref], dir, {}, false)
+export const applyToSaved = (store: Store, baseRef: SnapshotRef, ref: SnapshotRef, dir: string, source?: Source) =>
+  applyTo(store, [baseRef, ref], dir, { source }, false)
 
 async function applyTo(
   store: Store,
   [baseRef, ref]: Applied['undo'],
   dir: string,
-  options: ApplyOptions,
+  options: ApplyOptions & { source: Source | undefined },
   keepsUndo: boolean,
 ): Promise<Applied> {
   for (const each of [baseRef, ref]) checkRef(each)
@@ -145,7 +152,9 @@ async function applyTo(
     onIgnored: (path) => ignored.push(path),
   })
   const replacesFolder = ({ before, after }: Edit) => isFolder(before) && after && !isFolder(after)
+  const links = options.source && linksIn(root, options.source)
   const scope = {
+    links,
     entries: wanted.map(({ path }) => path),
     trees: wanted.filter(replacesFolder).map(({ path }) => path),
   }
@@ -169,8 +178,8 @@ async function applyTo(
   try {
     await protectStored(hold, [ref])
     const seen = await save()
-    await rewrite(store, root, edits, { seen, durable: true }).catch(async (cause: unknown) => {
-      await revert(store, root, edits).catch(() => {
+    await rewrite(store, root, edits, { seen, links, durable: true }).catch(async (cause: unknown) => {
+      await revert(store, root, edits, links).catch(() => {
         const left = `Some changes could not be taken back. What they replaced is in snapshot ${seen.id}.`
         throw new SnapshotError('write_failed', `${messageOf(cause)} ${left}`, { cause })
       })

@@ -167,6 +167,12 @@ export async function pruneExclusions(store: Store): Promise<void> {
   }
 }
 
+/** Whether a folder holds this store's sessions, on any machine. */
+export async function holdsSessions(store: Store, dir: string): Promise<boolean> {
+  await refreshExclusions(store)
+  return [...exclusionsOf(store).folders.values()].some(({ path }) => path === dir)
+}
+
 /** Learns of the folders that other processes have excluded. */
 export const refreshExclusions = (store: Store) => exclusionsOf(store).refresh()
 

@@ -1,4 +1,6 @@
+import { dirname } from 'node:path'
 import { UsageError } from '../errors.js'
+import { captureKey } from '../store-adapters/capture-key.js'
 import type { Store } from '../store-adapters/store.js'
 import {
   boundaryOf,
@@ -6,13 +8,26 @@ import {
   ensureFolder,
   findFolder,
   followLinks,
+  holdsSessions,
   realFolder,
   refreshExclusions,
   type Skipped,
 } from './boundary.js'
-import { type ScanOptions, scan } from './capture/scan.js'
-import { loadStatCache, removeStatCache, saveStatCache } from './capture/stat-cache.js'
+import { type ScanOptions, scan, scanUntilStill } from './capture/scan.js'
+import { isSigned, linksIn, type Source, sourceAt } from './capture/source.js'
+import { loadStatCache, removeStatCache, type StatCache, saveStatCache } from './capture/stat-cache.js'
+import {
+  type Captured,
+  type CaptureId,
+  findCaptured,
+  loadCaptured,
+  readCapture,
+  storeCapture,
+  treesOf,
+  unlessLost,
+} from './capture/stored.js'
 import type { LeftOut } from './capture/survey.js'
+import { filesMarked, sealTimes } from './capture/times.js'
 import { type Blinds, type Change, changesIn, compare, compareRefs, type Edit } from './compare.js'
 import { catalogOf } from './content/catalog.js'
 import { DISCARD } from './content/framer.js'
@@ -21,22 +36,38 @@ import { PackWriter } from './content/pack-writer.js'
 import { protect, protectStored, rememberWhole } from './content/protect.js'
 import { damagedAt, readRoot } from './content/trees.js'
 import { actOn } from './disk/actions.js'
+import { isLocked, tryChmod, unlockedMode } from './disk/locked.js'
 import { expectEntries } from './disk/pool.js'
 import { lstat, unlessGone } from './disk/reading.js'
 import { childPath, cleanPath, namesIn } from './format/names.js'
 import type { SnapshotRef } from './format/pages.js'
+import { TORN } from './format/times.js'
+import { captureOf, findKept, rememberCapture } from './kept.js'
 import { pacedEach } from './pacing.js'
 import { materialize, type SeedOptions } from './restore/materialize.js'
-import { type RewriteOptions, rewrite, withoutBlocked } from './restore/rewrite.js'
+import { isRuleFile, type RewriteOptions, rewrite, withoutBlocked } from './restore/rewrite.js'
+import { presentTimes, recordedTimes, waitUntilAfter } from './restore/times.js'
 import { checkContent } from './restore/write-files.js'
 import { GIT, Rules } from './rules.js'
-import { everyEntry, loadTree, type Seen, type Watched } from './seen.js'
+import { entriesWhere, everyEntry, seenAt, type Watched } from './seen.js'
 
 export interface FolderOptions {
   /** A person's folder: what is written or captured there is fsynced, and restores leave every `.git` alone. */
   readonly personal?: boolean | undefined
   /** Also leaves out what `.gitignore` files and `.git/info/exclude` ignore. */
   readonly gitignore?: boolean | undefined
+  /** Belay's own folder, in which it may change a mode for a moment in order to read. */
+  readonly own?: boolean | undefined
+  /** Where these files have been before, besides their source. */
+  readonly formerRoots?: readonly string[] | undefined
+  /** What the folder held when it was last in use. It tells the source, unless the folder is seeded. */
+  readonly last?: Captured | undefined
+}
+
+/** What a capture found. */
+export interface Capture extends Captured {
+  /** The files that kept changing while they were read, so that their stored bytes may be a mixture. */
+  readonly tornFiles: string[]
 }
 
 export interface CaptureOptions extends Watched {
@@ -50,14 +81,13 @@ export interface CaptureOptions extends Watched {
 
 export interface RestorePlan {
   readonly changes: Change[]
+  readonly tornFiles: string[]
   /** Resolves to the ref of what the folder then holds. After a failure it can be called again. */
   apply(): Promise<SnapshotRef>
 }
 
 /** What the folder held when it was last captured or seeded. */
-interface Known {
-  readonly tree: Seen
-  readonly signature: string
+interface Known extends StatCache {
   /** An epoch in which all of it was in the store. */
   readonly epoch?: number | undefined
   readonly leftOut?: readonly LeftOut[]
@@ -78,36 +108,105 @@ const restoreBlinds = (rules: Rules, personal: boolean | undefined): Blinds => (
 export class Folder implements AsyncDisposable {
   readonly #store: Store
   readonly #key: { root: string; personal: boolean; gitignore: boolean }
+  readonly #options: FolderOptions
   readonly #hold: Hold
   #known: Known | undefined
+  #source: Source | undefined
 
-  constructor(store: Store, root: string, { personal = false, gitignore = false }: FolderOptions) {
+  constructor(store: Store, root: string, options: FolderOptions) {
+    const { personal = false, gitignore = false } = options
     this.#store = store
     this.#key = { root: checkFolderArgument(root), personal, gitignore }
+    this.#options = options
     this.#hold = new Hold(store)
+  }
+
+  /** What the last capture or seed found. */
+  get captured(): Capture {
+    const { ref, capture, tree } = this.#expectKnown()
+    return { ref, capture, tornFiles: [...filesMarked(tree, TORN)] }
+  }
+
+  /** The folder that these files were first captured from. Known once they have been captured or seeded. */
+  get source(): Source | undefined {
+    return this.#source
+  }
+
+  /** The present and earlier paths of these files that some file's bytes name, as of the last capture. */
+  get pointedAt(): string[] {
+    return this.#known?.tree.marks?.filter((mark) => mark !== TORN) ?? []
+  }
+
+  filesPointingAt(path: string): Iterable<string> {
+    return filesMarked(this.#expectKnown().tree, path)
+  }
+
+  /** Whether this store has itself captured that folder or made it for a session, and not just read of it in an archive. */
+  async isKnownPath(path: string): Promise<boolean> {
+    if (this.#source?.paths.includes(path) && (await isSigned(this.#store, this.#source))) return true
+    return holdsSessions(this.#store, dirname(path))
+  }
+
+  /** The outermost part of a folder's path that the rules exclude, if any. */
+  excludedAt(path: string): string | undefined {
+    const { tree } = this.#expectKnown()
+    let { rules } = boundaryOf(this.#store, this.#key.root, this.#key.gitignore)
+    let reached = ''
+    for (const name of namesIn(path)) {
+      rules = rules.enter(reached, seenAt(tree, reached)?.rules)
+      reached = childPath(reached, name)
+      if (rules.excludes(reached, true)) return reached
+    }
+    return undefined
+  }
+
+  #expectKnown(): Known {
+    if (!this.#known) throw new UsageError('invalid_argument', 'Capture the folder first.')
+    return this.#known
+  }
+
+  #linksIn(root: string, source = this.#source) {
+    return source && linksIn(root, source, this.#options.formerRoots)
   }
 
   /** Writes a snapshot into the folder, which must be empty or absent. If it fails, it takes back what it wrote. */
   async seed(ref: SnapshotRef, options: SeedOptions = {}): Promise<void> {
+    const store = this.#store
     const { root: dir, personal, gitignore } = this.#key
-    const top = await readRoot(this.#store, ref)
-    expectEntries(top.size)
-    const epoch = await protectStored(this.#hold, [ref])
+    expectEntries((await readRoot(store, ref)).size)
+    const { capture = await captureOf(store, ref) } = options
+    const epoch = await protectStored(this.#hold, treesOf({ ref, capture }))
     const { root } = ensureFolder(dir)
-    const { rules, signature } = boundaryOf(this.#store, root, gitignore)
-    const tree = await loadTree(this.#store, top, rules.names)
-    await materialize(this.#store, root, tree, { ...options, durable: personal })
+    const { rules, signature } = boundaryOf(store, root, gitignore)
+    const { tree, source } = await loadCaptured(store, { ref, capture }, rules.names)
+    this.#source = source ?? (await sourceAt(store, (await findKept(store, ref))?.source ?? dir))
+    await materialize(store, root, tree, { ...options, links: this.#linksIn(root), durable: personal })
     // The snapshot may have been made without git's rules, so they have yet to be applied.
-    this.#known = { tree, epoch, signature: gitignore ? '' : signature }
+    if (source) this.#known = { tree, ref, capture, epoch, signature: gitignore ? '' : signature }
+    // Only reading the files tells which paths they name.
+    else await this.capture({ signal: options.signal })
   }
 
   /** Stores what the folder holds now. The snapshot is durable on return, and safe from gc until `close`. */
   async capture({ paths, onSkipped, ...rest }: CaptureOptions = {}): Promise<SnapshotRef> {
     const root = realFolder(this.#key.root)
     const trees = paths?.flatMap((path) => followLinks(root, cleanPath(path)))
-    const { tree, leftOut = [] } = await this.#capture(root, trees && { trees }, rest)
+    const { ref, leftOut = [] } = await this.#capture(root, trees && { trees }, rest)
     for (const { path, reason } of leftOut) if (reason !== 'draft') onSkipped?.({ path, reason })
-    return tree.id
+    return ref
+  }
+
+  /** What can be known of the folder before its first scan. */
+  async #recall(ruleNames: readonly string[]): Promise<Known | undefined> {
+    const store = this.#store
+    const { last } = this.#options
+    const stored = last?.capture && (await readCapture(store, last.ref, last.capture).catch(unlessLost))
+    const source = (this.#source ??= stored ? stored.source : await sourceAt(store, this.#key.root))
+    const cached = await loadStatCache(store, this.#key, source, ruleNames)
+    if (cached || !last) return cached
+    // With no stamps it vouches for nothing, but it has the times of the folders.
+    const found = await findCaptured(store, last, ruleNames)
+    return found && { ...last, tree: found.tree, signature: '' }
   }
 
   async #capture(
@@ -117,35 +216,49 @@ export class Folder implements AsyncDisposable {
   ): Promise<Known> {
     const store = this.#store
     const catalog = catalogOf(store)
+    const { own = false, formerRoots = [] } = this.#options
+    if (own && ((unlessGone(root, lstat)?.mode ?? 0) & 0o700) !== 0o700) tryChmod(root, 0o700)
     if (!this.#known) scope = undefined
-    if (!scope) await refreshExclusions(store)
+    if (!scope) await Promise.all([refreshExclusions(store), captureKey(store)])
     const boundary = boundaryOf(store, root, this.#key.gitignore)
-    let before: Known | undefined = this.#known ?? (await loadStatCache(store, this.#key, boundary.rules.names))
+    let before: Known | undefined = this.#known ?? (await this.#recall(boundary.rules.names))
+    const source = this.#source as Source
+    const marked = before?.tree.marks?.filter((mark) => mark !== TORN) ?? []
+    const lookFor = [...new Set([root, ...source.paths, ...formerRoots, ...marked])]
 
     for (let attempt = 1; ; attempt++) {
       watched.signal?.throwIfAborted()
       if (before?.epoch === undefined) await catalog.refresh()
       const since = before ? before.epoch : catalog.epoch
       const sink = new PackWriter(this.#hold)
-      const { tree, folders, leftOut } = await scan(root, {
-        ...watched,
-        ...(scope ?? { trees: [''] }),
-        before: before?.tree,
-        boundary,
-        boundaryChanged: !!before && before.signature !== boundary.signature,
-        sink,
-        beforeReading: (bytes) => (bytes > WORTH_A_REFRESH && before ? catalog.refresh() : undefined),
-        durable: this.#key.personal,
-      }).finally(sink.settled)
-      await sink.finish(tree.id)
+      const storeAll = async () => {
+        const found = await scanUntilStill(root, {
+          ...watched,
+          ...(scope ?? { trees: [''] }),
+          before: before?.tree,
+          boundary,
+          boundaryChanged: !!before && before.signature !== boundary.signature,
+          links: this.#linksIn(root),
+          lookFor,
+          unlocks: own,
+          sink,
+          beforeReading: (bytes) => (bytes > WORTH_A_REFRESH && before ? catalog.refresh() : undefined),
+          durable: this.#key.personal,
+        })
+        return { ...found, capture: storeCapture(sink, found.tree.id, source, await sealTimes(found.tree, sink)) }
+      }
+      const { tree, capture, folders, leftOut } = await storeAll().finally(sink.settled)
+      await sink.finish(tree.id, capture)
 
-      const isAsKept = scope && since !== undefined && tree.id === kept && tree.id === before?.tree.id
-      const protection = isAsKept ? { epoch: since } : await protect(this.#hold, [tree.id], since)
+      const isAsKept = scope && since !== undefined && tree.id === kept && capture === before?.capture
+      const protection = isAsKept ? { epoch: since } : await protect(this.#hold, [tree.id, capture], since)
       if (!protection.fault) {
-        rememberWhole(catalog, protection.epoch, folders)
+        rememberWhole(catalog, protection.epoch, [...folders, capture])
+        rememberCapture(store, { ref: tree.id, capture }, 'incidental')
         const all = [...((scope && before?.leftOut) ?? []), ...leftOut]
         const latest = [...new Map(all.map((each) => [each.path, each])).values()]
-        return (this.#known = { tree, signature: boundary.signature, epoch: protection.epoch, leftOut: latest })
+        const { signature } = boundary
+        return (this.#known = { tree, ref: tree.id, capture, signature, epoch: protection.epoch, leftOut: latest })
       }
       if (attempt === MAX_ATTEMPTS) throw damagedAt(protection.fault.paths)
       before = scope = undefined
@@ -153,35 +266,48 @@ export class Folder implements AsyncDisposable {
   }
 
   /** What it takes to get from the last capture to `ref`. Touches nothing, and rejects if needed content is damaged. */
-  async planRestore(ref: SnapshotRef): Promise<RestorePlan> {
+  async planRestore(ref: SnapshotRef, capture?: CaptureId): Promise<RestorePlan> {
     const store = this.#store
-    const known = this.#known
-    if (!known) throw new UsageError('invalid_argument', 'Capture the folder before planning a restore.')
+    const planned = this.#expectKnown()
     const { personal, gitignore } = this.#key
     const root = realFolder(this.#key.root)
-    await protectStored(this.#hold, [ref])
+    await protectStored(this.#hold, treesOf({ ref, capture }))
     const blinds = restoreBlinds(boundaryOf(store, root, gitignore).rules, personal)
-    const spared = new Set(known.leftOut?.map(({ path }) => path))
+    const { tree: target, source } = await loadCaptured(store, { ref, capture }, [], planned.tree)
     const isOnDisk = (path: string) => !!unlessGone(childPath(root, path), lstat)
-    const edits = await compare(store, [known.tree, await readRoot(store, ref)], { ...blinds, spared, isOnDisk })
-    await checkContent(store, edits)
+    const editsFrom = ({ tree, leftOut }: Known) =>
+      compare(store, [tree, target], { ...blinds, spared: new Set(leftOut?.map(({ path }) => path)), isOnDisk })
+    const plannedEdits = await editsFrom(planned)
+    await checkContent(store, plannedEdits)
 
     const apply = async () => {
-      await this.#rewrite(root, known, edits, { durable: personal })
-      return (await this.#capture(root, { entries: edits.map(({ path }) => path) })).tree.id
+      const known = await this.#unlocked(root)
+      const edits = known === planned ? plannedEdits : await editsFrom(known)
+      const restore = { found: known.tree, target, edits, sparesGit: personal }
+      const excludesSome =
+        gitignore || entriesWhere(known.tree, ({ rules }) => !!rules).length > 0 || edits.some(isRuleFile)
+      const times = excludesSome ? presentTimes(restore) : recordedTimes(restore)
+      await this.#rewrite(root, known, edits, { times, links: this.#linksIn(root, source), durable: personal })
+      this.#source = source ?? this.#source
+      if (excludesSome) await waitUntilAfter(times.values())
+      return (await this.#capture(root, { entries: [...edits.map(({ path }) => path), ...times.keys()] })).ref
     }
-    return { changes: changesIn(withoutBlocked(root, edits)), apply }
+    return { changes: changesIn(withoutBlocked(root, plannedEdits)), tornFiles: [...filesMarked(target, TORN)], apply }
   }
 
-  async #rewrite(
-    root: string,
-    known: Known,
-    edits: readonly Edit[],
-    options: Pick<RewriteOptions, 'durable' | 'lenient'>,
-  ) {
+  /** What is known of the folder once nothing in it shuts Belay out. A restore then puts the modes back, as edits. */
+  async #unlocked(root: string): Promise<Known> {
+    const known = this.#expectKnown()
+    const locked = this.#options.own ? entriesWhere(known.tree, isLocked).filter(({ path }) => path) : []
+    for (const { path, entry } of locked) tryChmod(childPath(root, path), unlockedMode(entry))
+    return locked.length > 0 ? this.#capture(root, { entries: locked.map(({ path }) => path) }) : known
+  }
+
+  async #rewrite(root: string, known: Known, edits: readonly Edit[], options: Omit<RewriteOptions, 'seen' | 'drafts'>) {
     const { tree: seen } = await scan(root, {
       before: known.tree,
       entries: edits.map(({ path }) => path),
+      links: this.#linksIn(root),
       sink: DISCARD,
     })
     const drafts = known.leftOut?.filter(({ reason }) => reason === 'draft').map(({ path }) => path) ?? []
@@ -191,7 +317,7 @@ export class Folder implements AsyncDisposable {
   /** Removes what the last capture saved and has not changed since, and then the folder if that leaves it empty. */
   async clear(): Promise<void> {
     const root = findFolder(this.#key.root)
-    const known = this.#known
+    const known = root && this.#known && (await this.#unlocked(root))
     this.#known = undefined
     if (root && known) {
       const edits: Edit[] = []
@@ -209,10 +335,7 @@ export class Folder implements AsyncDisposable {
   async close(): Promise<void> {
     const known = this.#known
     this.#known = undefined
-    await Promise.all([
-      this.#hold.release(),
-      known && saveStatCache(this.#store, this.#key, known.tree, known.signature),
-    ])
+    await Promise.all([this.#hold.release(), known && saveStatCache(this.#store, this.#key, known)])
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -1,14 +1,16 @@
 import { sumOf } from '../iterables.js'
 import type { Store } from '../store-adapters/store.js'
+import { type Loaded, loadTimes } from './capture/times.js'
 import { damagedAt, readEntries } from './content/trees.js'
 import { expectEntries } from './disk/pool.js'
 import type { Stamp } from './disk/stamps.js'
 import { childPath, findByName, namesIn } from './format/names.js'
-import { type Entry, MAX_PATH } from './format/pages.js'
+import { type Entry, MAX_PATH, type Part } from './format/pages.js'
+import type { Timed } from './format/times.js'
 import { type OwnRules, readStoredRules } from './rules.js'
 
 /** An entry as it was last seen on disk. A tree of these is the stat cache. */
-export interface Seen extends Entry {
+export interface Seen extends Entry, Omit<Timed, 'type'> {
   mode: number
   size: number
   id: string
@@ -17,6 +19,8 @@ export interface Seen extends Entry {
   /** Sorted by name. */
   children: Seen[] | undefined
   rules: OwnRules | undefined
+  /** For the top and for large folders: where the times below it are stored. */
+  times: Part | undefined
 }
 
 export type Located<T = Seen> = { readonly path: string; readonly entry: T }
@@ -43,8 +47,21 @@ export function progressMeter(files: readonly Located<Entry>[], onProgress: Watc
   }
 }
 
-export function seenFrom({ name, type, mode, size, id, target }: Entry, stamp: Stamp = 0): Seen {
-  return { name, type, mode, size, id, target, stamp, children: undefined, rules: undefined }
+export function seenFrom({ name, type, mode, size, id, target }: Entry, stamp: Stamp = 0, time = 0): Seen {
+  return {
+    name,
+    type,
+    mode,
+    size,
+    id,
+    target,
+    stamp,
+    time,
+    marks: undefined,
+    children: undefined,
+    rules: undefined,
+    times: undefined,
+  }
 }
 
 export function seenAt(tree: Seen | undefined, path: string): Seen | undefined {
@@ -62,22 +79,66 @@ export function* everyEntry(entry: Seen, path = ''): Generator<Located> {
   }
 }
 
+/** The entries at or below a folder that pass a test, each folder before its entries. Quick where they are few. */
+export function entriesWhere(folder: Seen, test: (entry: Seen) => boolean): Located[] {
+  const found: Located[] = test(folder) ? [{ path: '', entry: folder }] : []
+  for (let stack = [{ path: '', entry: folder }], next; (next = stack.pop()); ) {
+    for (const entry of next.entry.children ?? []) {
+      if (test(entry)) found.push({ path: childPath(next.path, entry.name), entry })
+      if (entry.children) stack.push({ path: childPath(next.path, entry.name), entry })
+    }
+  }
+  return found
+}
+
+interface Loading {
+  readonly ruleNames?: readonly string[]
+  /** The top of its stored times. */
+  readonly times?: Part | undefined
+  /** A tree to share the large folders with that are the same, times included. The cost then follows the differences. */
+  readonly like?: Seen
+}
+
 /** A stored tree, with no stamps yet. */
-export async function loadTree(store: Store, root: Entry, ruleNames: readonly string[] = []): Promise<Seen> {
-  expectEntries(root.size)
+export async function loadTree(
+  store: Store,
+  root: Entry,
+  { ruleNames = [], times, like }: Loading = {},
+): Promise<Seen> {
+  if (!like) expectEntries(root.size)
   const tree = seenFrom(root)
-  for (let stack = [{ path: '', entry: tree }], next; (next = stack.pop()); ) {
-    const { path, entry } = next
+  tree.times = times
+  const loaded: Loaded[] = []
+  for (
+    let stack: (Located & { like: Seen | undefined })[] = [{ path: '', entry: tree, like }], next;
+    (next = stack.pop());
+  ) {
+    const { path, entry, like } = next
     if (path.length > MAX_PATH) throw damagedAt([path])
+    if (entry.times && entry.times.id === like?.times?.id && entry.id === like.id) {
+      Object.assign(entry, { children: like.children, rules: like.rules, marks: like.marks })
+      continue
+    }
     const children = (await readEntries(store, [entry], path)).map((child) => seenFrom(child))
+    const inTimes = entry.times && (await readEntries(store, [entry.times], path))
+    loaded.push({ path, entry, times: inTimes })
     entry.children = children
     entry.rules = await readStoredRules(
       store,
       path,
       ruleNames.map((name) => findByName(children, name)),
     )
-    for (const child of children)
-      if (child.type === 'folder') stack.push({ path: childPath(path, child.name), entry: child })
+    for (const child of children) {
+      if (child.type !== 'folder') continue
+      const own = inTimes && findByName(inTimes, child.name)
+      if (own?.type === 'folder') child.times = { id: own.id, size: own.size }
+      stack.push({
+        path: childPath(path, child.name),
+        entry: child,
+        like: like?.children && findByName(like.children, child.name),
+      })
+    }
   }
+  if (times) await loadTimes(store, loaded)
   return tree
 }

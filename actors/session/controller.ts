@@ -5,6 +5,7 @@ import { outcomeOf } from '../../events/timeline.js'
 import type { SessionEvent } from '../../events/types.js'
 import { copyValue } from '../../events/value.js'
 import { turnIdFor } from '../../journal/ids.js'
+import { rememberCapture } from '../../workspace/index.js'
 import { checkDuration, checkQueue, checkSendOptions, checkTurnId } from '../checks.js'
 import type { RestoreOptions, SendOptions, Session, SessionHandle, ShutdownOptions, Submission } from '../handles.js'
 import type { SessionHooks } from '../parts.js'
@@ -16,7 +17,7 @@ import type { Turns } from '../turn/turns.js'
 import { type Deferred, deferred, handled, ignore, Lock } from '../waiting.js'
 import { noWorkspace } from './files.js'
 import type { Lifecycle } from './lifecycle.js'
-import { checkCanRestore, restore, rewind } from './restore.js'
+import { checkCanRestore, restoreRef, rewind } from './restore.js'
 
 /** The view shares its memory with the loop, so a viewer that sorted it in place would change the next turn's. */
 function shown(state: SessionState) {
@@ -207,7 +208,8 @@ export class Controller implements Session {
     const ref = await files.lock.hold(async () => {
       this.#checkLive()
       journal.recordAll(await files.changes('manual'))
-      return journal.state.ref as string
+      rememberCapture(this.#store, files.folder.captured, 'asked')
+      return files.folder.captured.ref
     })
     await journal.durable()
     return ref
@@ -224,9 +226,7 @@ export class Controller implements Session {
     checkOptions(options)
     const session = this.#checkLive()
     if (!session.files) throw noWorkspace(this.id)
-    return this.#betweenTurns(() =>
-      restore(session, { type: 'workspace.restoring', ref, cause: 'restore' }, [], options),
-    )
+    return this.#betweenTurns(() => restoreRef(session, ref, options))
   }
 
   async rewind(seq: number, options: RestoreOptions = {}) {

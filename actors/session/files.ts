@@ -4,9 +4,12 @@ import type { CheckpointCause, Fact, FilesLeft, Workspace } from '../../events/t
 import { patiently } from '../../journal/patience.js'
 import type { Journal } from '../../journal/writer.js'
 import type { Store } from '../../store-adapters/store.js'
-import { type Folder, openFolder } from '../../workspace/index.js'
+import { type Capture, type Captured, type Folder, openFolder } from '../../workspace/index.js'
 import type { Telemetry } from '../telemetry.js'
 import { Lock } from '../waiting.js'
+
+/** An event must stay small, whatever is going on in the folder. */
+const MAX_TORN_FILES = 100
 
 type Place = { turnId?: string; stepId?: number }
 
@@ -31,9 +34,13 @@ export class SessionFiles {
     private readonly journal: Journal,
     readonly workspace: Workspace,
     private readonly telemetry: Telemetry | undefined,
+    formerRoots: readonly string[],
   ) {
     const { root, placement, gitignore } = workspace
-    this.folder = openFolder(store, root, { personal: placement !== 'per-session', gitignore })
+    const own = placement === 'per-session'
+    const { ref, capture } = journal.state
+    const last = ref === undefined ? undefined : { ref, capture }
+    this.folder = openFolder(store, root, { own, personal: !own, gitignore, formerRoots, last })
   }
 
   /** Turns a step's `files` into paths relative to the root. */
@@ -46,43 +53,56 @@ export class SessionFiles {
     })
   }
 
-  async capture(paths?: readonly string[], signal?: AbortSignal): Promise<string> {
+  async capture(paths?: readonly string[], signal?: AbortSignal): Promise<Capture> {
     const only = paths?.includes('') ? undefined : paths
     const began = performance.now()
     const kept = this.journal.state.ref
-    const ref = await patiently(this.store, () => this.folder.capture({ paths: only, kept, signal }), { signal })
+    await patiently(this.store, () => this.folder.capture({ paths: only, kept, signal }), { signal })
     this.telemetry?.took('captures', performance.now() - began)
     if (!only) this.mayHaveDrifted = this.hasUnscannedStep = false
-    return ref
+    return this.folder.captured
   }
 
-  checkpointOf(ref: string, cause: CheckpointCause, place?: Place): Fact {
-    const torn = this.workspace.placement === 'shared' || undefined
-    return { type: 'workspace.checkpointed', ref, cause, torn, ...place }
+  /** What was just seeded from `ref`. If the rules here exclude some of it, its guessed times have no capture. */
+  seeded(ref: string): Capture {
+    const { captured } = this.folder
+    return captured.ref === ref ? captured : { ref, tornFiles: [] }
+  }
+
+  checkpointOf({ ref, capture, tornFiles: all }: Capture, cause: CheckpointCause, place?: Place): Fact {
+    const tornFiles = all.length > 0 ? all.slice(0, MAX_TORN_FILES) : undefined
+    const torn = this.workspace.placement === 'shared' || all.length > 0 || undefined
+    return { type: 'workspace.checkpointed', ref, capture, cause, torn, tornFiles, ...place }
+  }
+
+  /** Whether these are the files of the last checkpoint, times included. */
+  isJournaled({ ref, capture }: Captured): boolean {
+    return ref === this.journal.state.ref && capture === this.journal.state.capture
   }
 
   /** Captures, and returns the checkpoint for the caller to record, unless nothing changed. */
   async changes(cause: CheckpointCause, place?: Place, paths?: readonly string[]): Promise<Fact[]> {
-    const ref = await this.capture(paths)
-    return ref === this.journal.state.ref ? [] : [this.checkpointOf(ref, cause, place)]
+    const found = await this.capture(paths)
+    return this.isJournaled(found) ? [] : [this.checkpointOf(found, cause, place)]
   }
 
   /**
    * Plans to make the files, just captured as `found`, equal a ref. Committing first journals what is there and the
    * target, with any other facts, so that it can be undone, and finished after a crash.
    */
-  async planRestore(target: Fact<'workspace.restoring'>, found: string) {
+  async planRestore(target: Fact<'workspace.restoring'>, found: Capture) {
     const { store, journal, folder } = this
-    const plan = await patiently(store, () => folder.planRestore(target.ref))
+    const plan = await patiently(store, () => folder.planRestore(target.ref, target.capture))
     const commit = async (...facts: Fact[]) => {
       journal.record(this.checkpointOf(found, 'salvage'), target, ...facts)
       const undo = journal.state.seq - facts.length - 1
       await journal.durable()
-      journal.record(this.checkpointOf(await patiently(store, () => plan.apply()), 'restore'))
+      await patiently(store, () => plan.apply())
+      journal.record(this.checkpointOf(folder.captured, 'restore'))
       await journal.durable()
       return undo
     }
-    return { changes: plan.changes, commit }
+    return { changes: plan.changes, tornFiles: plan.tornFiles, commit }
   }
 
   /** Journals the files as they are left. What a step that was cut off did is saved, and marked to be rolled back. */
@@ -90,10 +110,11 @@ export class SessionFiles {
     const { journal, folder } = this
     const isOwn = this.workspace.placement === 'per-session'
     return this.lock.hold(async () => {
-      const { ref, restoring } = journal.state
+      const { ref, capture, restoring } = journal.state
       const rollsBack = this.isMidStep && isOwn
       const facts = await this.changes(rollsBack || restoring ? 'salvage' : 'shutdown')
-      if (rollsBack && ref && facts.length > 0) facts.push({ type: 'workspace.restoring', ref, cause: 'rollback' })
+      if (rollsBack && ref && facts.length > 0)
+        facts.push({ type: 'workspace.restoring', ref, capture, cause: 'rollback' })
       journal.recordAll(facts)
       await journal.durable()
       if (!discard || !isOwn) return 'saved'

@@ -82,18 +82,19 @@ export class FirstStart implements Opening {
           if (makeFolder(root)) break
         }
       }
-      note = { sessionId, isOwn: placement === 'per-session', root, identity: identityOf(root), seed }
+      note = { sessionId, isOwn: placement === 'per-session', root, identity: identityOf(root), seed: seed?.ref }
       await notes.write(note)
       const begun = note
       if (!note.isOwn) this.onStaged = (written) => notes.write({ ...begun, written })
     }
-    tenure.holdFiles({ placement, root, identity: identityOf(root) ?? '', gitignore })
+    tenure.holdFiles({ placement, root, identity: identityOf(root) ?? '', gitignore }, this.plan.formerRoots ?? [])
   }
 
   async materialize(start: Cancellation): Promise<void> {
     const { seed } = this.plan
     if (seed !== undefined)
-      await this.tenure.files?.folder.seed(seed, {
+      await this.tenure.files?.folder.seed(seed.ref, {
+        capture: seed.capture,
         signal: start.signal,
         onProgress: this.tenure.rig.onProgress,
         onStaged: this.onStaged,
@@ -103,11 +104,11 @@ export class FirstStart implements Opening {
   async checkpoint(start: Cancellation, entered: Readonly<Record<EarlyPhase, number>>): Promise<void> {
     const { tenure } = this
     const { journal, files, rig } = tenure
-    const { seed, fork, parent, labels } = this.plan
+    const { seed, fork, parent, labels, formerRoots } = this.plan
     const opening: Fact[] = []
     if (files) {
-      const ref = seed ?? (await files.capture(undefined, start.signal))
-      opening.push(files.checkpointOf(ref, seed === undefined ? 'baseline' : 'seed'))
+      const found = seed ? files.seeded(seed.ref) : await files.capture(undefined, start.signal)
+      opening.push(files.checkpointOf(found, seed ? 'seed' : 'baseline'))
     }
     if (start.reason) throw start.reason
     const { owner } = presenceOf(rig.store)
@@ -122,6 +123,7 @@ export class FirstStart implements Opening {
       workspace,
       parent,
       forkOf: fork?.of,
+      formerRoots,
     })
     opening.push({ type: 'session.entered', state: 'startingLoop' })
     tenure.hasClaimed = true

@@ -1,14 +1,17 @@
+import { filesOf, rootsBehind } from '../../events/state.js'
 import { outcomeOf } from '../../events/timeline.js'
 import type { Fact, SessionEvent } from '../../events/types.js'
 import { readEvents } from '../../journal/read.js'
 import { isTurnOfLater } from '../../journal/versions.js'
 import type { Store } from '../../store-adapters/store.js'
+import type { Captured } from '../../workspace/index.js'
 import type { Loop } from '../loop.js'
 import { readMoment } from './moments.js'
 
 export interface Fork {
   readonly of: { readonly id: string; readonly seq: number }
-  readonly ref: string | undefined
+  readonly seed: Captured | undefined
+  readonly formerRoots: readonly string[]
   /** What the fork's journal opens with, so that it never needs its parent's. */
   readonly facts: readonly Fact[]
 }
@@ -25,7 +28,7 @@ export async function readFork(
   const state = await readMoment(store, id, at)
   const { seq, turn, memory } = state
   const facts: Fact[] = memory.length > 0 ? [{ type: 'memory.changed', memory: { keep: 0, add: memory } }] : []
-  const fork = { of: { id, seq }, ref: state.restoring ?? state.ref, facts }
+  const fork = { of: { id, seq }, seed: filesOf(state), formerRoots: rootsBehind(state), facts }
   if (!turn || state.loop !== loop.name || (await isTurnOfLater(store, state, loop))) return fork
 
   const { turnId, input, key } = turn

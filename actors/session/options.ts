@@ -2,19 +2,27 @@ import { checkOptions, hasKind, messageOf, SessionOptionError } from '../../erro
 import type { Labels } from '../../events/types.js'
 import { describeBadId, isSessionId } from '../../journal/ids.js'
 import { sweepStarts } from '../../journal/starts.js'
-import { hasSnapshot, isEmpty, isRef, undoFilling } from '../../workspace/index.js'
+import {
+  type Captured,
+  captureOf,
+  hasSnapshot,
+  isEmpty,
+  isRef,
+  readCapture,
+  undoFilling,
+} from '../../workspace/index.js'
 import type { RigOptions } from '../parts.js'
 import { type Fork, readFork } from './fork.js'
 
 const MAX_LABEL_BYTES = 64 * 1024
 
 type Wish =
-  | { type: 'seed'; ref: string }
+  | { type: 'seed'; ref: string; capture: string | undefined }
   | { type: 'fork'; id: string; at: number | undefined }
   | { type: 'id'; id: string }
   | { type: 'signal'; signal: AbortSignal }
   | { type: 'labels'; labels: Labels }
-  | { type: 'parent'; id: string }
+  | { type: 'parent'; id: string; formerRoots: readonly string[] }
 
 declare const opaque: unique symbol
 /** What the options of one call write to. */
@@ -29,8 +37,11 @@ const wish =
   (draft) =>
     void drafts.get(draft)?.push(wished)
 
-/** Starts the session with the files of a snapshot. */
-export const withSeedSnapshot = (ref: string) => wish({ type: 'seed', ref })
+/** Starts the session with the files of a snapshot. `capture` says which capture of it has their times and source. */
+export const withSeedSnapshot =
+  (ref: string, options?: { capture?: string | undefined }): SessionOption =>
+  (draft) =>
+    wish({ type: 'seed', ref, capture: checkOptions(options)?.capture })(draft)
 /** Starts the session with another's files and memory, as they were at the seq `at`, or are now. */
 export const withForkOf =
   (id: string, options?: { at?: number }): SessionOption =>
@@ -40,7 +51,7 @@ export const withSessionId = (id: string) => wish({ type: 'id', id })
 /** Cancels the start. It has no effect once the session is live. */
 export const withSignal = (signal: AbortSignal) => wish({ type: 'signal', signal })
 export const withLabels = (labels: Labels) => wish({ type: 'labels', labels })
-export const withParent = (id: string) => wish({ type: 'parent', id })
+export const withParent = (id: string, formerRoots: readonly string[]) => wish({ type: 'parent', id, formerRoots })
 
 /** What the options ask for, in order, with the refusal in place of a faulty one. */
 export type Wishes = readonly (Wish | SessionOptionError)[]
@@ -71,7 +82,8 @@ export const signalsIn = (wishes: Wishes) =>
 
 export interface StartPlan {
   id?: string
-  seed?: string
+  seed?: Captured
+  formerRoots?: readonly string[]
   fork?: Fork
   parent?: string
   labels: Labels
@@ -93,7 +105,8 @@ export async function resolveOptions(rig: Target, wishes: Wishes): Promise<Start
           throw new SessionOptionError('duplicate_seed', 'A session can have only one seed or fork. Pass one.')
         }
         if (wished.type === 'fork') plan.fork = await findFork(rig, wished.id, wished.at)
-        plan.seed = wished.type === 'fork' ? plan.fork?.ref : await findSeed(rig, wished.ref)
+        plan.seed = wished.type === 'fork' ? plan.fork?.seed : await findSeed(rig, wished)
+        if (plan.fork?.seed) plan.formerRoots = plan.fork.formerRoots
         if (plan.seed !== undefined) await checkPlacement(rig)
         break
       case 'id':
@@ -110,6 +123,7 @@ export async function resolveOptions(rig: Target, wishes: Wishes): Promise<Start
         break
       case 'parent':
         plan.parent = wished.id
+        if (wished.formerRoots.length > 0) plan.formerRoots = wished.formerRoots
     }
   }
   return plan
@@ -119,14 +133,20 @@ const isLabels = (labels: unknown) =>
   Object.prototype.toString.call(labels) === '[object Object]' &&
   Object.values(labels as object).every((value) => typeof value === 'string')
 
-async function findSeed({ store }: Target, ref: string): Promise<string> {
+async function findSeed({ store }: Target, { ref, capture }: Captured): Promise<Captured> {
   const advice = 'Pass the ref that snapshot(store, dir) returns.'
   if (ref === '') throw new SessionOptionError('empty_seed', `The seed is empty. ${advice}`)
   if (typeof ref !== 'string' || !isRef(ref)) {
     throw new SessionOptionError('invalid_seed', `The seed is not a well-formed snapshot ref. ${advice}`)
   }
-  if (await hasSnapshot(store, ref)) return ref
-  throw new SessionOptionError('seed_not_found', `Seed ${ref} is not in this store. ${advice}`)
+  if (!(await hasSnapshot(store, ref)))
+    throw new SessionOptionError('seed_not_found', `Seed ${ref} is not in this store. ${advice}`)
+  if (capture === undefined) return { ref, capture: await captureOf(store, ref) }
+  await readCapture(store, ref, capture).catch((cause: unknown) => {
+    if (!hasKind(cause, 'invalid_ref', 'invalid_argument', 'snapshot_not_found')) throw cause
+    throw new SessionOptionError('invalid_seed', `The seed's capture cannot be used: ${messageOf(cause)}`, { cause })
+  })
+  return { ref, capture }
 }
 
 async function findFork({ store, loop }: Target, id: string, at: number | undefined): Promise<Fork> {

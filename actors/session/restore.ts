@@ -1,9 +1,10 @@
 import { isDeepStrictEqual } from 'node:util'
 import { SessionError } from '../../errors.js'
-import { currentTurn, type SessionState } from '../../events/state.js'
+import { currentTurn, filesOf, type SessionState } from '../../events/state.js'
 import type { Fact } from '../../events/types.js'
+import { foldJournal } from '../../journal/read.js'
 import { suspended } from '../../journal/writer.js'
-import { holdSnapshot } from '../../workspace/index.js'
+import { captureOf, holdSnapshot, treesOf } from '../../workspace/index.js'
 import type { Restored, RestoreOptions } from '../handles.js'
 import type { SessionParts } from '../parts.js'
 import { readBoundary } from './moments.js'
@@ -21,7 +22,7 @@ export function checkCanRestore(state: SessionState, isStepRunning = false): voi
 }
 
 /** Makes the files equal the target's ref, journaling `facts` in the same append as the intent. */
-export async function restore(
+async function restore(
   session: SessionParts,
   target: Fact<'workspace.restoring'> | undefined,
   facts: Fact[],
@@ -32,23 +33,35 @@ export async function restore(
     const undo = dryRun ? undefined : journal.state.seq
     if (!dryRun) journal.recordAll(facts)
     await journal.durable()
-    return { changes: [], undo }
+    return { changes: [], tornFiles: [], undo }
   }
   return files.lock.hold(async () => {
-    const held = await holdSnapshot(rig.store, target.ref)
+    const held = await holdSnapshot(rig.store, treesOf(target))
     try {
-      const { changes, commit } = await files.planRestore(target, await files.capture())
-      if (dryRun) return { changes, undo: undefined }
+      const { commit, ...planned } = await files.planRestore(target, await files.capture())
+      if (dryRun) return { ...planned, undo: undefined }
       const undo = await commit(...facts).catch((cause: unknown) => {
         // The files are part of the way there, and only a resume can finish the job.
         session.suspend(cause)
         throw journal.failure ?? suspended(journal.state.id, cause)
       })
-      return { changes, undo }
+      return { ...planned, undo }
     } finally {
       await held.release()
     }
   })
+}
+
+/** A bare ref may be one of the session's own checkpoints, which an earlier owner captured. */
+export async function restoreRef(session: SessionParts, ref: string, options: RestoreOptions) {
+  const { journal, rig } = session
+  let capture = await captureOf(rig.store, ref)
+  if (capture === undefined) {
+    await foldJournal(rig.store, journal.state.id, undefined, (event) => {
+      if (event.type === 'workspace.checkpointed' && event.ref === ref) capture = event.capture
+    })
+  }
+  return restore(session, { type: 'workspace.restoring', ref, capture, cause: 'restore' }, [], options)
 }
 
 export async function rewind(session: SessionParts, seq: number, options: RestoreOptions) {
@@ -61,9 +74,8 @@ export async function rewind(session: SessionParts, seq: number, options: Restor
     (item, index) => index >= then.memory.length || !isDeepStrictEqual(item, then.memory[index]),
   )
   const keep = differs < 0 ? memory.length : differs
-  const ref = then.restoring ?? then.ref
-  const target =
-    ref === undefined ? undefined : ({ type: 'workspace.restoring', ref, cause: 'rewind', to: then.seq } as const)
+  const files = filesOf(then)
+  const target = files && ({ type: 'workspace.restoring', ...files, cause: 'rewind', to: then.seq } as const)
   const change: Fact = { type: 'memory.changed', memory: { keep, add: then.memory.slice(keep) } }
   return { ...(await restore(session, target, [change], options)), to: then.seq }
 }

@@ -1,12 +1,20 @@
 import { dirname } from 'node:path'
 import { SessionError } from '../../errors.js'
-import { dueAt, holderOf, isAtRest, type SessionState } from '../../events/state.js'
+import { dueAt, filesOf, holderOf, isAtRest, type SessionState } from '../../events/state.js'
 import type { Owner, Workspace } from '../../events/types.js'
 import { hasRebootedSince, isAlive, isDeadHere, isOn, observe, presenceOf } from '../../journal/presence.js'
 import { dropRootClaims } from '../../journal/roots.js'
 import { Summary } from '../../journal/summary.js'
 import { needsLaterVersion } from '../../journal/versions.js'
-import { ensureFolder, excludeFolder, identityOf, isEmpty, isHere, removeIfEmpty } from '../../workspace/index.js'
+import {
+  type Capture,
+  ensureFolder,
+  excludeFolder,
+  identityOf,
+  isEmpty,
+  isHere,
+  removeIfEmpty,
+} from '../../workspace/index.js'
 import type { Resumption, WorkspaceOptions } from '../parts.js'
 import { failedSession } from '../results.js'
 import { killOrphans } from '../turn/process-groups.js'
@@ -27,7 +35,7 @@ export class Resuming implements Opening {
   private before!: SessionState
   /** Whether the folder holds none of the session's files yet. */
   private isBare = false
-  private found: string | undefined
+  private found: Capture | undefined
 
   constructor(
     private readonly tenure: Tenure,
@@ -116,7 +124,7 @@ export class Resuming implements Opening {
     await journal.durable()
     tenure.enlist()
     await killOrphans(journal.state)
-    if (workspace) tenure.holdFiles(workspace)
+    if (workspace) tenure.holdFiles(workspace, journal.state.formerRoots)
   }
 
   private async takeFolder({ placement, dir, gitignore = false }: WorkspaceOptions): Promise<Workspace> {
@@ -146,9 +154,10 @@ export class Resuming implements Opening {
 
   async materialize({ signal }: Cancellation): Promise<void> {
     const { files, journal, rig } = this.tenure
-    const { ref, restoring, filesLeft, owner } = this.before
-    if (!files || ref === undefined) return
-    const target = { type: 'workspace.restoring', ref: restoring ?? ref, cause: 'rollback' } as const
+    const { ref, capture, restoring, filesLeft, owner } = this.before
+    const wanted = filesOf(this.before)
+    if (!files || !wanted) return
+    const target = { type: 'workspace.restoring', ...wanted, cause: 'rollback' } as const
     const isOwn = files.workspace.placement === 'per-session'
 
     if (this.isBare) {
@@ -157,14 +166,15 @@ export class Resuming implements Opening {
         journal.record(target)
         await journal.durable()
       }
-      await files.folder.seed(target.ref, { signal, onProgress: rig.onProgress })
-      if (journal.state.restoring) journal.record(files.checkpointOf(target.ref, 'restore'))
+      await files.folder.seed(target.ref, { capture: target.capture, signal, onProgress: rig.onProgress })
+      if (journal.state.restoring) journal.record(files.checkpointOf(files.seeded(target.ref), 'restore'))
       return
     }
     // Belay's own folders are not fsynced, so after a reboot they are trusted no more than after a crash.
     const isTrusted = filesLeft === 'saved' && !(owner && hasRebootedSince(rig.store, owner.process))
     this.found = await files.capture(undefined, signal)
-    if (!restoring && (!isOwn || isTrusted || this.found === ref)) return
+    const isSame = this.found.ref === ref && (capture === undefined || this.found.capture === capture)
+    if (!restoring && (!isOwn || isTrusted || isSame)) return
     const rollback = await files.planRestore(target, this.found)
     await rollback.commit()
     this.found = undefined
@@ -172,6 +182,6 @@ export class Resuming implements Opening {
 
   async checkpoint(): Promise<void> {
     const { files, journal } = this.tenure
-    if (files && this.found && this.found !== journal.state.ref) journal.record(files.checkpointOf(this.found, 'found'))
+    if (files && this.found && !files.isJournaled(this.found)) journal.record(files.checkpointOf(this.found, 'found'))
   }
 }

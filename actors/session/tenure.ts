@@ -102,8 +102,8 @@ export class Tenure implements SessionParts {
     }
   }
 
-  holdFiles(workspace: Workspace): void {
-    const files = (this.files = new SessionFiles(this.rig.store, this.journal, workspace, this.telemetry))
+  holdFiles(workspace: Workspace, formerRoots: readonly string[]): void {
+    const files = (this.files = new SessionFiles(this.rig.store, this.journal, workspace, this.telemetry, formerRoots))
     this.hold(async ({ during, discard = false }) => {
       try {
         if (files.straggler) this.filesLeft = 'busy'

@@ -40,7 +40,14 @@ export async function requestSession<Input = unknown, Output = unknown>(
     throw new SessionOptionError('invalid_option', "A fork cannot be requested. Make it with its loop's rig.")
   const { id = newSessionId(), seed, labels } = plan
   const isTaken = plan.id !== undefined && (await patiently(store, () => store.logs.last(id))) > 0
-  if (isTaken || !(await post(store, { ...blankState(id), loop }, { type: 'spawn', seed, labels }))) {
+  if (
+    isTaken ||
+    !(await post(
+      store,
+      { ...blankState(id), loop },
+      { type: 'spawn', seed: seed?.ref, capture: seed?.capture, labels },
+    ))
+  ) {
     throw new SessionError('session_exists', `Session ${id} exists already. Send to it, or choose another id.`)
   }
   return mailHandle(store, id, { loop })
@@ -54,7 +61,7 @@ export async function adopt(rig: RigOptions, id: string, hooks: SessionHooks): P
     const request =
       hasKind(error, 'session_not_found') && (await findLetter(rig.store, { id, loop: rig.loop.name }, 'spawn'))
     if (!request) throw error
-    const seed = request.seed === undefined ? [] : [withSeedSnapshot(request.seed)]
+    const seed = request.seed === undefined ? [] : [withSeedSnapshot(request.seed, { capture: request.capture })]
     return opener.start(rig, [withSessionId(id), withLabels(request.labels), ...seed], { ...hooks, isOwed: true })
   }
 }

@@ -1,4 +1,5 @@
 import { hasKind, StoreError, TurnError } from '../../errors.js'
+import { rootsBehind } from '../../events/state.js'
 import { copyValue } from '../../events/value.js'
 import { newSessionId } from '../../journal/ids.js'
 import { patiently } from '../../journal/patience.js'
@@ -26,6 +27,8 @@ import { callStep } from './step.js'
 
 const KEY = 'task'
 const RETRY_MS = 250
+
+type Spawned = { id: string; seed: string | undefined; capture: string | undefined; parent: string }
 
 /**
  * Runs a child in the process that runs its parent, so that children need no supervisor and cannot starve for one.
@@ -120,19 +123,19 @@ export async function spawnChild<Input, Output>(
 
   const identity = `${journal.state.id}.${journal.state.incarnation}`
   // As a step that may touch files, it begins with the files checkpointed and no other step changing them.
-  const { id, seed, parent } = await callStep<{ id: string; seed: string | undefined; parent: string }>(run, {
+  const { id, seed, capture, parent } = await callStep<Spawned>(run, {
     name: `spawn ${loop.name}`,
     input,
     async fn(_, attempt) {
       await resolveOptions(childRig, readOptions([withLabels(labels)]))
       attempt.keeps = journal.state.ref
-      return { id: newSessionId(), seed: attempt.keeps, parent: identity }
+      return { id: newSessionId(), seed: attempt.keeps, capture: journal.state.capture, parent: identity }
     },
   })
   // A fork replays its original's step, but a child that it still has to wait for must be its own.
   const ownId = parent === identity ? id : segmentOf(id + identity).slice(0, id.length)
-  const options = [withSessionId(ownId), withParent(journal.state.id), withLabels(labels)]
-  if (seed !== undefined) options.push(withSeedSnapshot(seed))
+  const options = [withSessionId(ownId), withParent(journal.state.id, rootsBehind(journal.state)), withLabels(labels)]
+  if (seed !== undefined) options.push(withSeedSnapshot(seed, { capture }))
 
   const child = new Child(run, childRig, ownId)
   run.dependants.add(child)
@@ -149,7 +152,7 @@ export async function spawnChild<Input, Output>(
   async function apply(): Promise<Change[]> {
     const { ref } = await ended
     if (!files || seed === undefined || ref === undefined) return []
-    const write = async () => (await applyToSaved(store, seed, ref, files.workspace.root)).changes
+    const write = async () => (await applyToSaved(store, seed, ref, files.workspace.root, files.folder.source)).changes
     return callStep(run, {
       name: `apply ${loop.name}`,
       input: { id },

@@ -108,7 +108,9 @@ async function performStep(host: StepHost, operation: Operation, spec: StepSpec)
 
     if ('value' in result) {
       retryAt = undefined
-      facts.push({ type: 'step.completed', turnId, stepId, name, value: result.value, keeps: run.keeps })
+      const { keeps } = run
+      const capture = keeps === journal.state.ref ? journal.state.capture : undefined
+      facts.push({ type: 'step.completed', turnId, stepId, name, value: result.value, keeps, capture })
     } else {
       // A `once` step that timed out may still be having its effect.
       const isFinal = result.isFinal || operation.reason || (spec.once && result.error === run.reason)

@@ -3,7 +3,7 @@ import type { Command } from 'commander'
 import { checkout } from '../../index.js'
 import { type CommonOptions, examples, MOMENT_HELP } from '../arguments.js'
 import { resolveMoment } from '../names.js'
-import { printJson, progressBar } from '../output.js'
+import { noteTorn, printJson, progressBar } from '../output.js'
 import { stoppable } from '../signals.js'
 import { withStore } from '../store.js'
 
@@ -16,8 +16,9 @@ export default (command: Command) =>
     .action((moment: string, dir: string, options: CommonOptions) =>
       stoppable((signal) =>
         withStore(options, async (store) => {
-          const { ref } = await resolveMoment(store, moment)
-          await checkout(store, ref, dir, { signal, onProgress: progressBar('Writing') })
+          const { ref, capture } = await resolveMoment(store, moment)
+          const { tornFiles } = await checkout(store, ref, dir, { capture, signal, onProgress: progressBar('Writing') })
+          noteTorn(tornFiles)
           if (options.json) await printJson({ ref, dir: resolve(dir) })
         }),
       ),

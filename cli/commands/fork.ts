@@ -4,7 +4,7 @@ import { type CommonOptions, examples, labels, sessionId } from '../arguments.js
 import { stateOf } from '../attend.js'
 import { loadModule } from '../module.js'
 import { originOf, resolvePoint } from '../names.js'
-import { note, print, printJson } from '../output.js'
+import { note, noteTorn, print, printJson } from '../output.js'
 import { type Naming, ownFolders, rigOf, SHELL, sessionOptions } from '../rigs.js'
 import { stoppable } from '../signals.js'
 import { suggestion, withStore } from '../store.js'
@@ -37,9 +37,11 @@ async function fork(store: Store, name: string, options: Options, signal: AbortS
     withSignal(signal),
     ...sessionOptions(options),
   )
+  const { tornFiles } = stateOf(session)
   await session.shutdown()
 
   const { forkOf, ref, turn } = stateOf(session)
+  noteTorn(tornFiles)
   if (options.json) return printJson({ sessionId: session.id, forkOf, ref, root: session.root, paused: !!turn })
   await print(session.id)
   const suggest = (...words: string[]) => suggestion(store, options, ...words)

@@ -131,7 +131,11 @@ function detailsOf(event: SessionEvent, loop: string): (string | false | undefin
   const after = (until: number | undefined) => until !== undefined && `(${formatDuration(until - event.at)})`
   switch (event.type) {
     case 'workspace.checkpointed':
-      return [event.cause, event.ref, event.torn && '(possibly torn)']
+      return [
+        event.cause,
+        event.ref,
+        event.torn && `(possibly torn${event.tornFiles ? `: ${event.tornFiles.join(', ')}` : ''})`,
+      ]
     case 'workspace.restoring':
       return [event.cause, event.to !== undefined && `to ${event.to}`, event.ref]
     case 'session.created': {

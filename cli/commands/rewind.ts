@@ -2,7 +2,7 @@ import type { Command } from 'commander'
 import { rewindSession, UsageError } from '../../index.js'
 import { type CommonOptions, examples } from '../arguments.js'
 import { resolvePoint } from '../names.js'
-import { changeLine, note, print, printJson } from '../output.js'
+import { changeLine, note, noteTorn, print, printJson } from '../output.js'
 import { suggestion, withStore } from '../store.js'
 import { count } from '../text.js'
 
@@ -21,7 +21,8 @@ export default (command: Command) =>
         const { id, seq } = await resolvePoint(store, name)
         if (seq === undefined)
           throw new UsageError('invalid_argument', `Say how far back, as ${id}@SEQ, with a seq from "belay log ${id}".`)
-        const { changes, to, undo } = await rewindSession(store, id, seq, { dryRun: options.dryRun })
+        const { changes, tornFiles, to, undo } = await rewindSession(store, id, seq, { dryRun: options.dryRun })
+        noteTorn(tornFiles)
         if (options.json) return printJson({ sessionId: id, to, changes, undo })
         await print(changes.map((change) => changeLine(change)))
         const files = count(changes.length, 'file')

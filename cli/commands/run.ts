@@ -80,10 +80,10 @@ function run(command: string[], options: Options) {
       return withStore(options, async (store) =>
         runIn(store, await reopen(store, name, signal), input, brakes, options),
       )
-    return withSeed({ ...options, signal, keep: false }, async (store, ref) => {
+    return withSeed({ ...options, signal, keep: false }, async (store, seed) => {
       const session = await rigOf(store, SHELL, ownFolders(store, SHELL, options.gitignore)).newSession(
         withSignal(signal),
-        ...sessionOptions(options, ref),
+        ...sessionOptions(options, seed),
       )
       await runIn(store, session, input, brakes, options)
     })

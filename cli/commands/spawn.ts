@@ -31,8 +31,8 @@ export default (command: Command) =>
         throw new UsageError('invalid_argument', `Give the loop's name, which "belay worker ${loop}" prints.`)
       }
       const input = given === undefined ? undefined : await readValue(given, options)
-      await withSeed(options, async (store, ref) => {
-        const handle = await requestSession(store, loop, ...sessionOptions(options, ref))
+      await withSeed(options, async (store, seed) => {
+        const handle = await requestSession(store, loop, ...sessionOptions(options, seed))
         const turnId = given === undefined ? undefined : (await handle.submit(input)).turnId
         const started = await startsWithin(store, handle.id, options.wait ?? 10_000)
         await (options.json ? printJson({ sessionId: handle.id, turnId, started }) : print(handle.id))

@@ -3,22 +3,25 @@ import { UsageError } from '../../errors.js'
 import { inLanes, sumOf } from '../../iterables.js'
 import type { Sink } from '../content/framer.js'
 import { batchesOf, LANES, runnerFor, withScratch } from '../disk/pool.js'
-import { type FileRead, openFile } from '../disk/reading.js'
+import { type FileRead, finishRead, openFile } from '../disk/reading.js'
 import { letSettle } from '../disk/stamps.js'
 import { childPath } from '../format/names.js'
 import { isChunk, MAX_FILE_BYTES, type Part, PERMISSIONS, pagesOver, totalSize } from '../format/pages.js'
+import { type Mark, TORN } from '../format/times.js'
 import { paced, pacedEach } from '../pacing.js'
 import { type Located, progressMeter, type Seen, type Watched } from '../seen.js'
 
 /** A batch of small files costs at most a few of these, and so fits the scratch memory. */
 const costOf = ({ entry }: Located) => 0.02 + entry.size / 500_000
 
-function fillIn(entry: Seen, { id, size, mode, stamp }: Exclude<FileRead, string>): void {
+function fillIn(entry: Seen, { id, size, mode, stamp, time, marks }: FileRead): void {
   entry.id = id
   entry.size = size
   entry.mode = mode & PERMISSIONS
+  entry.time = time
+  entry.marks = marks
   // A rule file was also read when it was listed. If it changed in between, neither reading vouches for the other.
-  entry.stamp = Math.abs(stamp) === Math.abs(entry.stamp) ? stamp : 0
+  entry.stamp = Math.abs(stamp) === Math.abs(entry.stamp) && !marks?.includes(TORN) ? stamp : 0
 }
 
 /** Gives each file its id, and its content to the sink. A file that has gone keeps an empty id. */
@@ -26,9 +29,10 @@ export async function readFiles(
   root: string,
   files: readonly Located[],
   sink: Sink,
-  { signal, onProgress }: Watched,
+  { signal, onProgress, lookFor = [] }: Watched & { readonly lookFor?: readonly string[] },
 ): Promise<void> {
   if (files.length === 0) return
+  const search = { root, paths: lookFor }
   const run = runnerFor(sumOf(files, costOf))
   const advance = progressMeter(files, onProgress)
 
@@ -57,31 +61,33 @@ export async function readFiles(
     const file = openFile(path)
     if (!file) return
     const chunks: Part[] = []
+    const marks = new Set<Mark>()
     try {
       if (file.size > MAX_FILE_BYTES) {
         throw new UsageError('limit_exceeded', `${JSON.stringify(path)} is larger than 1 TiB. List it in .belayignore.`)
       }
       for (let position = 0, done = false; !done; ) {
         const stretch = await through(
-          (scratch) => run('readChunks', { path, file, position, scratch }),
+          (scratch) => run('readChunks', { path, file, position, scratch, search }),
           (result) => result.chunks,
         )
         chunks.push(...stretch.chunks)
+        for (const mark of stretch.marks) marks.add(mark)
         position += totalSize(stretch.chunks)
         done = stretch.done
       }
+      let top = chunks[0] as Part
+      await pacedEach(pagesOver('file', chunks), (page) => sink.add((top = page).id, page.bytes, true), 16)
+      fillIn(entry, finishRead(file, top, [...marks]))
     } finally {
       closeSync(file.fd)
     }
-    let top = chunks[0] as Part
-    await pacedEach(pagesOver('file', chunks), (page) => sink.add((top = page).id, page.bytes, true), 16)
-    fillIn(entry, { ...file, id: top.id, size: top.size })
   }
 
   async function readSmall(batch: readonly Located[]): Promise<void> {
     const paths = batch.map(({ path }) => childPath(root, path))
     const results = await through(
-      (scratch) => run('readSmallFiles', { paths, scratch }),
+      (scratch) => run('readSmallFiles', { paths, scratch, search }),
       (results) => results.filter((result) => typeof result !== 'string'),
     )
     for (const [i, result] of results.entries()) {

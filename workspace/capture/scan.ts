@@ -1,24 +1,26 @@
 import { sumOf } from '../../iterables.js'
-import { type Boundary, folderNotFound } from '../boundary.js'
+import { folderNotFound } from '../boundary.js'
 import type { Sink } from '../content/framer.js'
 import { syncPaths } from '../disk/actions.js'
 import { lstat, unlessGone } from '../disk/reading.js'
-import { judgedStamp } from '../disk/stamps.js'
+import { judgedStamp, waitOneTick } from '../disk/stamps.js'
 import { MAX_ENTRIES, pagesOfFolder } from '../format/pages.js'
+import { TORN } from '../format/times.js'
 import { paced, pacedEach } from '../pacing.js'
 import { type Seen, seenAt, seenFrom, type Watched } from '../seen.js'
 import { Focus, focusOnChanges } from './focus.js'
 import { readFiles } from './read-files.js'
-import { type LeftOut, Survey, tooManyEntries, type Visit } from './survey.js'
+import { type LeftOut, Survey, type SurveyOptions, tooManyEntries, type Visit } from './survey.js'
 
-export interface ScanOptions extends Watched {
+export interface ScanOptions extends Watched, SurveyOptions {
   /** What was seen last time. It is not changed, and the new tree shares with it what has not. */
   readonly before?: Seen | undefined
   /** Paths to look at with all that is in them. */
   readonly trees?: readonly string[]
   /** Paths to look at, but not into. */
   readonly entries?: readonly string[]
-  readonly boundary?: Boundary | undefined
+  /** Absolute paths to look for in the files that are read. */
+  readonly lookFor?: readonly string[]
   readonly boundaryChanged?: boolean
   readonly sink: Sink
   /** Called with the number of bytes, before any is read. */
@@ -32,6 +34,8 @@ export interface Scan {
   readonly leftOut: readonly LeftOut[]
   /** The ids of the folders that were looked into. */
   readonly folders: readonly string[]
+  /** Whether a file that was read may have been half written. */
+  readonly isTorn: boolean
 }
 
 /** Brings a tree up to date with the folder at `root`, which must be a real path. */
@@ -50,15 +54,18 @@ export async function scan(root: string, options: ScanOptions): Promise<Scan> {
     if (entry?.children && !boundaryChanged) await focusOnChanges(focus, root, { path, entry }, signal)
   }
   if (before && !focus.list && focus.names.size === 0 && !boundaryChanged)
-    return { tree: before, leftOut: [], folders: [] }
+    return { tree: before, leftOut: [], folders: [], isTorn: false }
 
-  const survey = new Survey(root, options.boundary)
-  await survey.run({ entry: tree, before, focus, list: focus.list, rulesChanged: boundaryChanged }, signal)
-  if (!tree.children) throw folderNotFound(root)
+  const survey = new Survey(root, options)
   const { files, folders, leftOut } = survey
-
-  await options.beforeReading?.(sumOf(files, ({ entry }) => entry.size))
-  await readFiles(root, files, sink, options)
+  try {
+    await survey.run({ entry: tree, before, focus, list: focus.list, rulesChanged: boundaryChanged }, signal)
+    if (!tree.children) throw folderNotFound(root)
+    await options.beforeReading?.(sumOf(files, ({ entry }) => entry.size))
+    await readFiles(root, files, sink, options)
+  } finally {
+    survey.relock()
+  }
   await sealFolders(folders, sink)
   if (tree.size > MAX_ENTRIES) throw tooManyEntries(root)
   if (options.durable) {
@@ -68,7 +75,21 @@ export async function scan(root: string, options: ScanOptions): Promise<Scan> {
       changed.map(({ path }) => path),
     )
   }
-  return { tree, leftOut, folders: folders.map(({ entry }) => entry.id) }
+  const isTorn = files.some(({ entry }) => entry.marks?.includes(TORN))
+  return { tree, leftOut, folders: folders.map(({ entry }) => entry.id), isTorn }
+}
+
+/** How often a file that is being written is read, in the hope that it holds still. */
+const MAX_READS = 3
+
+/** Scans again while files are being written. All is looked at each time, since a database and its log must agree. */
+export async function scanUntilStill(root: string, options: ScanOptions): Promise<Scan> {
+  let found = await scan(root, options)
+  for (let reads = 1; found.isTorn && reads < MAX_READS; reads++) {
+    await waitOneTick()
+    found = await scan(root, { ...options, before: found.tree, boundaryChanged: false })
+  }
+  return found
 }
 
 const isAsBefore = (entry: Seen, before: Seen | undefined) =>
@@ -77,7 +98,7 @@ const isAsBefore = (entry: Seen, before: Seen | undefined) =>
 /** Gives each folder its id, innermost first, and its pages to the sink. */
 async function sealFolders(folders: readonly Visit[], sink: Sink): Promise<void> {
   function* seal(): Generator<void> {
-    for (const { entry } of folders.toReversed()) {
+    for (const { entry, before } of folders.toReversed()) {
       if (!entry.children) continue
       entry.children = entry.children.filter(({ id }) => id !== '')
       for (const { id, size, bytes } of pagesOfFolder(entry.children)) {
@@ -86,6 +107,8 @@ async function sealFolders(folders: readonly Visit[], sink: Sink): Promise<void>
         entry.size = size
         yield
       }
+      // Otherwise a temporary or excluded file would count as a change, through the time of its folder.
+      if (entry.id === before?.id) entry.time = before.time
     }
   }
   for (const pages = seal(); !(await paced(() => pages.next().done)); ) await sink.ready()

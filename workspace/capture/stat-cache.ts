@@ -1,17 +1,21 @@
-import { hasKind } from '../../errors.js'
 import { segmentOf } from '../../store-adapters/records.js'
 import type { Store } from '../../store-adapters/store.js'
 import { readCached, removeCached, writeCached } from '../content/local-cache.js'
-import { readRoot } from '../content/trees.js'
-import type { SnapshotRef } from '../format/pages.js'
 import { pacedEach } from '../pacing.js'
-import { everyEntry, loadTree, type Seen } from '../seen.js'
+import { everyEntry, type Seen } from '../seen.js'
+import type { Source } from './source.js'
+import { type Captured, findCaptured } from './stored.js'
 
-// The file holds only a ref and the stamps. Names and ids come from the store, so it cannot vouch for anything else.
+// The file holds only a capture's id and the stamps. All else comes from the store, so it cannot vouch for anything else.
 
-export interface StatCacheLabel {
+export interface StatCacheLabel extends Captured {
   readonly root: string
-  readonly ref: SnapshotRef
+  readonly signature: string
+}
+
+/** A folder as it was captured, and the signature of the boundary that it was captured within. */
+export interface StatCache extends Captured {
+  readonly tree: Seen
   readonly signature: string
 }
 
@@ -25,7 +29,8 @@ const nameOf = ({ root, personal, gitignore }: StatCacheKey) =>
 const WORTH_BYTES = 512 * 1024
 const ENTRY_BYTES = 8 * 1024
 
-export async function saveStatCache(store: Store, key: StatCacheKey, tree: Seen, signature: string): Promise<void> {
+export async function saveStatCache(store: Store, key: StatCacheKey, cache: StatCache): Promise<void> {
+  const { tree, ref, capture, signature } = cache
   const stamps = new Float64Array(tree.size + 1)
   let [count, bytes] = [0, 0]
   await pacedEach(everyEntry(tree), ({ entry }) => {
@@ -33,26 +38,23 @@ export async function saveStatCache(store: Store, key: StatCacheKey, tree: Seen,
     bytes += ENTRY_BYTES + entry.size
   })
   if (bytes < WORTH_BYTES) return
-  const label: StatCacheLabel = { root: key.root, ref: tree.id, signature }
+  const label: StatCacheLabel = { root: key.root, ref, capture, signature }
   await writeCached(store, nameOf(key), label, new Uint8Array(stamps.buffer))
 }
 
 export async function loadStatCache(
   store: Store,
   key: StatCacheKey,
+  source: Source,
   ruleNames: readonly string[],
-): Promise<{ tree: Seen; signature: string } | undefined> {
+): Promise<StatCache | undefined> {
   const cached = await readCached<StatCacheLabel>(store, nameOf(key))
-  if (!cached) return undefined
-  const { label, body } = cached
-  try {
-    const tree = await loadTree(store, await readRoot(store, label.ref), ruleNames)
-    await pacedEach(everyEntry(tree), ({ entry }) => (entry.stamp = body.take(8).readDoubleLE()))
-    return { tree, signature: label.signature }
-  } catch (error) {
-    if (hasKind(error, 'snapshot_not_found', 'invalid_ref', 'damaged')) return undefined
-    throw error
-  }
+  const found = cached && (await findCaptured(store, cached.label, ruleNames))
+  // The files were searched for the source's paths, and its links were stored with them.
+  if (!found || found.source.paths.join('\0') !== source.paths.join('\0')) return undefined
+  await pacedEach(everyEntry(found.tree), ({ entry }) => (entry.stamp = cached.body.take(8).readDoubleLE()))
+  const { ref, capture, signature } = cached.label
+  return { tree: found.tree, ref, capture, signature }
 }
 
 export const removeStatCache = (store: Store, key: StatCacheKey) => removeCached(store, nameOf(key))

@@ -1,6 +1,7 @@
 import { constants, readFileSync } from 'node:fs'
 import { UsageError } from '../../errors.js'
 import { type Boundary, isStore, pointsOutside, readLink, type Skipped, STORE_NAMES } from '../boundary.js'
+import { isLocked, tryChmod, unlockedMode } from '../disk/locked.js'
 import { inBatches } from '../disk/pool.js'
 import { type LookRequest, type Sighting, unlessGone } from '../disk/reading.js'
 import { isDraft } from '../disk/writing.js'
@@ -11,6 +12,7 @@ import { paced, pacedEach } from '../pacing.js'
 import { GIT, GITIGNORE, type Rules, readOwnRules } from '../rules.js'
 import { type Located, type Seen, seenFrom } from '../seen.js'
 import type { Focus } from './focus.js'
+import type { Links } from './source.js'
 
 export type LeftOut = { readonly path: string; readonly reason: Skipped['reason'] | 'draft' }
 
@@ -39,6 +41,14 @@ const TYPES: Record<number, Seen['type']> = { [S_IFREG]: 'file', [S_IFDIR]: 'fol
 const costOf = ({ list, entry, focus }: Visit) =>
   list ? 0.06 + Math.max(entry.size - 4096, 0) / 5000 : 0.006 * (focus?.names.size ?? 0) + 0.001
 
+export interface SurveyOptions {
+  /** Without a boundary, only what no snapshot can hold is left out. */
+  readonly boundary?: Boundary | undefined
+  readonly links?: Links | undefined
+  /** Whether to let oneself into entries whose modes forbid it. */
+  readonly unlocks?: boolean
+}
+
 /** Finds out what a tree holds now, without reading any file. The files and folders that it lists have no ids yet. */
 export class Survey {
   readonly files: Located[] = []
@@ -47,12 +57,23 @@ export class Survey {
   readonly leftOut: LeftOut[] = []
   readonly #root: string
   readonly #boundary: Boundary | undefined
+  readonly #options: SurveyOptions
+  readonly #unlocked: (Located & { mode: number })[] = []
   #next: Visit[] = []
 
-  /** Without a boundary, it leaves out only what no snapshot can hold. */
-  constructor(root: string, boundary: Boundary | undefined) {
+  constructor(root: string, options: SurveyOptions) {
     this.#root = root
-    this.#boundary = boundary
+    this.#boundary = options.boundary
+    this.#options = options
+  }
+
+  /** Gives what was unlocked its modes back, on disk and in the tree. Call it once the files have been read. */
+  relock(): void {
+    for (const { path, entry, mode } of this.#unlocked.reverse()) {
+      tryChmod(childPath(this.#root, path), mode)
+      entry.mode = mode & PERMISSIONS
+      entry.stamp = 0
+    }
   }
 
   async run(top: Omit<Visit, 'parent' | 'path' | 'rules'>, signal: AbortSignal | undefined): Promise<void> {
@@ -100,13 +121,15 @@ export class Survey {
     const { path, entry, before, parent, focus, list } = visit
     const found: Seen[] = []
     await pacedEach(names.entries(), ([i, name]) => {
-      const [mode, size, stamp] = [stats[3 * i] as number, stats[3 * i + 1] as number, stats[3 * i + 2] as number]
+      const [mode, size] = [stats[4 * i] as number, stats[4 * i + 1] as number]
       const type = TYPES[mode & S_IFMT]
-      if (type)
-        found.push(
-          seenFrom({ name, type, mode: type === 'link' ? PERMISSIONS : mode & PERMISSIONS, size, id: '' }, stamp),
-        )
-      else this.#leaveOut(entry, childPath(path, name), 'special_file')
+      if (!type) return this.#leaveOut(entry, childPath(path, name), 'special_file')
+      const permissions = type === 'link' ? PERMISSIONS : mode & PERMISSIONS
+      const child = seenFrom({ name, type, mode: permissions, size, id: '' }, stats[4 * i + 2], stats[4 * i + 3])
+      found.push(child)
+      if (!this.#options.unlocks || !isLocked(child)) return
+      this.#unlocked.push({ path: childPath(path, name), entry: child, mode: mode & ~S_IFMT })
+      tryChmod(childPath(this.#root, childPath(path, name)), unlockedMode(child))
     })
     if (this.#boundary && parent && isStore(found)) return this.#leaveOut(parent, path, 'store')
 
@@ -158,8 +181,9 @@ export class Survey {
   }
 
   #withTarget(path: string, link: Seen): Seen | undefined {
-    const target = readLink(childPath(this.#root, path))
-    if (target === undefined) return undefined
+    const onDisk = readLink(childPath(this.#root, path))
+    if (onDisk === undefined) return undefined
+    const target = this.#options.links?.toStored(onDisk) ?? onDisk
     const bytes = nameToBytes(target)
     return { ...link, target, size: bytes.length, id: idOf(bytes) }
   }

@@ -74,12 +74,12 @@ export class PackWriter implements Sink {
     })
   }
 
-  /** Resolves once everything is durable. The last pack, if there is one, also pins `ref`. */
-  async finish(ref?: SnapshotRef): Promise<void> {
+  /** Resolves once everything is durable. The last pack, if there is one, also pins `refs`. */
+  async finish(...refs: SnapshotRef[]): Promise<void> {
     await this.#framer.flush()
     if (this.#frames.length === 0) return
-    await this.#upload(ref ? [ref] : [])
-    if (ref) this.#hold.pinned.add(ref)
+    await this.#upload(refs)
+    for (const ref of refs) this.#hold.pinned.add(ref)
   }
 
   async #collect(frame: PackedFrame): Promise<void> {

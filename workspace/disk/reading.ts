@@ -4,6 +4,8 @@ import { idOf } from '../format/bytes.js'
 import { chunkEnd, MAX_CHUNK } from '../format/chunks.js'
 import { childPath, nameFromBytes, native } from '../format/names.js'
 import type { Part } from '../format/pages.js'
+import { type Mark, TORN } from '../format/times.js'
+import { isDatabase, pathFinder, type Search } from './marks.js'
 import { judgedStamp, type Stamp, stampOf } from './stamps.js'
 
 // Synchronous calls, which are several times faster than the others. Large jobs make them in worker threads.
@@ -58,9 +60,12 @@ export function stampAll(listings: readonly Listing[]): Float64Array {
   return Float64Array.from(stamps)
 }
 
+/** Node can set no time before 1970. */
+const validTime = (micros: number) => Math.min(Math.max(micros, 0), Number.MAX_SAFE_INTEGER)
+
 export interface Sighting {
   readonly names: readonly string[]
-  /** The mode, size and stamp of each name in turn. */
+  /** The mode, size, stamp and time of each name in turn. */
   readonly stats: readonly number[]
 }
 
@@ -84,7 +89,7 @@ export function lookAt(requests: readonly LookRequest[]): (Sighting | undefined)
       const stats = only?.has(name) === false ? undefined : unlessGone(childPath(folder, name), lstat)
       if (!stats) continue
       sighting.names.push(name)
-      sighting.stats.push(stats.mode, stats.size, judgedStamp(stats, now))
+      sighting.stats.push(stats.mode, stats.size, judgedStamp(stats, now), validTime(Math.round(stats.mtimeMs * 1000)))
     }
     return sighting
   })
@@ -95,6 +100,7 @@ export interface OpenFile {
   readonly mode: number
   readonly size: number
   readonly stamp: Stamp
+  readonly ctimeMs: number
 }
 
 /** Opens a regular file. It may have been swapped since it was listed, so this follows no link and awaits no pipe. */
@@ -105,7 +111,8 @@ export function openFile(path: string): OpenFile | undefined {
     try {
       const now = Date.now()
       const stats = fs.fstatSync(fd)
-      if (stats.isFile()) file = { fd, mode: stats.mode, size: stats.size, stamp: judgedStamp(stats, now) }
+      const { mode, size, ctimeMs } = stats
+      if (stats.isFile()) file = { fd, mode, size, ctimeMs, stamp: judgedStamp(stats, now) }
     } finally {
       if (!file) fs.closeSync(fd)
     }
@@ -126,19 +133,40 @@ function readAt(path: string, fd: number, into: Uint8Array, position: number): U
   return into.subarray(0, length)
 }
 
-export type FileRead = (Part & { readonly mode: number; readonly stamp: Stamp }) | 'gone' | 'large'
+export interface FileRead extends Part {
+  readonly mode: number
+  readonly stamp: Stamp
+  readonly time: number
+  readonly marks: readonly Mark[] | undefined
+}
+
+/** What is known of a file once all of it has been read, with the `marks` that its bytes earned. */
+export function finishRead(file: OpenFile, { id, size }: Part, marks: Mark[]): FileRead {
+  // In nanoseconds, because a time must never be rounded up: ninja takes an output that is newer than it noted for stale.
+  const after = fs.fstatSync(file.fd, { bigint: true })
+  const hasChanged = Number(after.size) !== file.size || Math.abs(Number(after.ctimeNs) / 1e6 - file.ctimeMs) > 0.001
+  if (hasChanged && !marks.includes(TORN)) marks.push(TORN)
+  const time = validTime(Number(after.mtimeNs / 1000n))
+  return { id, size, mode: file.mode, stamp: file.stamp, time, marks: marks.length > 0 ? marks.sort() : undefined }
+}
+
+const mayBeHalfWritten = (path: string, file: OpenFile, start: Uint8Array) => file.stamp < 0 && isDatabase(path, start)
 
 /** Reads files of one chunk into `scratch`, one after the other. What is hashed is what is stored, come what may. */
-export function readSmallFiles({ paths, scratch }: { paths: readonly string[]; scratch: Uint8Array }): FileRead[] {
+export function readSmallFiles(job: { paths: readonly string[]; scratch: Uint8Array; search: Search }) {
+  const { paths, scratch } = job
+  const findPaths = pathFinder(job.search)
   let used = 0
-  return paths.map((path) => {
+  return paths.map((path): FileRead | 'gone' | 'large' => {
     const file = openFile(path)
     if (!file) return 'gone'
     try {
       if (file.size > Math.min(MAX_CHUNK, scratch.length - used)) return 'large'
       const bytes = readAt(path, file.fd, scratch.subarray(used, used + file.size), 0)
       used += bytes.length
-      return { id: idOf(bytes), size: bytes.length, mode: file.mode, stamp: file.stamp }
+      const marks = findPaths(path, bytes)
+      if (mayBeHalfWritten(path, file, bytes)) marks.push(TORN)
+      return finishRead(file, { id: idOf(bytes), size: bytes.length }, marks)
     } finally {
       fs.closeSync(file.fd)
     }
@@ -146,18 +174,28 @@ export function readSmallFiles({ paths, scratch }: { paths: readonly string[]; s
 }
 
 /** Reads the next stretch of an open file into `scratch`, and returns the chunks that end within it. */
-export function readChunks(job: { path: string; file: OpenFile; position: number; scratch: Uint8Array }): {
+export function readChunks(job: {
+  path: string
+  file: OpenFile
+  position: number
+  scratch: Uint8Array
+  search: Search
+}): {
   chunks: Part[]
+  marks: Mark[]
   done: boolean
 } {
   const { path, file, position, scratch } = job
   const bytes = readAt(path, file.fd, scratch.subarray(0, file.size - position), position)
   const done = bytes.length < scratch.length
-  if (position === 0 && bytes.length <= MAX_CHUNK) return { chunks: [{ id: idOf(bytes), size: bytes.length }], done }
+  const marks = pathFinder(job.search)(path, bytes)
+  if (position === 0 && mayBeHalfWritten(path, file, bytes)) marks.push(TORN)
+  if (position === 0 && bytes.length <= MAX_CHUNK)
+    return { chunks: [{ id: idOf(bytes), size: bytes.length }], marks, done }
   const chunks: Part[] = []
   for (let start = 0, end; start < bytes.length - (done ? 0 : MAX_CHUNK); start = end) {
     end = chunkEnd(bytes, start)
     chunks.push({ id: idOf(bytes.subarray(start, end)), size: end - start })
   }
-  return { chunks, done }
+  return { chunks, marks, done }
 }

@@ -44,7 +44,9 @@ export const settlesAt = ({ ctimeMs }: Stats): number => ctimeMs + TICK_MS + (ct
 /** `now` must have been read before the stats were. */
 export const judgedStamp = (stats: Stats, now: number): Stamp => (settlesAt(stats) < now ? 1 : -1) * stampOf(stats)
 
+export const waitOneTick = () => sleep(TICK_MS + 2)
+
 /** Waits for the stamps of so many fresh bytes to settle, if that is quicker than reading them again next time. */
 export async function letSettle(bytes: number): Promise<void> {
-  if (bytes > BYTES_READ_IN_A_TICK) await sleep(TICK_MS + 2)
+  if (bytes > BYTES_READ_IN_A_TICK) await waitOneTick()
 }

@@ -54,14 +54,20 @@ export interface Piece extends Part {
   readonly path?: string
   readonly mode?: number | undefined
   readonly position?: number | undefined
+  /** For a new file. By default, the present. */
+  readonly time?: number | undefined
 }
 
-function writePiece(path: string | Buffer, bytes: Buffer, { mode, position = 0 }: Piece): Written | true {
+/** Node takes seconds, and cuts off what is less than a microsecond. The margin is for the rounding of a double. */
+const secondsOf = (micros: number) => (micros + 0.4) / 1e6
+
+function writePiece(path: string | Buffer, bytes: Buffer, { mode, position = 0, time }: Piece): Written | true {
   const fd = fs.openSync(path, mode === undefined ? O_WRONLY | O_NOFOLLOW : O_WRONLY | O_CREAT | O_EXCL, mode)
   try {
     for (let done = 0; done < bytes.length; )
       done += fs.writeSync(fd, bytes, done, bytes.length - done, position + done)
     if (mode === undefined) return true
+    if (time !== undefined) fs.futimesSync(fd, secondsOf(time), secondsOf(time))
     const stats = fs.fstatSync(fd)
     if ((stats.mode & PERMISSIONS) === mode) return written(stats)
     fs.fchmodSync(fd, mode)
@@ -107,6 +113,17 @@ const actions = {
     return written(fs.lstatSync(native(path)))
   },
 
+  /** An entry that has gone, or is another user's, keeps the time that it has. */
+  setTime(path: string, time: number): Written | false {
+    try {
+      fs.lutimesSync(native(path), secondsOf(time), secondsOf(time))
+      return written(fs.lstatSync(native(path)))
+    } catch (error) {
+      if (!hasCode(error, 'ENOENT', 'ENOTDIR', 'EPERM')) throw error
+      return false
+    }
+  },
+
   makeFolder(path: string, mode: number): boolean {
     try {
       fs.mkdirSync(native(path), mode | OWNER)
@@ -118,9 +135,8 @@ const actions = {
     }
   },
 
-  makeLink(path: string, target: string): Written {
+  makeLink(path: string, target: string): void {
     fs.symlinkSync(native(target), native(path))
-    return written(fs.lstatSync(native(path)))
   },
 
   makeEmptyFile(path: string): void {

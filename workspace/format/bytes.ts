@@ -52,6 +52,16 @@ export class ByteReader {
     return this.bytes.subarray(this.#skip(length), this.at)
   }
 
+  /** All the rest, which must be JSON of a certain shape. */
+  json<T>(isWellFormed: (value: unknown) => value is T): T {
+    let value: unknown
+    try {
+      value = JSON.parse(this.take(this.bytes.length - this.at).toString())
+    } catch {}
+    this.check(isWellFormed(value), 'its JSON is malformed')
+    return value as T
+  }
+
   #skip(length: number): number {
     this.check(this.at + length <= this.bytes.length, 'it ends too soon')
     return (this.at += length) - length

@@ -57,6 +57,10 @@ export const lastName = (path: string) => path.slice(path.lastIndexOf('/') + 1)
 export const namesIn = (path: string) => (path ? path.split('/') : [])
 export const isWithin = (folder: string, path: string) => !folder || path === folder || path.startsWith(`${folder}/`)
 
+/** Whether a value is an absolute path below the top folder, with no empty, `.` or `..` names. */
+export const isAbsolutePath = (path: unknown): path is string =>
+  typeof path === 'string' && path.startsWith('/') && !/\/\.{0,2}(\/|$)|\0/.test(path)
+
 /** A caller's path, without its empty and `.` names. */
 export function cleanPath(path: string): string {
   const names = typeof path === 'string' && !path.startsWith('/') && !path.includes('\0') ? path.split('/') : ['..']

@@ -108,6 +108,9 @@ function hashOfName({ name }: Entry): number {
   return Math.imul(hash ^ (hash >>> 15), 0x85ebca6b) >>> 24
 }
 
+/** A folder's entries, in the groups that share a page. */
+export const groupsOf = <T extends Entry>(entries: readonly T[]) => split(entries, hashOfName)
+
 /** The pages above these parts, with the top one last. */
 export function* pagesOver(kind: 'folder' | 'file', parts: readonly Part[]): Generator<EncodedPage> {
   if (parts.length === 1) return
@@ -127,7 +130,7 @@ export function* pagesOver(kind: 'folder' | 'file', parts: readonly Part[]): Gen
 /** The pages of a folder, given its entries sorted by name, with the top one last. */
 export function* pagesOfFolder(entries: readonly Entry[]): Generator<EncodedPage> {
   const parts: Part[] = []
-  for (const group of split(entries, hashOfName)) {
+  for (const group of groupsOf(entries)) {
     const page = encodeEntries(group)
     parts.push({ id: page.id, size: page.size })
     yield page

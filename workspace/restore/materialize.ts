@@ -4,6 +4,9 @@ import { checkOptions, hasCode, hasKind } from '../../errors.js'
 import { checkStore, type Store } from '../../store-adapters/store.js'
 import { checkFolderArgument, ensureFolder, findFolder, folderNotEmpty } from '../boundary.js'
 import { scan } from '../capture/scan.js'
+import type { Links } from '../capture/source.js'
+import { type CaptureId, loadCaptured } from '../capture/stored.js'
+import { filesMarked } from '../capture/times.js'
 import { isFolder, isSameContent } from '../compare.js'
 import { DISCARD } from '../content/framer.js'
 import { readObject } from '../content/objects.js'
@@ -12,9 +15,11 @@ import { actOn, byDepth, syncPaths } from '../disk/actions.js'
 import { letSettle } from '../disk/stamps.js'
 import { draftOf, type Written } from '../disk/writing.js'
 import { idOf } from '../format/bytes.js'
-import { childPath, parentOf } from '../format/names.js'
+import { childPath, isWithin, parentOf } from '../format/names.js'
 import { type Entry, isChunk, type SnapshotRef, totalSize } from '../format/pages.js'
+import { TORN } from '../format/times.js'
 import { isEmpty } from '../identity.js'
+import { captureOf } from '../kept.js'
 import { pacedEach } from '../pacing.js'
 import { everyEntry, type Located, loadTree, type Seen, seenAt, type Watched } from '../seen.js'
 import { rewrite } from './rewrite.js'
@@ -50,7 +55,12 @@ class Stamper {
   }
 }
 
-export interface SeedOptions extends Watched {
+export interface CheckoutOptions extends Watched {
+  /** Which capture of the ref to take the times from. By default, that of `captureOf`. */
+  readonly capture?: CaptureId | undefined
+}
+
+export interface SeedOptions extends CheckoutOptions {
   /** With this, nothing appears under its own name until the period in which all was written has been noted. */
   readonly onStaged?: ((written: Period) => Promise<unknown>) | undefined
 }
@@ -60,7 +70,7 @@ export async function materialize(
   store: Store,
   root: string,
   tree: Seen,
-  { onStaged, ...options }: SeedOptions & { durable?: boolean },
+  { onStaged, ...options }: SeedOptions & { durable?: boolean; links?: Links | undefined },
 ): Promise<void> {
   const entries = await entriesIn(tree)
   if (!isEmpty(root)) throw folderNotEmpty(root)
@@ -80,7 +90,11 @@ export async function materialize(
       options.signal?.throwIfAborted()
       expectAll(await actOn(into, 'makeFolder', level, ({ path, entry }) => [path, entry.mode]))
     }
-    await writeFiles(store, into, entries, isDrafted, { ...options, onWritten: stamper.note })
+    await writeFiles(store, into, entries, isDrafted, {
+      ...options,
+      timeOf: ({ entry }) => entry.time,
+      onWritten: stamper.note,
+    })
     expectAll(await actOn(into, 'adoptDraft', drafted, ({ path }) => [path, 0]))
     if (period) {
       await onStaged(period())
@@ -89,6 +103,8 @@ export async function materialize(
       await removeStage(root)
     }
     const settling = letSettle(totalSize(drafted.map(({ entry }) => entry)))
+    expectAll(await actOn(root, 'setTime', levels.flat(), ({ path, entry }) => [path, entry.time]))
+    // Until now, each folder has had to let its owner in.
     for (const level of levels.reverse())
       expectAll(await actOn(root, 'setMode', level, ({ path, entry }) => [path, entry.mode]))
     if (options.durable) await syncPaths(root, ['', '..', ...entries.map(({ path }) => path)])
@@ -105,15 +121,16 @@ export async function materialize(
   stamper.finish()
 }
 
-/** Writes a snapshot into an empty or absent folder. If it fails, it leaves nothing behind. */
-export async function checkout(store: Store, ref: SnapshotRef, dir: string, watched: Watched = {}): Promise<void> {
+/** Writes a snapshot into an empty or absent folder, as `cp -a` would. If it fails, it leaves nothing behind. */
+export async function checkout(store: Store, ref: SnapshotRef, dir: string, options: CheckoutOptions = {}) {
   checkStore(store)
-  checkOptions(watched)
+  const { capture = await captureOf(store, ref), signal, onProgress } = checkOptions(options)
   const absolute = checkFolderArgument(dir)
-  const tree = await loadTree(store, await readRoot(store, ref))
+  const { tree } = await loadCaptured(store, { ref, capture })
   const { root, made } = ensureFolder(absolute)
   try {
-    await materialize(store, root, tree, watched)
+    await materialize(store, root, tree, { signal, onProgress })
+    return { tornFiles: [...filesMarked(tree, TORN)] }
   } catch (error) {
     for (let path = absolute; made && path.length >= made.length; path = dirname(path))
       await rmdir(path).catch(() => {})
@@ -137,6 +154,7 @@ async function takeBack(store: Store, root: string, entries: readonly Located[])
       found &&
       ((isFolder(found) && isFolder(entry)) ||
         isSameContent(found, entry) ||
+        (entry.target?.startsWith('/') && isWithin(root, found.target ?? '')) ||
         (await isBeginningOf(store, found, entry)))
     if (isOurs) edits.push({ path, before: found, after: undefined })
   }

@@ -1,5 +1,6 @@
 import { SnapshotError } from '../../errors.js'
 import type { Store } from '../../store-adapters/store.js'
+import type { Links } from '../capture/source.js'
 import { type Edit, isFolder, isSame } from '../compare.js'
 import { actOn, byDepth, syncPaths } from '../disk/actions.js'
 import { listNames, unlessGone } from '../disk/reading.js'
@@ -25,11 +26,14 @@ export interface RewriteOptions {
   /** Left by an earlier try that was killed. */
   readonly drafts?: readonly string[]
   readonly durable?: boolean
+  readonly links?: Links | undefined
+  /** The times to give to paths, edited or not. Without one, what is written has the present time. */
+  readonly times?: ReadonlyMap<string, number>
   /** Whether to go on past an entry that has changed, leaving it. Otherwise that is a `conflict`. */
   readonly lenient?: boolean
 }
 
-const isRuleFile = ({ path }: Edit) => [BELAYIGNORE, GITIGNORE].includes(lastName(path))
+export const isRuleFile = ({ path }: Edit) => [BELAYIGNORE, GITIGNORE].includes(lastName(path))
 const failed = <T extends { path: string }>(answers: Map<T, unknown>) =>
   [...answers].filter(([, answer]) => !answer).map(([{ path }]) => path)
 
@@ -53,7 +57,7 @@ export async function rewrite(
   wanted: readonly Edit[],
   options: RewriteOptions,
 ): Promise<void> {
-  const { seen, drafts = [], durable } = options
+  const { seen, drafts = [], durable, links, times = [] } = options
   const refuse = (paths: string[]) => {
     if (paths.length > 0 && !options.lenient) throw changedMeanwhile(root, paths)
   }
@@ -113,7 +117,7 @@ export async function rewrite(
     const removeDrafts = (some: typeof files) => actOn(root, 'removeDraft', some, ({ path }) => [draftOf(path)])
     await removeDrafts(files)
     try {
-      await writeFiles(store, root, files, () => true)
+      await writeFiles(store, root, files, () => true, { links })
       if (durable) {
         const written = files.map(({ path }) => draftOf(path))
         await syncPaths(root, written)
@@ -141,6 +145,8 @@ export async function rewrite(
     await actOn(root, 'removeDraft', drafts, (path) => [path])
     await carryOut(edits.filter((edit) => !isLast(edit)))
     await carryOut(edits.filter(isLast))
+    const timed = [...times].filter(([path]) => !blocked.has(path))
+    await actOn(root, 'setTime', timed, (pathAndTime) => pathAndTime)
   } finally {
     for (const level of byDepth([...modes].map(([path, mode]) => ({ path, mode }))).reverse()) {
       await actOn(root, 'setMode', level, ({ path, mode }) => [path, mode])

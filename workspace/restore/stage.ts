@@ -29,10 +29,13 @@ export async function openStage(root: string): Promise<() => Period> {
 
 export const removeStage = (root: string) => removeTree(childPath(root, STAGE))
 
-/** Whether every file and link at or below a path was last written in that period. */
+/** Whether every file and link at or below a path was made in that period, and not written to since. */
 export async function isAllFrom(path: string, period: Period): Promise<boolean> {
   const stats = await paced(() => unlessGone(path, lstat))
-  if (!stats?.isDirectory()) return !stats || (period[0] <= stats.mtimeMs && stats.mtimeMs <= period[1])
+  if (!stats) return true
+  const [from, to] = period
+  const made = stats.birthtimeMs || stats.ctimeMs
+  if (!stats.isDirectory()) return from <= made && made <= to && stats.mtimeMs <= to
   for (const name of unlessGone(path, listNames) ?? [])
     if (!(await isAllFrom(childPath(path, name), period))) return false
   return true

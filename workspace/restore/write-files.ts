@@ -1,5 +1,6 @@
 import { inLanes, sumOf } from '../../iterables.js'
 import type { Store } from '../../store-adapters/store.js'
+import type { Links } from '../capture/source.js'
 import type { Edit } from '../compare.js'
 import { byFrame, type Framed, fetchFrame, type Placed } from '../content/objects.js'
 import type { Frame } from '../content/pack-index.js'
@@ -15,7 +16,12 @@ import { type Located, progressMeter, type Watched } from '../seen.js'
 /** A file of one chunk, or one of the chunks of a larger file. */
 type Need<File> = File | { readonly entry: Part; readonly file: File; readonly position: number }
 
-type Writing<File> = Watched & { readonly onWritten?: (file: File, written: Written) => void }
+interface Writing<File> extends Watched {
+  readonly links?: Links | undefined
+  /** Without it, files get the present time. */
+  readonly timeOf?: (file: File) => number
+  readonly onWritten?: (file: File, written: Written) => void
+}
 
 const costOf = ({ entry }: { entry: Part }) => 0.03 + entry.size / 300_000
 /** Each task decompresses its frame, so a frame is shared out only to keep the main thread's turns short. */
@@ -33,7 +39,7 @@ async function unpack<File extends Located<Entry>>(
   store: Store,
   files: readonly File[],
   destination: ((file: File) => string) | undefined,
-  { signal, onProgress, onWritten }: Writing<File>,
+  { signal, onProgress, onWritten, timeOf }: Writing<File>,
 ): Promise<void> {
   const needs: Need<File>[] = files.filter(({ entry }) => isChunk(entry))
   for (const file of files.filter(({ entry }) => !isChunk(entry))) {
@@ -53,7 +59,7 @@ async function unpack<File extends Located<Entry>>(
     const path = destination(fileOf(item))
     return 'position' in item
       ? { id, size, offset, path, position: item.position }
-      : { id, size, offset, path, mode: item.entry.mode }
+      : { id, size, offset, path, mode: item.entry.mode, time: timeOf?.(item) }
   }
 
   async function unpackFrame({ frame, placed }: Framed<Need<File>>, unread: (need: Need<File>, frame: Frame) => void) {
@@ -107,6 +113,10 @@ export async function writeFiles<File extends Located<Entry>>(
   await actOn(root, 'makeEmptyFile', large, (file) => [at(file)])
   await unpack(store, files, (file) => childPath(root, at(file)), writing)
   await actOn(root, 'setMode', large, (file) => [at(file), file.entry.mode])
-  const made = await actOn(root, 'makeLink', links, (link) => [at(link), link.entry.target as string])
-  for (const [link, result] of made) writing.onWritten?.(link, result)
+  const targetOf = ({ entry: { target = '' } }: File) => writing.links?.toDisk(target) ?? target
+  await actOn(root, 'makeLink', links, (link) => [at(link), targetOf(link)])
+  const { timeOf, onWritten } = writing
+  if (!timeOf) return
+  const timed = await actOn(root, 'setTime', [...large, ...links], (file) => [at(file), timeOf(file)])
+  for (const [file, result] of timed) if (result) onWritten?.(file, result)
 }

@@ -3,6 +3,7 @@ import { inLanes, sumOf } from '../../iterables.js'
 import type { Store } from '../../store-adapters/store.js'
 import { findFolder, pruneExclusions } from '../boundary.js'
 import type { StatCacheLabel } from '../capture/stat-cache.js'
+import { treesOf } from '../capture/stored.js'
 import { catalogOf, type IndexLabel, MAX_CONDEMNED, PACKS } from '../content/catalog.js'
 import { Hold } from '../content/hold.js'
 import { pruneCached } from '../content/local-cache.js'
@@ -44,7 +45,7 @@ class Marks {
   /** The pins must have been read already: a writer gives up a pin only once a root has taken its place. */
   async extend(pins: Iterable<SnapshotRef>, suspects: ReadonlySet<SnapshotRef> = new Set()): Promise<void> {
     const catalog = catalogOf(this.#store)
-    const roots = new Set((await listSnapshots(this.#store)).map(({ ref }) => ref))
+    const roots = new Set((await listSnapshots(this.#store)).flatMap(treesOf))
     for await (const ref of this.#findRoots()) roots.add(ref)
     await catalog.refresh()
     const isThere = ({ id, isPage }: { id: string; isPage: boolean }) => {
@@ -186,7 +187,7 @@ export async function collectContent(store: Store, findRoots: FindRoots, { dryRu
     await store.compact()
     await pruneCached<StatCacheLabel | IndexLabel>(store, (label) =>
       'root' in label
-        ? marks.live.has(label.ref) && !!findFolder(label.root)
+        ? treesOf(label).every((id) => marks.live.has(id)) && !!findFolder(label.root)
         : label.generation === catalogOf(store).generation,
     )
     const gone = stock.packs.filter(({ pack }) => removed.has(pack))

@@ -1,5 +1,6 @@
 import { HistoryError, hasKind, UsageError } from '../../errors.js'
 import { groupInto, inLanes } from '../../iterables.js'
+import { captureKey } from '../../store-adapters/capture-key.js'
 import type { Store } from '../../store-adapters/store.js'
 import { catalogOf, PACKS } from '../content/catalog.js'
 import { Framer } from '../content/framer.js'
@@ -134,6 +135,7 @@ export class ContentImport implements AsyncDisposable {
   /** Checks these snapshots, makes them part of the store, and keeps them from gc until `close`. */
   async commit(refs: readonly SnapshotRef[]): Promise<void> {
     await this.check(refs)
+    if (refs.length > 0) await captureKey(this.#store)
     // A pack whose record may have been written is for gc to remove: another writer may rely on it by then.
     for (let upload; (upload = this.#unpublished.shift()); ) await publish(this.#store, upload)
     catalogOf(this.#store).staged.delete(this.#index)

@@ -1,0 +1,17 @@
+import { chmodSync } from 'node:fs'
+import { native } from '../format/names.js'
+import type { Entry } from '../format/pages.js'
+
+// A step can leave an entry that its own user may not read. In a folder of Belay's own, Belay lets itself in.
+
+const NEEDED = { file: 0o400, folder: 0o500, link: 0 }
+
+export const isLocked = ({ type, mode }: Entry): boolean => (mode & NEEDED[type]) !== NEEDED[type]
+export const unlockedMode = ({ type, mode }: Entry): number => mode | NEEDED[type]
+
+/** An entry that has gone, or is another user's, is left to fail where it is read. */
+export function tryChmod(path: string, mode: number): void {
+  try {
+    chmodSync(native(path), mode)
+  } catch {}
+}

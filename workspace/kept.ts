@@ -1,0 +1,54 @@
+import { readRecord, writeRecord } from '../store-adapters/records.js'
+import { perStore, type Store } from '../store-adapters/store.js'
+import type { Captured, CaptureId } from './capture/stored.js'
+import { Recent } from './content/recent.js'
+import { checkRef, findRoot } from './content/trees.js'
+import type { SnapshotRef } from './format/pages.js'
+
+// What a store knows about a ref that comes alone.
+
+export const KEPT = 'snapshots/'
+
+/** A snapshot that gc keeps until it is removed, with its latest capture. */
+export interface KeptSnapshot extends Captured {
+  /** When it was last captured, in milliseconds since the epoch. */
+  readonly at: number
+  /** The folder that it was captured from. */
+  readonly source: string
+  /** Set on the two snapshots that `applyChanges` keeps for its undo. They hold only the paths that it changed. */
+  readonly undo?: boolean
+  /** The refs that an undo can lead to from this one. */
+  readonly undoesTo?: readonly SnapshotRef[] | undefined
+}
+
+/** The snapshot must be held until this resolves. */
+export async function keepSnapshot(store: Store, kept: Omit<KeptSnapshot, 'at'>): Promise<void> {
+  await writeRecord(store, KEPT + kept.ref, { ...kept, at: Date.now() })
+}
+
+export const findKept = async (store: Store, ref: SnapshotRef) =>
+  (await readRecord<KeptSnapshot>(store, KEPT + ref))?.value
+
+const REMEMBERED = 20_000
+const ownCaptures = perStore(() => ({
+  asked: new Recent<CaptureId>(REMEMBERED),
+  incidental: new Recent<CaptureId>(REMEMBERED),
+}))
+
+/** A session's checkpoint is `incidental`: its times must not replace those of a snapshot that someone `asked` for. */
+export function rememberCapture(store: Store, { ref, capture }: Captured, why: 'asked' | 'incidental'): void {
+  if (capture !== undefined) ownCaptures(store)[why].set(ref, capture)
+}
+
+/** The capture that a bare ref stands for: this process's own, or else the kept snapshot's latest. */
+export async function captureOf(store: Store, ref: SnapshotRef): Promise<CaptureId | undefined> {
+  checkRef(ref)
+  const { asked, incidental } = ownCaptures(store)
+  const ifStored = async (capture: CaptureId | undefined) =>
+    capture ? (await findRoot(store, capture))?.id : undefined
+  return (
+    (await ifStored(asked.get(ref))) ??
+    (await ifStored((await findKept(store, ref))?.capture)) ??
+    ifStored(incidental.get(ref))
+  )
+}

@@ -1,16 +1,18 @@
-// Builds, then runs each test file in a process of its own: `npm test [-- part-of-a-name ...]`.
+// Builds, then runs each test file in a process of its own: `npm test [-- [--heavy] part-of-a-name ...]`.
+// With --heavy it runs the `*.heavy.js` files instead, which are slow or install toolchains.
 // uvu exits 0 when a hook throws or nothing runs, so a file passes only if its own totals say so.
 import { execFileSync, spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { mkdtempSync, readdirSync, rmSync } from 'node:fs'
 import { availableParallelism, tmpdir } from 'node:os'
 import { join } from 'node:path'
-import { stripVTControlCharacters } from 'node:util'
+import { parseArgs, stripVTControlCharacters } from 'node:util'
 
 const SECONDS_PER_FILE = 1200
-const wanted = process.argv.slice(2)
+const { values, positionals: wanted } = parseArgs({ options: { heavy: { type: 'boolean' } }, allowPositionals: true })
+const ending = values.heavy ? '.heavy.js' : '.test.js'
 const files = readdirSync(import.meta.dirname, { recursive: true })
-  .filter((file) => file.endsWith('.test.js') && (wanted.length === 0 || wanted.some((part) => file.includes(part))))
+  .filter((file) => file.endsWith(ending) && (wanted.length === 0 || wanted.some((part) => file.includes(part))))
   .sort()
 
 async function runFile(file) {

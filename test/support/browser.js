@@ -1,8 +1,8 @@
-import { execFileSync } from 'node:child_process'
 import { existsSync } from 'node:fs'
 import { delimiter, join } from 'node:path'
 import { chromium } from 'playwright-core'
 import { PATIENCE } from './async.js'
+import { needPackages } from './debian.js'
 
 const NAMES = ['chromium', 'chromium-browser', 'google-chrome']
 const APPS = ['Chromium', 'Google Chrome'].map((name) => `/Applications/${name}.app/Contents/MacOS/${name}`)
@@ -20,14 +20,7 @@ function chromiumPath() {
   if (found) return found
   if (named) throw new Error(`CHROMIUM names ${named}, which is missing. ${HOW_TO_INSTALL}`)
   if (process.getuid() !== 0) throw new Error(HOW_TO_INSTALL)
-  const env = { ...process.env, DEBIAN_FRONTEND: 'noninteractive' }
-  const apt = (...args) => execFileSync('apt-get', ['-oDPkg::Lock::Timeout=300', ...args], { env, stdio: 'pipe' })
-  try {
-    apt('update')
-    apt('install', '--yes', '--no-install-recommends', 'chromium')
-  } catch (cause) {
-    throw new Error(`${HOW_TO_INSTALL}\nInstalling Debian's failed: ${cause.message}`, { cause })
-  }
+  needPackages('chromium')
   return findInstalled()
 }
 

@@ -1,8 +1,8 @@
 import * as fs from 'node:fs'
-import { hasCode, messageOf, SnapshotError } from '../../errors.js'
+import { hasCode, SnapshotError } from '../../errors.js'
 import { idOf } from '../format/bytes.js'
 import { chunkEnd, MAX_CHUNK } from '../format/chunks.js'
-import { childPath, nameFromBytes, native } from '../format/names.js'
+import { childPath, nameFromBytes, native, parentOf, quotePath, reasonOf } from '../format/names.js'
 import type { Part } from '../format/pages.js'
 import { type Mark, TORN } from '../format/times.js'
 import { isDatabase, pathFinder, type Search } from './marks.js'
@@ -12,12 +12,17 @@ import { judgedStamp, type Stamp, stampOf } from './stamps.js'
 
 const { O_RDONLY, O_NOFOLLOW, O_NONBLOCK } = fs.constants
 
-const unreadable = (path: string, cause: unknown) =>
-  new SnapshotError(
-    'capture_failed',
-    `Cannot read ${JSON.stringify(path)} (${messageOf(cause)}). Make it readable, or list it in .belayignore.`,
-    { cause },
-  )
+/** Characters of a path that a message can give in full. */
+const MAX_NAMED = 250
+
+function unreadable(path: string, cause: unknown): SnapshotError {
+  const outer = parentOf(path.slice(0, MAX_NAMED))
+  const message =
+    hasCode(cause, 'ENAMETOOLONG') && path.length > MAX_NAMED
+      ? `A path is too long for this system. Remove the deeply nested folders in ${quotePath(outer)}, as rm -rf can.`
+      : `Cannot read ${quotePath(path)} (${reasonOf(cause)}). Make it readable, or list it in .belayignore.`
+  return new SnapshotError('capture_failed', message, { cause })
+}
 
 /** What `read` gives, or nothing if the entry has gone or become something else since it was listed. */
 export function unlessGone<T>(path: string, read: (path: string | Buffer) => T): T | undefined {

@@ -1,7 +1,7 @@
 import * as fs from 'node:fs'
-import { hasCode, messageOf, SnapshotError } from '../../errors.js'
+import { hasCode, SnapshotError } from '../../errors.js'
 import { idOf } from '../format/bytes.js'
-import { childPath, lastName, nameToBytes, native, parentOf } from '../format/names.js'
+import { childPath, lastName, nameToBytes, native, parentOf, quotePath, reasonOf } from '../format/names.js'
 import { decompress, objectIn } from '../format/packs.js'
 import { type Part, PERMISSIONS } from '../format/pages.js'
 import { listNames, lstat } from './reading.js'
@@ -21,7 +21,7 @@ export const isDraft = (name: string) => /^\.belay-draft-[0-9a-f]{24}$/.test(nam
 export const unwritable = (path: string, cause: unknown) =>
   new SnapshotError(
     'write_failed',
-    `Cannot write ${JSON.stringify(path)} (${messageOf(cause)}). Check the permissions and the free space there.`,
+    `Cannot write ${quotePath(path)} (${reasonOf(cause)}). Check the permissions and the free space there.`,
     { cause },
   )
 

@@ -1,5 +1,5 @@
 import { isUtf8 } from 'node:buffer'
-import { UsageError } from '../../errors.js'
+import { messageOf, UsageError } from '../../errors.js'
 
 // A byte that is not part of valid UTF-8 is written as the lone surrogate U+DC00 + byte, which no valid name holds.
 const ESCAPED_BYTE = /[\udc80-\udcff]/u
@@ -73,9 +73,20 @@ export function cleanPath(path: string): string {
   return names.filter((name) => name && name !== '.').join('/')
 }
 
-/** Paths for a message: quoted, so that no name can pass for something else, and not too many. */
+const MAX_SHOWN_PATH = 300
+
+/** A path for a message: quoted, so that no name can pass for something else, and without its middle if it is long. */
+export const quotePath = (path: string) =>
+  JSON.stringify(
+    path.length > MAX_SHOWN_PATH ? `${path.slice(0, MAX_SHOWN_PATH * 0.7)}…${path.slice(-MAX_SHOWN_PATH * 0.3)}` : path,
+  )
+
+/** What a system call's error says, without the paths that Node adds, which can be thousands of characters long. */
+export const reasonOf = (error: unknown) => messageOf(error).replace(/^(E[A-Z]+: [^,]+), \w+ '.*/s, '$1')
+
+/** Paths for a message, and not too many. */
 export function listPaths(paths: readonly string[]): string {
-  const shown = paths.slice(0, 20).map((path) => JSON.stringify(path || '.'))
+  const shown = paths.slice(0, 20).map((path) => quotePath(path || '.'))
   return shown.join(', ') + (paths.length > shown.length ? ` and ${paths.length - shown.length} more` : '')
 }
 

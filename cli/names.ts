@@ -85,4 +85,7 @@ export async function resolveMoment(store: Store, text: string): Promise<Moment>
 export const originOf = (store: Store, id: string) => replay(store, id, { to: 2 })
 
 /** The files that a session began with. */
-export const seedOf = async (store: Store, id: string) => refOf(await replay(store, id, { to: 1 }))
+export async function seedOf(store: Store, id: string): Promise<Moment> {
+  const state = await replay(store, id, { to: 1 })
+  return { ref: refOf(state), capture: state.capture }
+}

@@ -4,23 +4,15 @@ import { checkFolderArgument, realFolder } from './boundary.js'
 import { entryAt } from './browse.js'
 import { type Scan, scan } from './capture/scan.js'
 import { type Links, linksIn, type Source } from './capture/source.js'
-import { type CaptureId, readCapture } from './capture/stored.js'
-import {
-  type Change,
-  changesIn,
-  compareRefs,
-  type Edit,
-  ignoredIn,
-  isFolder,
-  isSame,
-  isSameContent,
-} from './compare.js'
+import { type Origin, readCapture } from './capture/stored.js'
+import { type Change, changesIn, compareRefs, type Edit, isFolder, isSame, isSameContent } from './compare.js'
 import { catalogOf } from './content/catalog.js'
 import { DISCARD } from './content/framer.js'
 import { Hold } from './content/hold.js'
 import { PackWriter } from './content/pack-writer.js'
 import { protectStored } from './content/protect.js'
 import { checkRef } from './content/trees.js'
+import { type Captures, ignoredIn, type OuterPair, outerRulesOf } from './diff.js'
 import { listPaths, parentOf } from './format/names.js'
 import { EMPTY_REF, type Entry, type SnapshotRef } from './format/pages.js'
 import { captureOf } from './kept.js'
@@ -29,13 +21,11 @@ import { checkContent } from './restore/write-files.js'
 import { everyEntry, seenAt } from './seen.js'
 import { isUndo, keepForUndo } from './snapshots.js'
 
-export interface ApplyOptions {
+export interface ApplyOptions extends Captures {
   /** Checks for conflicts and lists the changes, but writes nothing. */
   readonly dryRun?: boolean | undefined
   /** Also brings over the paths that git ignores. */
   readonly includeIgnored?: boolean | undefined
-  /** The capture of `ref`, which tells where its files came from. By default, that of `captureOf`. */
-  readonly capture?: CaptureId | undefined
 }
 
 export interface Applied {
@@ -128,18 +118,24 @@ export async function applyChanges(
   checkStore(store)
   const { capture = await captureOf(store, ref) } = checkOptions(options)
   const source = capture === undefined ? undefined : (await readCapture(store, ref, capture)).source
-  return applyTo(store, [baseRef, ref], dir, { ...options, source }, true)
+  const outer = await outerRulesOf(store, [baseRef, ref], options)
+  return applyTo(store, [baseRef, ref], dir, { ...options, source, outer }, true)
 }
 
 /** The same for a folder that its caller has just captured, and so needs no undo kept for it. */
-export const applyToSaved = (store: Store, baseRef: SnapshotRef, ref: SnapshotRef, dir: string, source?: Source) =>
-  applyTo(store, [baseRef, ref], dir, { source }, false)
+export const applyToSaved = (
+  store: Store,
+  baseRef: SnapshotRef,
+  ref: SnapshotRef,
+  dir: string,
+  { source, outer }: Origin = {},
+) => applyTo(store, [baseRef, ref], dir, { source, outer: [outer, outer] }, false)
 
 async function applyTo(
   store: Store,
   [baseRef, ref]: Applied['undo'],
   dir: string,
-  options: ApplyOptions & { source: Source | undefined },
+  options: ApplyOptions & { source: Source | undefined; outer: OuterPair },
   keepsUndo: boolean,
 ): Promise<Applied> {
   for (const each of [baseRef, ref]) checkRef(each)
@@ -147,7 +143,7 @@ async function applyTo(
   const ignored: string[] = []
   const wanted = await compareRefs(store, baseRef, ref, {
     // An undo holds few of the rule files, and must take back all that was done, whatever they say.
-    ...((await isUndo(store, baseRef, ref)) ? { git: true } : await ignoredIn(store, baseRef, ref)),
+    ...((await isUndo(store, baseRef, ref)) ? { git: true } : ignoredIn(store, [baseRef, ref], options.outer)),
     ...(options.includeIgnored && { ignoredBy: undefined }),
     onIgnored: (path) => ignored.push(path),
   })

@@ -6,9 +6,10 @@ import { perStore, type Store } from '../store-adapters/store.js'
 import { lstat, unlessGone } from './disk/reading.js'
 import { unwritable } from './disk/writing.js'
 import { childPath, findByName, nameFromBytes, namesIn } from './format/names.js'
+import { GIT } from './git/repository.js'
 import { identityOf } from './identity.js'
 import { coalesced } from './pacing.js'
-import { GIT, GIT_EXCLUDE, Rules } from './rules.js'
+import { type GitView, Rules } from './rules.js'
 
 // Where a tree begins and ends: its root, what is left out of it, and the links that lead out of it.
 
@@ -21,6 +22,8 @@ export interface Skipped {
 export interface Boundary {
   readonly rules: Rules
   readonly folders: ReadonlyMap<string, Skipped['reason']>
+  /** Paths to pass over, whatever the rules say. */
+  readonly omits?: (path: string) => boolean
   /** While this stays the same, what was decided about a folder's entries still holds. */
   readonly signature: string
 }
@@ -176,7 +179,7 @@ export async function holdsSessions(store: Store, dir: string): Promise<boolean>
 /** Learns of the folders that other processes have excluded. */
 export const refreshExclusions = (store: Store) => exclusionsOf(store).refresh()
 
-export function boundaryOf(store: Store, root: string, gitignore: boolean): Boundary {
+export function boundaryOf(store: Store, root: string, git: GitView | undefined): Boundary {
   const folders = new Map<string, Skipped['reason']>()
   for (const excluded of exclusionsOf(store).folders.values()) {
     const within = excluded.path.startsWith(root) && inside(root, excluded.path)
@@ -192,7 +195,5 @@ export function boundaryOf(store: Store, root: string, gitignore: boolean): Boun
       )
     }
   }
-  const readExclude = () => unlessGone(`${root}/${GIT_EXCLUDE}`, (path) => nameFromBytes(readFileSync(path))) ?? ''
-  const git = gitignore ? readExclude() : undefined
-  return { rules: Rules.of(git), folders, signature: JSON.stringify([git, ...folders.keys()]) }
+  return { rules: Rules.of(git), folders, signature: JSON.stringify([...folders.keys()]) }
 }

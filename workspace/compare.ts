@@ -1,10 +1,9 @@
-import { checkOptions, UsageError } from '../errors.js'
 import type { Store } from '../store-adapters/store.js'
-import { entryAt, readFile } from './browse.js'
 import { damagedAt, findEntry, readEntries, readPage, readRoot } from './content/trees.js'
-import { childPath, cleanPath, isWithin, nameFromBytes } from './format/names.js'
+import { childPath, isWithin } from './format/names.js'
 import { type Entry, MAX_PATH, type Part, type SnapshotRef } from './format/pages.js'
-import { GIT, GIT_EXCLUDE, Rules, readStoredRules } from './rules.js'
+import { GIT } from './git/repository.js'
+import { type Rules, readStoredRules } from './rules.js'
 
 /** A file or a link that differs between two snapshots. */
 export interface Change {
@@ -38,7 +37,7 @@ export interface Blinds {
   readonly isOnDisk?: (path: string) => boolean
 }
 
-type Pair<T> = readonly [T, T]
+export type Pair<T> = readonly [T, T]
 type Sides = readonly (Rules | undefined)[]
 export const isFolder = (entry: Entry | undefined) => entry?.type === 'folder'
 export const isSameContent = (a: Entry | undefined, b: Entry | undefined) => a?.type === b?.type && a?.id === b?.id
@@ -69,6 +68,16 @@ async function unsharedEntries(store: Store, folders: Pair<Entry | undefined>, p
   return [...pairs].sort(([a], [b]) => (a < b ? -1 : 1))
 }
 
+/**
+ * Whether the second tree's rules could be why it lacks a path of the first. A file that was tracked in spite of a
+ * rule, and is no longer, has been removed: no new rule explains that.
+ */
+function mayBeUncaptured(path: string, isFolder: boolean, [before, after]: Sides): boolean {
+  if (!after?.excludes(path, isFolder)) return false
+  const wasForced = before?.git?.matches(path, isFolder) && before.git.tracks(path)
+  return !wasForced || after.excludesWithoutGit(path, isFolder)
+}
+
 /** The edits that turn one tree into another, each folder before what is in it. The cost follows their number. */
 export async function compare(store: Store, roots: Pair<Entry>, blinds: Blinds = {}): Promise<Edit[]> {
   const { paths, ignoredBy } = blinds
@@ -77,7 +86,8 @@ export async function compare(store: Store, roots: Pair<Entry>, blinds: Blinds =
   async function rulesIn(outer: Rules | undefined, folder: Entry | undefined, path: string) {
     if (!outer) return undefined
     const found = folder ? await Promise.all(outer.names.map((name) => findEntry(store, folder, name, path))) : []
-    return outer.enter(path, await readStoredRules(store, path, found))
+    const own = await readStoredRules(store, path, found)
+    return outer.enter(path, own, await outer.repositoryIn(path, own))
   }
 
   function isHidden(path: string, name: string, pair: Pair<Entry | undefined>, rules: Sides, mayOmit: boolean) {
@@ -90,19 +100,18 @@ export async function compare(store: Store, roots: Pair<Entry>, blinds: Blinds =
       const mayBeThere = rules[0]?.excludes(path, true) || rules[0]?.excludes(path, false)
       return excludedBy(1) || (mayBeThere && blinds.isOnDisk?.(path))
     }
-    const mayBeUncaptured = !pair[1] && mayOmit && rules[1]?.excludes(path, isFolder(pair[0]))
     const isIgnored =
-      mayBeUncaptured ||
+      (!pair[1] && mayOmit && mayBeUncaptured(path, isFolder(pair[0]), rules)) ||
       (ignoredBy === 'every' && pair.every((entry, side) => !entry || rules[side]?.excludes(path, isFolder(entry))))
     if (isIgnored) blinds.onIgnored?.(path)
     return isIgnored
   }
 
-  async function descend(folder: string, folders: Pair<Entry | undefined>, outer: Sides) {
+  async function descend(folder: string, folders: Pair<Entry | undefined>, outer: Sides, mayOmitFolder: boolean) {
     if (folder.length > MAX_PATH) throw damagedAt([folder])
     const rules = [await rulesIn(outer[0], folders[0], folder), await rulesIn(outer[1], folders[1], folder)]
     // A tree that holds a folder which it ignores was captured without those rules.
-    const mayOmit = !!folders[1] && !rules[1]?.excludesAll
+    const mayOmit = folders[1] ? !rules[1]?.excludesAll : mayOmitFolder && !!rules[1]?.excludesAll
     for (const [name, pair] of await unsharedEntries(store, folders, folder)) {
       const [before, after] = pair
       const path = childPath(folder, name)
@@ -112,14 +121,14 @@ export async function compare(store: Store, roots: Pair<Entry>, blinds: Blinds =
       const count = isWanted && !onlyInside ? edits.push({ path, before, after }) : undefined
 
       const inner = [isFolder(before) ? before : undefined, isFolder(after) ? after : undefined] as const
-      if (inner[0]?.id !== inner[1]?.id) await descend(path, inner, rules)
+      if (inner[0]?.id !== inner[1]?.id) await descend(path, inner, rules, mayOmit)
       // To git, a folder with only ignored files in it is itself ignored.
       const lone = before && after ? undefined : (inner[0] ?? inner[1])
       if (ignoredBy !== 'either' && lone?.size && count === edits.length) edits.pop()
     }
   }
 
-  if (roots[0].id !== roots[1].id) await descend('', roots, blinds.rules ?? [])
+  if (roots[0].id !== roots[1].id) await descend('', roots, blinds.rules ?? [], false)
   return edits
 }
 
@@ -139,30 +148,4 @@ export function changesIn(edits: readonly Edit[]): Change[] {
     if (was || is) changes.push({ path, change: changeBetween(was, is) })
   }
   return changes.sort((a, b) => (a.path < b.path ? -1 : 1))
-}
-
-async function outerRules(store: Store, ref: SnapshotRef): Promise<Rules> {
-  const hasExclude = (await entryAt(store, ref, GIT_EXCLUDE))?.type === 'file'
-  return Rules.of(hasExclude ? nameFromBytes(await readFile(store, ref, GIT_EXCLUDE)) : '')
-}
-
-/** Hides `.git`, and what two snapshots' own rules ignore. */
-export async function ignoredIn(store: Store, a: SnapshotRef, b: SnapshotRef): Promise<Blinds> {
-  return { git: true, ignoredBy: 'every', rules: [await outerRules(store, a), await outerRules(store, b)] }
-}
-
-export interface DiffOptions {
-  /** Only these files and folders. */
-  readonly paths?: readonly string[] | undefined
-  /** Hides `.git`, and what the snapshots' own rules ignore. */
-  readonly hideIgnored?: boolean | undefined
-}
-
-/** The files and links that differ between two snapshots, sorted by path. */
-export async function diff(store: Store, a: SnapshotRef, b: SnapshotRef, options: DiffOptions = {}): Promise<Change[]> {
-  const { hideIgnored, paths } = checkOptions(options)
-  if (paths !== undefined && !Array.isArray(paths))
-    throw new UsageError('invalid_argument', 'paths must be a list of paths.')
-  const blinds = { ...(hideIgnored && (await ignoredIn(store, a, b))), paths: paths?.map(cleanPath) }
-  return changesIn(await compareRefs(store, a, b, blinds))
 }

@@ -30,11 +30,12 @@ import type { LeftOut } from './capture/survey.js'
 import { filesMarked, sealTimes } from './capture/times.js'
 import { type Blinds, type Change, changesIn, compare, compareRefs, type Edit } from './compare.js'
 import { catalogOf } from './content/catalog.js'
-import { DISCARD } from './content/framer.js'
+import { DISCARD, type Sink } from './content/framer.js'
 import { Hold } from './content/hold.js'
 import { PackWriter } from './content/pack-writer.js'
 import { protect, protectStored, rememberWhole } from './content/protect.js'
 import { damagedAt, readRoot } from './content/trees.js'
+import { gitRulesOf, type OuterPair, outerRulesOf } from './diff.js'
 import { actOn } from './disk/actions.js'
 import { isLocked, tryChmod, unlockedMode } from './disk/locked.js'
 import { expectEntries } from './disk/pool.js'
@@ -42,19 +43,23 @@ import { lstat, unlessGone } from './disk/reading.js'
 import { childPath, cleanPath, namesIn } from './format/names.js'
 import type { SnapshotRef } from './format/pages.js'
 import { TORN } from './format/times.js'
+import { type GitOnDisk, Repositories } from './git/disk.js'
+import { NO_OUTER_RULES, type OuterRules } from './git/ignores.js'
+import { OuterReader } from './git/outer.js'
+import { GIT } from './git/repository.js'
 import { captureOf, findKept, rememberCapture } from './kept.js'
 import { pacedEach } from './pacing.js'
 import { materialize, type SeedOptions } from './restore/materialize.js'
 import { isRuleFile, type RewriteOptions, rewrite, withoutBlocked } from './restore/rewrite.js'
 import { presentTimes, recordedTimes, waitUntilAfter } from './restore/times.js'
 import { checkContent } from './restore/write-files.js'
-import { GIT, Rules } from './rules.js'
-import { entriesWhere, everyEntry, seenAt, type Watched } from './seen.js'
+import { Rules, ruleNames } from './rules.js'
+import { entriesWhere, everyEntry, type Seen, seenAt, type Watched } from './seen.js'
 
 export interface FolderOptions {
   /** A person's folder: what is written or captured there is fsynced, and restores leave every `.git` alone. */
   readonly personal?: boolean | undefined
-  /** Also leaves out what `.gitignore` files and `.git/info/exclude` ignore. */
+  /** Also leaves out what git ignores. */
   readonly gitignore?: boolean | undefined
   /** Belay's own folder, in which it may change a mode for a moment in order to read. */
   readonly own?: boolean | undefined
@@ -98,8 +103,13 @@ const WORTH_A_REFRESH = 64 * 1024
 /** A capture starts again if gc, or damage, took content that it relied on. */
 const MAX_ATTEMPTS = 4
 
-const restoreBlinds = (rules: Rules, personal: boolean | undefined): Blinds => ({
-  rules: [rules, rules],
+const restoreBlinds = (
+  store: Store,
+  refs: readonly [SnapshotRef, SnapshotRef],
+  outer: OuterPair,
+  { gitignore, personal }: FolderOptions,
+): Blinds => ({
+  rules: gitignore ? gitRulesOf(store, refs, outer) : [Rules.of(undefined), Rules.of(undefined)],
   ignoredBy: 'either',
   git: !!personal,
 })
@@ -112,6 +122,10 @@ export class Folder implements AsyncDisposable {
   readonly #hold: Hold
   #known: Known | undefined
   #source: Source | undefined
+  #outer: OuterRules | undefined
+  #outerReader: OuterReader | undefined
+  #git: GitOnDisk | undefined
+  readonly #repositories = new Repositories()
 
   constructor(store: Store, root: string, options: FolderOptions) {
     const { personal = false, gitignore = false } = options
@@ -132,6 +146,11 @@ export class Folder implements AsyncDisposable {
     return this.#source
   }
 
+  /** git's rules from outside the folder, as of the last capture or seed. A copy has those of its source. */
+  get outer(): OuterRules | undefined {
+    return this.#outer
+  }
+
   /** The present and earlier paths of these files that some file's bytes name, as of the last capture. */
   get pointedAt(): string[] {
     return this.#known?.tree.marks?.filter((mark) => mark !== TORN) ?? []
@@ -150,10 +169,10 @@ export class Folder implements AsyncDisposable {
   /** The outermost part of a folder's path that the rules exclude, if any. */
   excludedAt(path: string): string | undefined {
     const { tree } = this.#expectKnown()
-    let { rules } = boundaryOf(this.#store, this.#key.root, this.#key.gitignore)
+    let { rules } = boundaryOf(this.#store, this.#key.root, this.#git)
     let reached = ''
     for (const name of namesIn(path)) {
-      rules = rules.enter(reached, seenAt(tree, reached)?.rules)
+      rules = rules.enter(reached, seenAt(tree, reached)?.rules, this.#git?.consulted.get(reached))
       reached = childPath(reached, name)
       if (rules.excludes(reached, true)) return reached
     }
@@ -177,10 +196,12 @@ export class Folder implements AsyncDisposable {
     const { capture = await captureOf(store, ref) } = options
     const epoch = await protectStored(this.#hold, treesOf({ ref, capture }))
     const { root } = ensureFolder(dir)
-    const { rules, signature } = boundaryOf(store, root, gitignore)
-    const { tree, source } = await loadCaptured(store, { ref, capture }, rules.names)
+    const { signature } = boundaryOf(store, root, undefined)
+    const { tree, source, outer } = await loadCaptured(store, { ref, capture }, ruleNames(gitignore))
+    this.#outer = outer
     this.#source = source ?? (await sourceAt(store, (await findKept(store, ref))?.source ?? dir))
     await materialize(store, root, tree, { ...options, links: this.#linksIn(root), durable: personal })
+    await (await this.#lookAtGit(root))?.repositoryAt('')
     // The snapshot may have been made without git's rules, so they have yet to be applied.
     if (source) this.#known = { tree, ref, capture, epoch, signature: gitignore ? '' : signature }
     // Only reading the files tells which paths they name.
@@ -197,16 +218,38 @@ export class Folder implements AsyncDisposable {
   }
 
   /** What can be known of the folder before its first scan. */
-  async #recall(ruleNames: readonly string[]): Promise<Known | undefined> {
+  async #recall(): Promise<Known | undefined> {
     const store = this.#store
     const { last } = this.#options
     const stored = last?.capture && (await readCapture(store, last.ref, last.capture).catch(unlessLost))
     const source = (this.#source ??= stored ? stored.source : await sourceAt(store, this.#key.root))
-    const cached = await loadStatCache(store, this.#key, source, ruleNames)
+    this.#outer ??= stored ? stored.outer : undefined
+    const names = ruleNames(this.#key.gitignore)
+    const cached = await loadStatCache(store, this.#key, source, names)
     if (cached || !last) return cached
     // With no stamps it vouches for nothing, but it has the times of the folders.
-    const found = await findCaptured(store, last, ruleNames)
+    const found = await findCaptured(store, last, names)
     return found && { ...last, tree: found.tree, signature: '' }
+  }
+
+  /** Only the source is among the rules that count. A copy may lie anywhere, even in some other repository. */
+  #readerAt(root: string): OuterReader | undefined {
+    const { own } = this.#options
+    if (own || root !== this.#source?.paths[0]) return undefined
+    return (this.#outerReader ??= new OuterReader(root, this.#key.gitignore))
+  }
+
+  async #lookAtGit(root: string, before?: Known): Promise<GitOnDisk | undefined> {
+    const reader = this.#readerAt(root)
+    if (!this.#key.gitignore) return undefined
+    const outer = reader ? await reader.read(true) : this.#outer
+    return (this.#git = await this.#repositories.look(root, outer ?? NO_OUTER_RULES, before?.consulted))
+  }
+
+  async #storeCapture(root: string, tree: Seen, sink: Sink): Promise<CaptureId> {
+    const reader = this.#readerAt(root)
+    if (reader) this.#outer = await reader.read(!!seenAt(tree, GIT))
+    return storeCapture(sink, tree.id, this.#source as Source, await sealTimes(tree, sink), this.#outer)
   }
 
   async #capture(
@@ -220,8 +263,9 @@ export class Folder implements AsyncDisposable {
     if (own && ((unlessGone(root, lstat)?.mode ?? 0) & 0o700) !== 0o700) tryChmod(root, 0o700)
     if (!this.#known) scope = undefined
     if (!scope) await Promise.all([refreshExclusions(store), captureKey(store)])
-    const boundary = boundaryOf(store, root, this.#key.gitignore)
-    let before: Known | undefined = this.#known ?? (await this.#recall(boundary.rules.names))
+    let before: Known | undefined = this.#known ?? (await this.#recall())
+    const git = await this.#lookAtGit(root, before)
+    const boundary = boundaryOf(store, root, git)
     const source = this.#source as Source
     const marked = before?.tree.marks?.filter((mark) => mark !== TORN) ?? []
     const lookFor = [...new Set([root, ...source.paths, ...formerRoots, ...marked])]
@@ -237,7 +281,8 @@ export class Folder implements AsyncDisposable {
           ...(scope ?? { trees: [''] }),
           before: before?.tree,
           boundary,
-          boundaryChanged: !!before && before.signature !== boundary.signature,
+          boundaryChanged: !!before && (before.signature !== boundary.signature || (!!git && !git.outdated)),
+          outdated: git?.outdated,
           links: this.#linksIn(root),
           lookFor,
           unlocks: own,
@@ -245,7 +290,7 @@ export class Folder implements AsyncDisposable {
           beforeReading: (bytes) => (bytes > WORTH_A_REFRESH && before ? catalog.refresh() : undefined),
           durable: this.#key.personal,
         })
-        return { ...found, capture: storeCapture(sink, found.tree.id, source, await sealTimes(found.tree, sink)) }
+        return { ...found, capture: await this.#storeCapture(root, found.tree, sink) }
       }
       const { tree, capture, folders, leftOut } = await storeAll().finally(sink.settled)
       await sink.finish(tree.id, capture)
@@ -257,8 +302,8 @@ export class Folder implements AsyncDisposable {
         rememberCapture(store, { ref: tree.id, capture }, 'incidental')
         const all = [...((scope && before?.leftOut) ?? []), ...leftOut]
         const latest = [...new Map(all.map((each) => [each.path, each])).values()]
-        const { signature } = boundary
-        return (this.#known = { tree, ref: tree.id, capture, signature, epoch: protection.epoch, leftOut: latest })
+        const within = { signature: boundary.signature, consulted: git?.consulted }
+        return (this.#known = { tree, ref: tree.id, capture, ...within, epoch: protection.epoch, leftOut: latest })
       }
       if (attempt === MAX_ATTEMPTS) throw damagedAt(protection.fault.paths)
       before = scope = undefined
@@ -272,8 +317,8 @@ export class Folder implements AsyncDisposable {
     const { personal, gitignore } = this.#key
     const root = realFolder(this.#key.root)
     await protectStored(this.#hold, treesOf({ ref, capture }))
-    const blinds = restoreBlinds(boundaryOf(store, root, gitignore).rules, personal)
-    const { tree: target, source } = await loadCaptured(store, { ref, capture }, [], planned.tree)
+    const { tree: target, source, outer } = await loadCaptured(store, { ref, capture }, [], planned.tree)
+    const blinds = restoreBlinds(store, [planned.ref, ref], [this.#outer, outer ?? this.#outer], this.#key)
     const isOnDisk = (path: string) => !!unlessGone(childPath(root, path), lstat)
     const editsFrom = ({ tree, leftOut }: Known) =>
       compare(store, [tree, target], { ...blinds, spared: new Set(leftOut?.map(({ path }) => path)), isOnDisk })
@@ -289,10 +334,12 @@ export class Folder implements AsyncDisposable {
       const times = excludesSome ? presentTimes(restore) : recordedTimes(restore)
       await this.#rewrite(root, known, edits, { times, links: this.#linksIn(root, source), durable: personal })
       this.#source = source ?? this.#source
+      this.#outer = outer ?? this.#outer
       if (excludesSome) await waitUntilAfter(times.values())
       return (await this.#capture(root, { entries: [...edits.map(({ path }) => path), ...times.keys()] })).ref
     }
-    return { changes: changesIn(withoutBlocked(root, plannedEdits)), tornFiles: [...filesMarked(target, TORN)], apply }
+    const changes = changesIn(withoutBlocked(root, plannedEdits))
+    return { changes, tornFiles: [...filesMarked(target, TORN)], apply }
   }
 
   /** What is known of the folder once nothing in it shuts Belay out. A restore then puts the modes back, as edits. */
@@ -353,6 +400,7 @@ export async function planBetween(
   to: SnapshotRef,
   options: FolderOptions = {},
 ): Promise<Change[]> {
-  const rules = Rules.of(options.gitignore ? '' : undefined)
-  return changesIn(await compareRefs(store, from, to, restoreBlinds(rules, options.personal)))
+  const { last } = options
+  const outer = await outerRulesOf(store, [from, to], { baseCapture: last?.ref === from ? last.capture : undefined })
+  return changesIn(await compareRefs(store, from, to, restoreBlinds(store, [from, to], outer, options)))
 }

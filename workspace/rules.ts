@@ -1,89 +1,89 @@
-import { createRequire } from 'node:module'
 import { buffer } from 'node:stream/consumers'
-import type { Ignore, Options } from 'ignore'
+import { SnapshotError } from '../errors.js'
 import type { Store } from '../store-adapters/store.js'
 import { contentOf } from './content/trees.js'
-import { childPath, lastName, nameFromBytes } from './format/names.js'
+import { childPath, lastName, nameFromBytes, quotePath } from './format/names.js'
 import type { Entry } from './format/pages.js'
+import { GitIgnores, type OuterRules } from './git/ignores.js'
+import { GIT, GITIGNORE, type Repository } from './git/repository.js'
+import { Patterns } from './patterns.js'
 
 export const BELAYIGNORE = '.belayignore'
-export const GITIGNORE = '.gitignore'
-export const GIT = '.git'
-export const GIT_EXCLUDE = '.git/info/exclude'
 
 /** The text of a folder's own rule files, by name. A `.git` entry shows as empty text. */
 export type OwnRules = Readonly<Record<string, string>>
 
-/** One rule file, and the length of the path that leads to it. */
-type Layer = { readonly start: number; readonly matcher: Ignore }
-
-/** The library loads on first use: most commands meet no rules. */
-function compile(rules: string | Ignore): Ignore {
-  const ignore = createRequire(import.meta.url)('ignore') as (options: Options) => Ignore
-  return ignore({ ignorecase: false }).add(rules)
+/** What makes git's rules count in a tree. */
+export interface GitView {
+  readonly outer: OuterRules
+  /** Asked for each folder that has a `.git`. */
+  repositoryAt(folder: string): Promise<Repository>
 }
 
-/** As in git, the deepest file that has something to say decides. */
-function isIgnored(layers: readonly Layer[], path: string): boolean {
-  for (const { start, matcher } of layers) {
-    const { ignored, unignored } = matcher.test(path.slice(start))
-    if (ignored || unignored) return ignored
-  }
-  return false
-}
-
-function layersInside(layers: readonly Layer[], folder: string, text: string | undefined): readonly Layer[] {
-  // If a deeper file took this folder back, a layer that ignores it must not go on to ignore all that it holds.
-  const outer = layers.map(({ start, matcher }) => {
-    const path = folder.slice(start)
-    if (!path || !matcher.ignores(`${path}/`)) return { start, matcher }
-    return { start, matcher: compile(matcher).add([`!/${path.replace(/[\\*?[\] ]/g, '\\$&')}/`]) }
-  })
-  return text ? [{ start: folder ? folder.length + 1 : 0, matcher: compile(text) }, ...outer] : outer
-}
+/** The entries of a folder that `Rules.enter` needs to know about. */
+export const ruleNames = (gitignore: boolean) => (gitignore ? [BELAYIGNORE, GITIGNORE, GIT] : [BELAYIGNORE])
 
 /** The ignore rules in force in one folder of a tree. */
 export class Rules {
-  /** The entries of a folder that `enter` needs to know about. */
   readonly names: readonly string[]
-  /** Whether the folder is excluded itself. */
-  readonly excludesAll: boolean
-  readonly #belay: readonly Layer[]
-  readonly #git: readonly Layer[]
+  readonly git: GitIgnores | undefined
+  readonly #belay: Patterns
+  readonly #view: GitView | undefined
 
-  private constructor(names: readonly string[], belay: readonly Layer[], git: readonly Layer[], excludesAll = false) {
+  private constructor(names: readonly string[], belay: Patterns, git?: GitIgnores, view?: GitView) {
     this.names = names
+    this.git = git
     this.#belay = belay
-    this.#git = git
-    this.excludesAll = excludesAll
+    this.#view = view
   }
 
-  /** The rules outside a tree. With `git`, the text of the repository's exclude file, `.gitignore` files count too. */
-  static of(git: string | undefined): Rules {
-    const names = [BELAYIGNORE, ...(git === undefined ? [] : [GITIGNORE, GIT])]
-    return new Rules(names, [], layersInside([], '', git))
+  /** The rules outside a tree. */
+  static of(view: GitView | undefined): Rules {
+    return new Rules(ruleNames(!!view), new Patterns(), view && new GitIgnores(view.outer), view)
   }
 
-  enter(folder: string, own: OwnRules | undefined): Rules {
-    if (!own && this.#belay.length + this.#git.length === 0) return this
-    if (folder && this.excludes(folder, true)) return new Rules([], [], [], true)
-    // git's rules reach neither into its own folder nor into another repository.
-    const git = folder && (own?.[GIT] !== undefined || lastName(folder) === GIT) ? [] : this.#git
+  /** Whether the folder is excluded itself. */
+  get excludesAll(): boolean {
+    return this.names.length === 0
+  }
+
+  /** What `enter` needs for a folder with a `.git`. */
+  repositoryIn(folder: string, own: OwnRules | undefined): Promise<Repository> | undefined {
+    return own?.[GIT] === undefined ? undefined : this.#view?.repositoryAt(folder)
+  }
+
+  enter(folder: string, own: OwnRules | undefined, repository?: Repository): Rules {
+    if (!own && !this.git && this.#belay.isEmpty) return this
+    if (folder && this.excludes(folder, true)) return new Rules([], new Patterns())
     return new Rules(
       this.names,
       // To git a lone CR ends no line, so a file saved that way would exclude nothing.
-      layersInside(this.#belay, folder, own?.[BELAYIGNORE]?.replace(/\r\n?/g, '\n')),
-      layersInside(git, folder, own?.[GITIGNORE]),
+      this.#belay.enter(folder, own?.[BELAYIGNORE]?.replace(/\r\n?/g, '\n')),
+      this.git?.enter(folder, own?.[GITIGNORE], repository),
+      this.#view,
     )
   }
 
+  /** Belay's own rules, for a tree that is to take the place of a folder in this one. */
+  from(folder: string): Rules {
+    const inside = this.enter(folder, undefined)
+    return new Rules(inside.names, inside.#belay.from(folder))
+  }
+
   excludes(path: string, isFolder: boolean): boolean {
-    if (this.#belay.length + this.#git.length === 0) return this.excludesAll
-    const name = lastName(path)
+    if (!this.git && this.#belay.isEmpty) return this.excludesAll
     // A snapshot must carry its rules: they tell a restore what to leave alone.
-    if (name === BELAYIGNORE && !isFolder && this.names.includes(name)) return false
-    const marked = isFolder ? `${path}/` : path
-    return isIgnored(this.#belay, marked) || (name !== GIT && isIgnored(this.#git, marked))
+    if (!isFolder && lastName(path) === BELAYIGNORE) return false
+    return this.#belay.match(path, isFolder) || !!this.git?.ignores(path, isFolder)
+  }
+
+  excludesWithoutGit(path: string, isFolder: boolean): boolean {
+    return this.#belay.match(path, isFolder)
+  }
+
+  /** Whether a capture keeps a file for the rules in it, even if it is excluded. */
+  needs(name: string): boolean {
+    return name === GITIGNORE && !!this.git && !this.git.isMatched
   }
 }
 
@@ -103,3 +103,15 @@ export async function readOwnRules<T extends Pick<Entry, 'name' | 'type'>>(
 
 export const readStoredRules = (store: Store, folder: string, entries: readonly (Entry | undefined)[]) =>
   readOwnRules(entries, (file) => buffer(contentOf(store, file, childPath(folder, file.name))))
+
+/** UTF-16 and UTF-32 show by their byte order mark, or by the NULs around any ASCII. */
+const WIDE_TEXT = /^\udcff\udcfe|^\udcfe\udcff|\0/
+
+/** Rules in such a file would match nothing, so what they name would be stored. */
+export function checkRuleText(file: string, text: string): void {
+  if (!WIDE_TEXT.test(text)) return
+  throw new SnapshotError(
+    'capture_failed',
+    `${quotePath(file)} is saved as UTF-16 or UTF-32, so its rules would exclude nothing. Save it as UTF-8.`,
+  )
+}

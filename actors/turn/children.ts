@@ -152,7 +152,7 @@ export async function spawnChild<Input, Output>(
   async function apply(): Promise<Change[]> {
     const { ref } = await ended
     if (!files || seed === undefined || ref === undefined) return []
-    const write = async () => (await applyToSaved(store, seed, ref, files.workspace.root, files.folder.source)).changes
+    const write = async () => (await applyToSaved(store, seed, ref, files.workspace.root, files.folder)).changes
     return callStep(run, {
       name: `apply ${loop.name}`,
       input: { id },

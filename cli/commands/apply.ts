@@ -1,6 +1,6 @@
 import { resolve } from 'node:path'
 import type { Command } from 'commander'
-import { applyChanges, findSessions, type SessionState, type Store, UsageError } from '../../index.js'
+import { applyChanges, type Captured, findSessions, type SessionState, type Store, UsageError } from '../../index.js'
 import { type CommonOptions, examples, MOMENT_HELP } from '../arguments.js'
 import { originOf, resolveMoment, seedOf } from '../names.js'
 import { changeLine, note, print, printJson } from '../output.js'
@@ -36,19 +36,20 @@ async function firstAncestor(store: Store, { id, forkOf, createdAt }: SessionSta
   return id
 }
 
-async function baseOf(store: Store, state: SessionState | undefined, { from }: Options): Promise<string> {
-  if (from !== undefined) return (await resolveMoment(store, from)).ref
+async function baseOf(store: Store, state: SessionState | undefined, { from }: Options): Promise<Captured> {
+  if (from !== undefined) return resolveMoment(store, from)
   if (state) return seedOf(store, await firstAncestor(store, await originOf(store, state.id)))
   throw new UsageError('invalid_argument', 'A ref has no seed to take its changes from. Name one with --from.')
 }
 
 async function apply(store: Store, name: string, dir: string, options: Options) {
-  const { ref, state } = await resolveMoment(store, name)
+  const { ref, capture, state } = await resolveMoment(store, name)
   const base = await baseOf(store, state, options)
   const { dryRun } = options
   // A first Ctrl-C lets it finish, so that the folder is not left half changed and the undo is printed.
   if (!dryRun) stopSignal()
-  const { changes, ignored, undo } = await applyChanges(store, base, ref, dir, { dryRun, includeIgnored: options.all })
+  const settings = { dryRun, includeIgnored: options.all, baseCapture: base.capture, capture }
+  const { changes, ignored, undo } = await applyChanges(store, base.ref, ref, dir, settings)
   const hasWritten = undo[0] !== undo[1]
   if (options.json)
     return printJson({ changes, ignored, undo: hasWritten ? { from: undo[0], ref: undo[1] } : undefined })

@@ -1,5 +1,5 @@
 import { type Command, Option } from 'commander'
-import { diff, type FilePatch, patch, type Store, UsageError } from '../../index.js'
+import { type Captured, diff, type FilePatch, patch, type Store, UsageError } from '../../index.js'
 import { type CommonOptions, examples, MOMENT_HELP, repeated } from '../arguments.js'
 import { resolveMoment, seedOf } from '../names.js'
 import { changeLine, paint, print, printContent, printJson, table } from '../output.js'
@@ -24,18 +24,23 @@ export default (command: Command) =>
       examples('belay diff 3f9a', 'belay diff 3f9a@12 3f9a@20 --stat', 'belay diff 3f9a --path src | git apply'),
     )
     .action((first: string, second: string | undefined, options: Options) =>
-      withStore(options, async (store) => show(store, ...(await refsOf(store, first, second)), options)),
+      withStore(options, async (store) => show(store, ...(await momentsOf(store, first, second)), options)),
     )
 
-async function refsOf(store: Store, first: string, second: string | undefined): Promise<[string, string]> {
-  const { ref, state } = await resolveMoment(store, first)
-  if (second !== undefined) return [ref, (await resolveMoment(store, second)).ref]
-  if (state) return [await seedOf(store, state.id), ref]
+async function momentsOf(store: Store, first: string, second: string | undefined): Promise<[Captured, Captured]> {
+  const moment = await resolveMoment(store, first)
+  if (second !== undefined) return [moment, await resolveMoment(store, second)]
+  if (moment.state) return [await seedOf(store, moment.state.id), moment]
   throw new UsageError('invalid_argument', 'A ref has no seed to compare it with. Give a second ref or moment.')
 }
 
-async function show(store: Store, before: string, after: string, options: Options) {
-  const scope = { paths: options.path, hideIgnored: !options.all }
+async function show(
+  store: Store,
+  { ref: before, capture: baseCapture }: Captured,
+  { ref: after, capture }: Captured,
+  options: Options,
+) {
+  const scope = { paths: options.path, hideIgnored: !options.all, baseCapture, capture }
   if (options.stat) return showStat(patch(store, before, after, { ...scope, binary: false }), options)
   if (options.json) return printJson(await diff(store, before, after, scope))
   if (options.nameStatus) return print((await diff(store, before, after, scope)).map((change) => changeLine(change)))

@@ -27,10 +27,11 @@ const plainText = async (pieces: AsyncIterable<Uint8Array>) =>
 export function fileRoutes({ store }: Settings) {
   const refIn = async (c: Context, name: string) => (await resolveMoment(store, textIn(c, name))).ref
   const pathIn = (c: Context) => unquote(textIn(c, 'path'))
-  const comparisonIn = async (c: Context) => ({
-    refs: [await refIn(c, 'from'), await refIn(c, 'to')] as const,
-    options: { paths: c.req.queries('path')?.map(unquote), hideIgnored: !flagIn(c, 'all') },
-  })
+  async function comparisonIn(c: Context) {
+    const [from, to] = [await resolveMoment(store, textIn(c, 'from')), await resolveMoment(store, textIn(c, 'to'))]
+    const scope = { paths: c.req.queries('path')?.map(unquote), hideIgnored: !flagIn(c, 'all') }
+    return { refs: [from.ref, to.ref] as const, options: { ...scope, baseCapture: from.capture, capture: to.capture } }
+  }
 
   async function* patchOf(c: Context) {
     const { refs, options } = await comparisonIn(c)

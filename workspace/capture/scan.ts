@@ -19,6 +19,8 @@ export interface ScanOptions extends Watched, SurveyOptions {
   readonly trees?: readonly string[]
   /** Paths to look at, but not into. */
   readonly entries?: readonly string[]
+  /** Folders to list again, even if they have not changed. */
+  readonly outdated?: readonly string[] | undefined
   /** Absolute paths to look for in the files that are read. */
   readonly lookFor?: readonly string[]
   readonly boundaryChanged?: boolean
@@ -48,6 +50,7 @@ export async function scan(root: string, options: ScanOptions): Promise<Scan> {
 
   const focus = new Focus()
   await pacedEach(entries, (path) => focus.add(path))
+  for (const path of options.outdated ?? []) focus.add(path).list = true
   for (const path of trees) {
     const entry = seenAt(before, path)
     focus.add(path).list ||= path !== '' || tree.stamp < 0 || tree.stamp !== before?.stamp

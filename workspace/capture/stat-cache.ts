@@ -1,6 +1,7 @@
 import { segmentOf } from '../../store-adapters/records.js'
 import type { Store } from '../../store-adapters/store.js'
 import { readCached, removeCached, writeCached } from '../content/local-cache.js'
+import { type Consulted, digestOf } from '../git/disk.js'
 import { pacedEach } from '../pacing.js'
 import { everyEntry, type Seen } from '../seen.js'
 import type { Source } from './source.js'
@@ -11,12 +12,14 @@ import { type Captured, findCaptured } from './stored.js'
 export interface StatCacheLabel extends Captured {
   readonly root: string
   readonly signature: string
+  readonly digests?: [folder: string, digest: string][]
 }
 
 /** A folder as it was captured, and the signature of the boundary that it was captured within. */
 export interface StatCache extends Captured {
   readonly tree: Seen
   readonly signature: string
+  readonly consulted?: Consulted | undefined
 }
 
 /** A folder, and the options that decide what its stamps mean. */
@@ -30,7 +33,7 @@ const WORTH_BYTES = 512 * 1024
 const ENTRY_BYTES = 8 * 1024
 
 export async function saveStatCache(store: Store, key: StatCacheKey, cache: StatCache): Promise<void> {
-  const { tree, ref, capture, signature } = cache
+  const { tree, ref, capture, signature, consulted = [] } = cache
   const stamps = new Float64Array(tree.size + 1)
   let [count, bytes] = [0, 0]
   await pacedEach(everyEntry(tree), ({ entry }) => {
@@ -38,7 +41,8 @@ export async function saveStatCache(store: Store, key: StatCacheKey, cache: Stat
     bytes += ENTRY_BYTES + entry.size
   })
   if (bytes < WORTH_BYTES) return
-  const label: StatCacheLabel = { root: key.root, ref, capture, signature }
+  const digests = Array.from(consulted, ([folder, repository]): [string, string] => [folder, digestOf(repository)])
+  const label: StatCacheLabel = { root: key.root, ref, capture, signature, digests }
   await writeCached(store, nameOf(key), label, new Uint8Array(stamps.buffer))
 }
 
@@ -53,8 +57,8 @@ export async function loadStatCache(
   // The files were searched for the source's paths, and its links were stored with them.
   if (!found || found.source.paths.join('\0') !== source.paths.join('\0')) return undefined
   await pacedEach(everyEntry(found.tree), ({ entry }) => (entry.stamp = cached.body.take(8).readDoubleLE()))
-  const { ref, capture, signature } = cached.label
-  return { tree: found.tree, ref, capture, signature }
+  const { ref, capture, signature, digests } = cached.label
+  return { tree: found.tree, ref, capture, signature, consulted: new Map(digests) }
 }
 
 export const removeStatCache = (store: Store, key: StatCacheKey) => removeCached(store, nameOf(key))

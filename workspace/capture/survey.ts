@@ -8,8 +8,9 @@ import { isDraft } from '../disk/writing.js'
 import { idOf } from '../format/bytes.js'
 import { byName, childPath, findByName, nameToBytes } from '../format/names.js'
 import { MAX_ENTRIES, PERMISSIONS } from '../format/pages.js'
+import { GIT } from '../git/repository.js'
 import { paced, pacedEach } from '../pacing.js'
-import { GIT, GITIGNORE, type Rules, readOwnRules } from '../rules.js'
+import { checkRuleText, type Rules, readOwnRules } from '../rules.js'
 import { type Located, type Seen, seenFrom } from '../seen.js'
 import type { Focus } from './focus.js'
 import type { Links } from './source.js'
@@ -137,7 +138,10 @@ export class Survey {
       unlessGone(childPath(this.#root, childPath(path, name)), (file) => readFileSync(file))
     const ruleFiles = visit.rules?.names.map((name) => findByName(found, name)) ?? []
     entry.rules = list ? await readOwnRules(ruleFiles, read) : before?.rules
-    const rules = await paced(() => visit.rules?.enter(path, entry.rules))
+    for (const [name, text] of Object.entries(entry.rules ?? {}))
+      checkRuleText(childPath(this.#root, childPath(path, name)), text)
+    const repository = await visit.rules?.repositoryIn(path, entry.rules)
+    const rules = await paced(() => visit.rules?.enter(path, entry.rules, repository))
     const rulesChanged = visit.rulesChanged || (list && JSON.stringify(entry.rules) !== JSON.stringify(before?.rules))
 
     const children = list ? [] : (before?.children?.filter(({ name }) => !focus?.names.has(name)) ?? [])
@@ -153,8 +157,8 @@ export class Survey {
     const { name, type, stamp } = entry
     const { rules, rulesChanged } = folder
     const path = childPath(folder.path, name)
-    const isRuleFile = name === GITIGNORE && type === 'file' && rules?.names.includes(name)
-    if (!isRuleFile && rules?.excludes(path, type === 'folder')) return undefined
+    const isRuleFile = type === 'file' && rules?.needs(name)
+    if (this.#boundary?.omits?.(path) || (!isRuleFile && rules?.excludes(path, type === 'folder'))) return undefined
 
     const known = folder.before?.children && findByName(folder.before.children, name)
     const before = known?.type === type ? known : undefined

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { type Edit, isFolder, isSameContent } from '../compare.js'
 import { waitOneTick } from '../disk/stamps.js'
 import { childPath, findByName, parentOf } from '../format/names.js'
-import { GIT } from '../rules.js'
+import { GIT } from '../git/repository.js'
 import { everyEntry, type Seen } from '../seen.js'
 
 // Build tools compare times, so what was stale at a moment must be stale in a copy of it, and what was fresh, fresh.

@@ -1,9 +1,9 @@
 import { statSync } from 'node:fs'
-import { BelayError, type Captured, SnapshotError, type Store, snapshot } from '../index.js'
+import { BelayError, type Captured, SnapshotError, type SnapshotOptions, type Store, snapshot } from '../index.js'
 import type { CommonOptions } from './arguments.js'
 import { resolveMoment } from './names.js'
 import { note, noteTorn, progressBar } from './output.js'
-import { withAnyStore, withStore } from './store.js'
+import { suggestion, withAnyStore, withStore } from './store.js'
 import { safe } from './text.js'
 
 const MAY_BE_A_MOMENT = /^[\w-]+(@.*)?$/
@@ -36,13 +36,19 @@ export function checkFolder(path: string): void {
   if (!isFolder(path)) throw noFolder(path)
 }
 
-export const capture = (store: Store, dir: string, { gitignore, keep, signal }: Capturing) =>
+export const capture = (
+  store: Store,
+  dir: string,
+  { gitignore, keep, signal }: Capturing,
+  onSubfolder?: SnapshotOptions['onSubfolder'],
+) =>
   snapshot(store, dir, {
     gitignore,
     keep,
     signal,
     onProgress: progressBar('Capturing'),
     onSkipped: ({ path, reason }) => note(`Left out ${safe(path)}: ${SKIPPED[reason]}.`),
+    onSubfolder,
     onTorn: (path) => noteTorn([path]),
   })
 
@@ -60,6 +66,17 @@ async function findStored(seed: string, options: CommonOptions): Promise<Capture
   }
 }
 
+/** Runs the words after it in the folder that comes first among them. */
+const IN_FOLDER = ['sh', '-c', 'cd "$0" && exec "$@"']
+
+function captureSeed(store: Store, dir: string, options: CommonOptions & Capturing): Promise<string> {
+  return capture(store, dir, options, ({ top, path }) => {
+    const flags = options.gitignore ? ['--gitignore'] : []
+    const line = suggestion(store, options, 'run', '--seed', top, ...flags, '--', ...IN_FOLDER, `./${path}`)
+    note(`git will not work in a copy of a subfolder. If you need it, seed the repository's top: ${line} COMMAND`)
+  })
+}
+
 /** Opens the store, and finds or captures what `--seed DIR|REF|ID@SEQ` names. */
 export async function withSeed<T>(
   options: CommonOptions & Capturing & { seed?: string },
@@ -68,6 +85,6 @@ export async function withSeed<T>(
   const { seed } = options
   const stored = seed === undefined ? undefined : await findStored(seed, options)
   return withAnyStore(options, async (store) =>
-    work(store, stored ?? (seed ? { ref: await capture(store, seed, options) } : undefined)),
+    work(store, stored ?? (seed ? { ref: await captureSeed(store, seed, options) } : undefined)),
   )
 }

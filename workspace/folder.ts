@@ -44,6 +44,7 @@ import { childPath, cleanPath, namesIn } from './format/names.js'
 import type { SnapshotRef } from './format/pages.js'
 import { TORN } from './format/times.js'
 import { type GitOnDisk, Repositories } from './git/disk.js'
+import { graftRepositories, type Part } from './git/graft.js'
 import { NO_OUTER_RULES, type OuterRules } from './git/ignores.js'
 import { OuterReader } from './git/outer.js'
 import { GIT } from './git/repository.js'
@@ -67,6 +68,8 @@ export interface FolderOptions {
   readonly formerRoots?: readonly string[] | undefined
   /** What the folder held when it was last in use. It tells the source, unless the folder is seeded. */
   readonly last?: Captured | undefined
+  /** Set if the folder is captured only to be grafted into another. */
+  readonly part?: Part | undefined
 }
 
 /** What a capture found. */
@@ -234,8 +237,8 @@ export class Folder implements AsyncDisposable {
 
   /** Only the source is among the rules that count. A copy may lie anywhere, even in some other repository. */
   #readerAt(root: string): OuterReader | undefined {
-    const { own } = this.#options
-    if (own || root !== this.#source?.paths[0]) return undefined
+    const { own, part } = this.#options
+    if (own || part || root !== this.#source?.paths[0]) return undefined
     return (this.#outerReader ??= new OuterReader(root, this.#key.gitignore))
   }
 
@@ -252,6 +255,34 @@ export class Folder implements AsyncDisposable {
     return storeCapture(sink, tree.id, this.#source as Source, await sealTimes(tree, sink), this.#outer)
   }
 
+  /** The last capture, with a `.git` of its own for each worktree or submodule whose pointer was left out. */
+  async standalone(watched: Watched): Promise<Capture & { skipped: Skipped[] }> {
+    const store = this.#store
+    const root = realFolder(this.#key.root)
+    const { tree: found, leftOut = [] } = this.#expectKnown()
+    const skipped = leftOut.filter((each): each is Skipped => each.reason !== 'draft')
+    const pointers = skipped.filter(({ reason }) => reason === 'git_pointer').map(({ path }) => path)
+    const sink = new PackWriter(this.#hold)
+    const parts: Folder[] = []
+    async function capture(dir: string, part: Part) {
+      const folder = new Folder(store, dir, { part })
+      parts.push(folder)
+      await folder.capture(watched)
+      return folder.#expectKnown().tree
+    }
+    try {
+      const { tree, grafted } = await graftRepositories(found, pointers, { root, sink, capture })
+      if (grafted.length === 0) return { ...this.captured, skipped }
+      const captured = { ref: tree.id, capture: await this.#storeCapture(root, tree, sink) }
+      await sink.finish(...treesOf(captured))
+      await protectStored(this.#hold, treesOf(captured))
+      const tornFiles = [...filesMarked(tree, TORN)]
+      return { ...captured, tornFiles, skipped: skipped.filter(({ path }) => !grafted.includes(path)) }
+    } finally {
+      await Promise.all([sink.settled(), ...parts.map((folder) => folder.close())])
+    }
+  }
+
   async #capture(
     root: string,
     scope: Pick<ScanOptions, 'trees' | 'entries'> | undefined,
@@ -259,16 +290,16 @@ export class Folder implements AsyncDisposable {
   ): Promise<Known> {
     const store = this.#store
     const catalog = catalogOf(store)
-    const { own = false, formerRoots = [] } = this.#options
+    const { own = false, formerRoots = [], part } = this.#options
     if (own && ((unlessGone(root, lstat)?.mode ?? 0) & 0o700) !== 0o700) tryChmod(root, 0o700)
     if (!this.#known) scope = undefined
     if (!scope) await Promise.all([refreshExclusions(store), captureKey(store)])
     let before: Known | undefined = this.#known ?? (await this.#recall())
     const git = await this.#lookAtGit(root, before)
-    const boundary = boundaryOf(store, root, git)
+    const boundary = { ...boundaryOf(store, root, git), ...part }
     const source = this.#source as Source
     const marked = before?.tree.marks?.filter((mark) => mark !== TORN) ?? []
-    const lookFor = [...new Set([root, ...source.paths, ...formerRoots, ...marked])]
+    const lookFor = part ? [] : [...new Set([root, ...source.paths, ...formerRoots, ...marked])]
 
     for (let attempt = 1; ; attempt++) {
       watched.signal?.throwIfAborted()

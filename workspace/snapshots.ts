@@ -1,7 +1,8 @@
+import { join } from 'node:path'
 import { checkOptions, SnapshotError } from '../errors.js'
 import { listRecords } from '../store-adapters/records.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
-import { checkFolderArgument } from './boundary.js'
+import { checkFolderArgument, realFolder } from './boundary.js'
 import { treesOf } from './capture/stored.js'
 import { holdSnapshot } from './content/protect.js'
 import { checkRef } from './content/trees.js'
@@ -14,6 +15,8 @@ export interface SnapshotOptions extends Omit<CaptureOptions, 'paths'>, Pick<Fol
   readonly keep?: boolean | undefined
   /** Told of each file that kept changing while it was read, so that its stored bytes may be a mixture. */
   readonly onTorn?: ((path: string) => void) | undefined
+  /** Told if the folder lies at `path` below the `top` of a repository, so that git will not work in a copy of it. */
+  readonly onSubfolder?: ((where: { top: string; path: string }) => void) | undefined
 }
 
 /** Keeps one end of an undo: the later one, if the `earlier` is given. One that a person keeps too stays theirs. */
@@ -28,16 +31,20 @@ export const isUndo = async (store: Store, from: SnapshotRef, to: SnapshotRef) =
 /** Captures a folder, and keeps the snapshot until `removeSnapshot`. */
 export async function snapshot(store: Store, dir: string, given: SnapshotOptions = {}): Promise<SnapshotRef> {
   checkStore(store)
-  const { gitignore, keep = true, onTorn, ...options } = checkOptions(given)
+  const { gitignore, keep = true, onTorn, onSkipped, onSubfolder, ...options } = checkOptions(given)
   const source = checkFolderArgument(dir)
   const folder = openFolder(store, source, { gitignore })
   try {
     await folder.capture(options)
-    const { tornFiles, ...captured } = folder.captured
+    const { tornFiles, skipped, ...captured } = await folder.standalone(options)
     if (keep) await keepSnapshot(store, { ...captured, source })
     else
       await holdSnapshot(store, treesOf(captured)).then((held) => store.onClose(() => held.release(), { last: true }))
     rememberCapture(store, captured, 'asked')
+    const names = folder.outer?.above.map(({ next }) => next) ?? []
+    if (names.length > 0)
+      onSubfolder?.({ top: join(realFolder(source), ...names.map(() => '..')), path: join(...names) })
+    for (const each of skipped) onSkipped?.(each)
     for (const path of tornFiles) onTorn?.(path)
     return captured.ref
   } finally {

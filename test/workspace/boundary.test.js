@@ -39,11 +39,11 @@ test('nested repositories and submodules come back as they were', async () => {
   assert.is(git(join(copy, 'module'), 'rev-parse', '--absolute-git-dir').trim(), join(copy, '.git/modules/module'))
 })
 
-test('a .git that leads out of the tree is left out and reported', async () => {
+test('a .git below the top that leads out of the tree is left out and reported', async () => {
   const store = await memoryStore()
   const original = repository({ file: '1' })
   const dir = join(scratch(), 'worktree')
-  git(original, 'worktree', 'add', dir)
+  git(original, 'worktree', 'add', join(dir, 'side'))
   writeTree(
     {
       'up/.git': 'gitdir: ../../elsewhere\r\n',
@@ -56,10 +56,10 @@ test('a .git that leads out of the tree is left out and reported', async () => {
   fs.symlinkSync(join(original, '.git'), join(dir, 'linked/.git'))
   fs.symlinkSync(join(original, '.git'), join(dir, 'door'))
   const { files, skipped } = await capture(store, dir)
-  assert.equal(files, ['door', 'file', 'linked/a'])
+  assert.equal(files, ['door', 'linked/a', 'side/file'])
   assert.equal(
     skipped,
-    ['', 'back/', 'linked/', 'up/', 'via/'].map((folder) => `${folder}.git git_pointer`),
+    ['back/', 'linked/', 'side/', 'up/', 'via/'].map((folder) => `${folder}.git git_pointer`),
   )
 })
 

@@ -1,0 +1,124 @@
+import { join } from 'node:path'
+import type { Boundary } from '../boundary.js'
+import { storeFile } from '../capture/stored.js'
+import type { Sink } from '../content/framer.js'
+import { byName, childPath, lastName, namesIn, nameToBytes, parentOf } from '../format/names.js'
+import { PERMISSIONS, pagesOfFolder } from '../format/pages.js'
+import { NO_MARKS } from '../format/times.js'
+import { Rules } from '../rules.js'
+import { type Seen, seenAt, seenFrom } from '../seen.js'
+import { withoutSettings } from './config.js'
+import { readFromDisk, statsAt } from './disk.js'
+import { follow, GIT, gitFoldersOf, readText } from './repository.js'
+
+// The `.git` of a linked worktree or a submodule is a pointer to a folder elsewhere, which a copy must not follow.
+// Its snapshot gets an ordinary `.git` folder instead, put together from the parts that git would have used.
+
+/** What a repository's worktrees share, as gitrepository-layout(5) lists it, and the large files of git-lfs. */
+const SHARED = /^(branches|config|hooks|info|lfs|logs|objects|packed-refs|refs|remotes|rr-cache|shallow|svn)(\/|$)/
+const NOT_SHARED = /^(info\/sparse-checkout|logs\/HEAD|(logs\/)?refs\/(bisect|rewritten|worktree))$/
+/** What leads to other folders, or belongs to a command that is running in the original. */
+const NEVER = /^(commondir|gitdir|locked|modules|worktrees|objects\/info\/.+)$|\.lock$/
+const OBJECTS = /^([0-9a-f]{2}(\/|$)|pack$|pack\/pack-)/
+/** As deep as git follows them. */
+const MAX_ALTERNATES_DEPTH = 5
+
+/** A folder outside a tree that is captured in order to become part of it. */
+export type Part = Pick<Boundary, 'rules' | 'omits' | 'signature'>
+
+export interface Grafting {
+  readonly root: string
+  readonly sink: Sink
+  readonly capture: (dir: string, part: Part) => Promise<Seen>
+}
+
+function folderWith(like: Seen, children: readonly Seen[], sink: Sink): Seen {
+  const folder = seenFrom(like, 0, like.time)
+  folder.children = [...new Map(children.map((child) => [child.name, child])).values()].sort(byName)
+  for (const { id, size, bytes } of pagesOfFolder(folder.children)) {
+    sink.add(id, bytes, true)
+    Object.assign(folder, { id, size })
+  }
+  return folder
+}
+
+/** Both folders' entries, at any depth. Of two files with one path, the second stays. */
+function overlay(under: Seen | undefined, over: Seen, sink: Sink): Seen {
+  if (!under?.children || !over.children) return over
+  const merged = over.children.map((child) => overlay(seenAt(under, child.name), child, sink))
+  return folderWith(over, [...under.children, ...merged], sink)
+}
+
+function withEntryIn(tree: Seen, [name, ...rest]: string[], entry: Seen, sink: Sink): Seen {
+  const child = name === undefined ? entry : withEntryIn(seenAt(tree, name) as Seen, rest, entry, sink)
+  return folderWith(tree, [...(tree.children ?? []), child], sink)
+}
+
+/** The folders that a folder of objects borrows from. */
+async function alternatesOf(objects: string, depth = 0): Promise<string[]> {
+  const lines =
+    depth > MAX_ALTERNATES_DEPTH ? [] : (await readText(readFromDisk, objects, 'info/alternates')).split('\n')
+  const named = lines.filter((line) => line && !line.startsWith('#')).map((line) => follow(objects, line))
+  const found = named.filter((folder) => statsAt(folder)?.isDirectory())
+  return [...found, ...(await Promise.all(found.map((folder) => alternatesOf(folder, depth + 1)))).flat()]
+}
+
+/** `.belayignore` files reach into a graft, as they will in the copy. */
+function partAt(tree: Seen, path: string, omits: Part['omits']): Part {
+  const texts = []
+  let rules = Rules.of(undefined)
+  for (const folder of namesIn(path).map((_, depth, names) => names.slice(0, depth).join('/'))) {
+    const own = seenAt(tree, folder)?.rules
+    rules = rules.enter(folder, own)
+    texts.push(own)
+  }
+  return { rules: rules.from(path), omits, signature: JSON.stringify([path, texts]) }
+}
+
+/** The folder to put in place of a pointer, if it is one that can be replaced. */
+async function gitFolderFor(tree: Seen, path: string, { root, sink, capture }: Grafting): Promise<Seen | undefined> {
+  const { own, common } = await gitFoldersOf(readFromDisk, join(root, parentOf(path)))
+  const isLinked = join(own, '.') !== join(common, '.')
+  const stats = statsAt(join(own, 'HEAD')) && statsAt(join(common, 'objects')) && statsAt(own)
+  // Another worktree that happens to lie in this one is no part of it, and would double the size of each copy.
+  const isWanted = path === GIT || (!isLinked && own.includes('/modules/'))
+  // Two reftables cannot be merged file by file.
+  if (!stats || !isWanted || (isLinked && statsAt(join(common, 'reftable')))) return undefined
+  const part = partAt(tree, path, (inner) => NEVER.test(inner))
+  if (part.rules.excludesAll) return undefined
+
+  let folder = await capture(own, part)
+  if (isLinked) {
+    const omits = (inner: string) => NEVER.test(inner) || !SHARED.test(inner) || NOT_SHARED.test(inner)
+    folder = overlay(folder, await capture(common, partAt(tree, path, omits)), sink)
+  }
+  // git would write through such a link. Hooks it only reads.
+  if (folder.children?.some(({ name, type }) => type === 'link' && name !== 'hooks')) return undefined
+
+  const borrowed = partAt(tree, childPath(path, 'objects'), (inner) => !OBJECTS.test(inner))
+  for (const dir of new Set(await alternatesOf(join(common, 'objects')))) {
+    const objects = seenAt(folder, 'objects')
+    if (objects) folder = withEntryIn(folder, [], overlay(await capture(dir, borrowed), objects, sink), sink)
+  }
+  for (const [dir, name] of [[common, 'config'] as const, [own, 'config.worktree'] as const]) {
+    const file = seenAt(folder, name)
+    if (!file) continue
+    const text = withoutSettings(await readText(readFromDisk, dir, name), ['core.worktree', 'core.bare'])
+    folder = withEntryIn(folder, [], { ...file, ...storeFile(sink, nameToBytes(text)), marks: NO_MARKS }, sink)
+  }
+  const time = Math.max(...(folder.children ?? []).map((child) => child.time))
+  return { ...folder, name: GIT, mode: stats.mode & PERMISSIONS, time }
+}
+
+/** The tree with a `.git` folder for each of these pointers that was left out of it, and the paths that got one. */
+export async function graftRepositories(tree: Seen, pointers: readonly string[], grafting: Grafting) {
+  const grafted: string[] = []
+  let result = tree
+  for (const path of pointers.filter((path) => lastName(path) === GIT)) {
+    const folder = await gitFolderFor(tree, path, grafting)
+    if (!folder) continue
+    result = withEntryIn(result, namesIn(parentOf(path)), folder, grafting.sink)
+    grafted.push(path)
+  }
+  return { tree: result, grafted }
+}

@@ -5,7 +5,7 @@ import { entryAt } from './browse.js'
 import { type Scan, scan } from './capture/scan.js'
 import { type Links, linksIn, type Source } from './capture/source.js'
 import { type Origin, readCapture } from './capture/stored.js'
-import { type Change, changesIn, compareRefs, type Edit, isFolder, isSame, isSameContent } from './compare.js'
+import { type Change, compareRefs, type Edit, isFolder, isSame, isSameContent } from './compare.js'
 import { catalogOf } from './content/catalog.js'
 import { DISCARD } from './content/framer.js'
 import { Hold } from './content/hold.js'
@@ -16,7 +16,7 @@ import { type Captures, ignoredIn, type OuterPair, outerRulesOf } from './diff.j
 import { listPaths, parentOf } from './format/names.js'
 import { EMPTY_REF, type Entry, type SnapshotRef } from './format/pages.js'
 import { captureOf } from './kept.js'
-import { rewrite } from './restore/rewrite.js'
+import { changesTo, rewrite } from './restore/rewrite.js'
 import { checkContent } from './restore/write-files.js'
 import { everyEntry, seenAt } from './seen.js'
 import { isUndo, keepForUndo } from './snapshots.js'
@@ -158,7 +158,7 @@ async function applyTo(
   const found = await scan(root, { ...scope, sink: DISCARD })
   const edits = await mergeAll(store, ref, root, wanted, found)
   await checkContent(store, edits)
-  const changes = changesIn(edits)
+  const changes = await changesTo(root, edits)
   if (options.dryRun || edits.length === 0) return { changes, ignored, undo: NO_UNDO }
 
   const hold = new Hold(store)

@@ -1,5 +1,6 @@
 import type { Store } from '../store-adapters/store.js'
 import { damagedAt, findEntry, readEntries, readPage, readRoot } from './content/trees.js'
+import type { Loss } from './disk/writing.js'
 import { childPath, isWithin } from './format/names.js'
 import { type Entry, MAX_PATH, type Part, type SnapshotRef } from './format/pages.js'
 import { GIT } from './git/repository.js'
@@ -9,6 +10,8 @@ import { type Rules, readStoredRules } from './rules.js'
 export interface Change {
   readonly path: string
   readonly change: 'added' | 'removed' | 'modified'
+  /** In a folder, what the file cannot keep: an owner that only root could give it, or its other hard links. */
+  readonly loses?: readonly Loss[] | undefined
 }
 
 /** An entry that differs in itself: a folder is one only if it comes, goes or changes its mode. */

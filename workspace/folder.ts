@@ -51,7 +51,7 @@ import { GIT } from './git/repository.js'
 import { captureOf, findKept, rememberCapture } from './kept.js'
 import { pacedEach } from './pacing.js'
 import { materialize, type SeedOptions } from './restore/materialize.js'
-import { isRuleFile, type RewriteOptions, rewrite, withoutBlocked } from './restore/rewrite.js'
+import { changesTo, isRuleFile, type RewriteOptions, rewrite, withoutBlocked } from './restore/rewrite.js'
 import { presentTimes, recordedTimes, waitUntilAfter } from './restore/times.js'
 import { checkContent } from './restore/write-files.js'
 import { Rules, ruleNames } from './rules.js'
@@ -369,7 +369,7 @@ export class Folder implements AsyncDisposable {
       if (excludesSome) await waitUntilAfter(times.values())
       return (await this.#capture(root, { entries: [...edits.map(({ path }) => path), ...times.keys()] })).ref
     }
-    const changes = changesIn(withoutBlocked(root, plannedEdits))
+    const changes = await changesTo(root, withoutBlocked(root, plannedEdits))
     return { changes, tornFiles: [...filesMarked(target, TORN)], apply }
   }
 

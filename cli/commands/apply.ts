@@ -2,6 +2,7 @@ import { resolve } from 'node:path'
 import type { Command } from 'commander'
 import { applyChanges, type Captured, findSessions, type SessionState, type Store, UsageError } from '../../index.js'
 import { type CommonOptions, examples, MOMENT_HELP } from '../arguments.js'
+import { noteLosses } from '../losses.js'
 import { originOf, resolveMoment, seedOf } from '../names.js'
 import { changeLine, note, print, printJson } from '../output.js'
 import { stopSignal } from '../signals.js'
@@ -55,6 +56,7 @@ async function apply(store: Store, name: string, dir: string, options: Options) 
     return printJson({ changes, ignored, undo: hasWritten ? { from: undo[0], ref: undo[1] } : undefined })
 
   await print(changes.map((change) => changeLine(change)))
+  noteLosses(changes)
   const passedOver = clip(ignored.join(', '), 300)
   const which = options.all ? 'may not have been captured' : 'git ignores (see --all) or .belayignore excludes'
   if (passedOver) note(`Passed over what ${which}: ${passedOver}`)

@@ -4,7 +4,7 @@ import { idOf } from '../format/bytes.js'
 import { childPath, lastName, nameToBytes, native, parentOf, quotePath, reasonOf } from '../format/names.js'
 import { decompress, objectIn } from '../format/packs.js'
 import { type Part, PERMISSIONS } from '../format/pages.js'
-import { listNames, lstat } from './reading.js'
+import { listNames, lstat, unlessGone } from './reading.js'
 import { looseStampOf, type Stamp, settlesAt, stampOf } from './stamps.js'
 
 // Nothing here writes into an entry that was there before: a file is created or renamed into place.
@@ -12,6 +12,7 @@ import { looseStampOf, type Stamp, settlesAt, stampOf } from './stamps.js'
 const { O_WRONLY, O_CREAT, O_EXCL, O_NOFOLLOW } = fs.constants
 const OWNER = 0o700
 const SPECIAL_BITS = 0o7000
+const SET_GROUP = 0o2000
 
 /** Where a file is written before it takes its name. Always the same place, so a second try replaces the first. */
 export const draftOf = (path: string) =>
@@ -89,12 +90,40 @@ export function unpack(job: { stored: Uint8Array; size: number; pieces: readonly
   })
 }
 
+/** Only root may give a file away, but a member of its group may keep that. */
+function giveOwner(draft: string | Buffer, { uid, gid }: fs.Stats): void {
+  for (const owner of [uid, -1]) {
+    try {
+      return fs.lchownSync(draft, owner, gid)
+    } catch {}
+  }
+}
+
+function inheritedGroup(folder: string): number | undefined {
+  const stats = unlessGone(folder, lstat)
+  return stats && (stats.mode & SET_GROUP || process.platform === 'darwin') ? stats.gid : undefined
+}
+
+/** What a file cannot keep when another takes its place. */
+export type Loss = 'owner' | 'hard_links'
+
 /** What can be done to one path. An action that finds the path other than it expects only answers false. */
 const actions = {
   /** Answers with the loose stamp, if the entry still has the given stamp. */
   recognize(path: string, stamp: Stamp): Stamp | false {
     const stats = lstat(native(path))
     return !!stats && stampOf(stats) === Math.abs(stamp) && looseStampOf(stats)
+  },
+
+  /** Answers with what `adoptDraft` could not carry over. */
+  foreseeLosses(path: string): Loss[] {
+    const stats = unlessGone(path, lstat)
+    if (!stats || stats.isDirectory()) return []
+    const user = process.geteuid?.()
+    // A new file may get its folder's group without asking.
+    const groups = [...(process.getgroups?.() ?? []), inheritedGroup(parentOf(path))]
+    const losses: Loss[] = user === 0 || (stats.uid === user && groups.includes(stats.gid)) ? [] : ['owner']
+    return stats.nlink > 1 ? [...losses, 'hard_links'] : losses
   },
 
   /** Lets the owner change a folder. Answers with the mode to put back, if it had to. */
@@ -150,6 +179,7 @@ const actions = {
       refuseCollision(path)
       return false
     }
+    if (stats) giveOwner(native(draftOf(path)), stats)
     fs.renameSync(native(draftOf(path)), native(path))
     return written(fs.lstatSync(native(path)))
   },

@@ -1,7 +1,7 @@
 import { SnapshotError } from '../../errors.js'
 import type { Store } from '../../store-adapters/store.js'
 import type { Links } from '../capture/source.js'
-import { type Edit, isFolder, isSame } from '../compare.js'
+import { type Change, changesIn, type Edit, isFolder, isSame } from '../compare.js'
 import { actOn, byDepth, syncPaths } from '../disk/actions.js'
 import { listNames, unlessGone } from '../disk/reading.js'
 import type { Stamp } from '../disk/stamps.js'
@@ -46,6 +46,14 @@ export function withoutBlocked(root: string, edits: readonly Edit[]): Edit[] {
       ? !!unlessGone(childPath(root, path), listNames)?.some((name) => !isDraft(name) && stays(childPath(path, name)))
       : !going.has(path)
   return edits.filter(({ path, after }) => !after || isFolder(after) || !stays(path))
+}
+
+/** What these edits would change in a folder, and what the files that they replace would lose. */
+export async function changesTo(root: string, edits: readonly Edit[]): Promise<Change[]> {
+  const changes = changesIn(edits)
+  const replaced = changes.filter(({ change }) => change === 'modified')
+  const losses = await actOn(root, 'foreseeLosses', replaced, ({ path }) => [path])
+  return changes.map((change) => (losses.get(change)?.length ? { ...change, loses: losses.get(change) } : change))
 }
 
 /**

@@ -134,7 +134,7 @@ function detailsOf(event: SessionEvent, loop: string): (string | false | undefin
       return [
         event.cause,
         event.ref,
-        event.torn && `(possibly torn${event.tornFiles ? `: ${event.tornFiles.join(', ')}` : ''})`,
+        event.torn && `(possibly torn${event.tornFiles ? `: ${safe(event.tornFiles.join(', '))}` : ''})`,
       ]
     case 'workspace.restoring':
       return [event.cause, event.to !== undefined && `to ${event.to}`, event.ref]

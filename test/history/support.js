@@ -1,6 +1,7 @@
 import * as fs from 'node:fs'
 import { join } from 'node:path'
 import { snapshot, withSeedSnapshot } from 'belay'
+import { CAPTURE_KEY } from '../../dist/store-adapters/capture-key.js'
 import { collect, collectPages, gate } from '../support/async.js'
 import { writeTree } from '../support/files.js'
 import { rigOf, simulate } from '../support/sessions.js'
@@ -40,6 +41,7 @@ export async function inventoryOf(store) {
   const found = await Promise.all([store.logs.list(), ...lists].map(collect))
   return found
     .flatMap((items) => items.filter(({ value }) => value?.length !== 0).map(({ name, id }) => name ?? id))
+    .filter((name) => name !== CAPTURE_KEY)
     .sort()
 }
 

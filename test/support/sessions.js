@@ -2,6 +2,7 @@ import { fork } from 'node:child_process'
 import { once } from 'node:events'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { createRig, defineLoop, openStore, readEvents, StoreError, subscribe } from 'belay'
+import { CAPTURE_KEY } from '../../dist/store-adapters/capture-key.js'
 import { collect } from './async.js'
 import { owned } from './children.js'
 import { scratch } from './files.js'
@@ -20,7 +21,9 @@ export async function eventOf(store, id, type, matches = () => true) {
   for await (const event of subscribe(store, id)) if (event.type === type && matches(event)) return event
 }
 
-export const recordsOf = async (store, prefix) => (await collect(store.records.list(prefix))).map(({ name }) => name)
+/** Leaves out the store's capture key, which is named like mail and stays for good. */
+export const recordsOf = async (store, prefix) =>
+  (await collect(store.records.list(prefix))).map(({ name }) => name).filter((name) => name !== CAPTURE_KEY)
 
 const deadPids = new Set()
 let pids = 0

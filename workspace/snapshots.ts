@@ -3,10 +3,11 @@ import { checkOptions, SnapshotError } from '../errors.js'
 import { listRecords } from '../store-adapters/records.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
 import { checkFolderArgument, realFolder } from './boundary.js'
+import { CapturedFolder, type CaptureOptions, type FolderOptions } from './capture/folder.js'
+import { standalone } from './capture/standalone.js'
 import { treesOf } from './capture/stored.js'
 import { holdSnapshot } from './content/protect.js'
 import { checkRef } from './content/trees.js'
-import { type CaptureOptions, type FolderOptions, openFolder } from './folder.js'
 import type { SnapshotRef } from './format/pages.js'
 import { findKept, KEPT, type KeptSnapshot, keepSnapshot, rememberCapture } from './kept.js'
 
@@ -33,10 +34,10 @@ export async function snapshot(store: Store, dir: string, given: SnapshotOptions
   checkStore(store)
   const { gitignore, keep = true, onTorn, onSkipped, onSubfolder, ...options } = checkOptions(given)
   const source = checkFolderArgument(dir)
-  const folder = openFolder(store, source, { gitignore })
+  const folder = new CapturedFolder(store, source, { gitignore })
   try {
     await folder.capture(options)
-    const { tornFiles, skipped, ...captured } = await folder.standalone(options)
+    const { tornFiles, skipped, ...captured } = await standalone(folder, options)
     if (keep) await keepSnapshot(store, { ...captured, source })
     else
       await holdSnapshot(store, treesOf(captured)).then((held) => store.onClose(() => held.release(), { last: true }))

@@ -1,23 +1,14 @@
 import type { InspectionEvent } from 'xstate'
 import type { SessionError } from '../errors.js'
-import type { Placement } from '../events/types.js'
 import type { Journal } from '../journal/writer.js'
 import type { Ending } from '../machines/session.js'
+import type { WorkspaceOptions } from '../placement/index.js'
 import type { Store } from '../store-adapters/store.js'
 import type { Progress } from '../workspace/index.js'
 import type { Session } from './handles.js'
 import type { Loop } from './loop.js'
 import type { SessionFiles } from './session/files.js'
 import type { Telemetry } from './telemetry.js'
-
-export interface WorkspaceOptions {
-  readonly placement: Placement
-  readonly dir: string
-  /** Whether checkpoints also leave out what git ignores. */
-  readonly gitignore?: boolean
-  /** With false, commands run as they are, although the files may point at an earlier folder of theirs. */
-  readonly cover?: boolean
-}
 
 export interface RigOptions<Input = unknown, Output = unknown> {
   readonly store: Store

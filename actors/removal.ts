@@ -1,6 +1,6 @@
 import { checkOptions, SessionError } from '../errors.js'
 import { fold } from '../events/fold.js'
-import { blankState, holderOf, type SessionState } from '../events/state.js'
+import { blankState, holderOf, leadersOf, type SessionState } from '../events/state.js'
 import type { Workspace } from '../events/types.js'
 import { collect, inLanes } from '../iterables.js'
 import { AGENDA, agendaOf } from '../journal/agenda.js'
@@ -9,14 +9,11 @@ import { valuesOf } from '../journal/envelope.js'
 import { checkSessionId, sessionNotFound } from '../journal/ids.js'
 import { addresseeOf, MAIL, mailOf } from '../journal/mail.js'
 import { alertOwner, isOn } from '../journal/presence.js'
-import { dropRootClaims } from '../journal/roots.js'
 import { salvage } from '../journal/salvage.js'
-import { sweepStarts } from '../journal/starts.js'
 import { cacheOf, foldRecordOf } from '../journal/summary.js'
+import { release, sweepStarts } from '../placement/index.js'
+import { killTrees } from '../process/index.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
-import { isHere, removeTree, undoFilling } from '../workspace/index.js'
-import { sessionIdOf } from './session/folders.js'
-import { killOrphans } from './turn/process-groups.js'
 
 export interface RemoveOptions {
   /** Also removes a live session, whose owner then stops, and one in a newer format. */
@@ -25,7 +22,7 @@ export interface RemoveOptions {
 
 const namesOf = async (items: AsyncIterable<{ name: string }>) => (await collect(items)).map(({ name }) => name)
 
-/** As much of a session as can be read, and the folders that Belay made for it in this store's name. */
+/** As much of a session as can be read, and the folders that it has had in this store. */
 async function survey(store: Store, id: string) {
   let state = blankState(id)
   const folders: Workspace[] = []
@@ -34,8 +31,7 @@ async function survey(store: Store, id: string) {
     state = fold(state, ['memory' in event ? { ...event, memory: { keep: 0, add: [] } } : event])
     if (event.type !== 'session.created' && event.type !== 'session.claimed') return
     const { workspace, owner } = event
-    if (workspace?.placement === 'per-session' && owner?.store === store.id && sessionIdOf(workspace.root) === id)
-      folders.push(workspace)
+    if (workspace && owner?.store === store.id) folders.push(workspace)
   })
   return { state, folders, newer: damage.find(({ error }) => error.kind === 'newer_format')?.error }
 }
@@ -86,13 +82,11 @@ export async function removeSession(store: Store, id: string, options: RemoveOpt
   const { force = false } = checkOptions(options)
   checkSessionId(id)
   // Without its journal, the note of a start that crashed would have its seed taken out of a person's folder.
-  await sweepStarts(store, undoFilling)
+  await sweepStarts(store)
   const { state, folders } = await fence(store, id, force)
   // The processes of an imported session belong to the original.
-  if (state.owner?.store === store.id) await killOrphans(state)
-  const roots = [...new Set(folders.filter(isHere).map(({ root }) => root))]
-  for (const root of roots) await removeTree(root)
-  if (state.workspace?.placement !== 'per-session') await dropRootClaims(store, id)
+  if (state.owner?.store === store.id) await killTrees(leadersOf(state))
+  const roots = await release(store, id, folders)
 
   // A cached fold vouches for the cached keys, so it goes before them.
   await store.records.remove(foldRecordOf(id))

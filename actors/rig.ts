@@ -1,10 +1,11 @@
 import { resolve } from 'node:path'
 import { checkOptions, hasKind, UsageError } from '../errors.js'
 import { checkSessionId } from '../journal/ids.js'
+import { PLACEMENTS, type WorkspaceOptions } from '../placement/index.js'
 import { checkStore } from '../store-adapters/store.js'
 import type { Session } from './handles.js'
 import { checkLoop } from './loop.js'
-import type { Opener, ResumeOptions, RigOptions, WorkspaceOptions } from './parts.js'
+import type { Opener, ResumeOptions, RigOptions } from './parts.js'
 import { Controller } from './session/controller.js'
 import { FirstStart } from './session/first-start.js'
 import { Lifecycle } from './session/lifecycle.js'
@@ -48,8 +49,8 @@ function checkRig({ store, loop, workspace, secrets = [] }: RigOptions): void {
   if (!Array.isArray(secrets) || secrets.some((secret) => typeof secret !== 'string'))
     throw refuse('its secrets as strings')
   if (workspace === undefined) return
-  if (!['per-session', 'exclusive', 'shared'].includes(workspace?.placement)) {
-    throw refuse('a placement of per-session, exclusive or shared')
+  if (!PLACEMENTS.includes(workspace?.placement)) {
+    throw refuse(`a placement of ${PLACEMENTS.slice(0, -1).join(', ')} or ${PLACEMENTS.at(-1)}`)
   }
   if (typeof workspace.dir !== 'string' || workspace.dir === '') throw refuse("its workspace's dir")
 }

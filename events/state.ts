@@ -134,6 +134,9 @@ export function rootsBehind({ formerRoots, workspace }: SessionState, next?: str
   return [...roots].filter((root) => root !== next).slice(-MAX_FORMER_ROOTS)
 }
 
+/** The processes that its running steps have started. */
+export const leadersOf = ({ turn }: SessionState) => turn?.steps.flatMap((step) => step.leaders) ?? []
+
 /** The turn that is open, or else the next one. */
 export const currentTurn = (state: SessionState): QueuedTurn | undefined => state.turn ?? state.queue[0]
 

@@ -5,11 +5,11 @@ import { IMPORTS, type ImportNote, unbundle } from '../journal/bundles.js'
 import { blobOf, VALUES } from '../journal/envelope.js'
 import { requestedSeeds } from '../journal/mail.js'
 import { sweepOwners } from '../journal/presence.js'
-import { sweepStarts } from '../journal/starts.js'
 import { foldRecordOf } from '../journal/summary.js'
+import { sweepStarts } from '../placement/index.js'
 import { listRecords } from '../store-adapters/records.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
-import { collectContent, totalSize, undoFilling } from '../workspace/index.js'
+import { collectContent, totalSize } from '../workspace/index.js'
 import { census } from './census.js'
 
 export interface GcOptions {
@@ -72,7 +72,7 @@ export async function gc(store: Store, options: GcOptions = {}): Promise<GcResul
   checkStore(store)
   const { dryRun = false } = checkOptions(options)
   // Taking a seed back out of a folder needs that seed, which may be about to go.
-  if (!dryRun) await sweepStarts(store, undoFilling)
+  if (!dryRun) await sweepStarts(store)
   // Blobs, then notes, then journals: an import drops its note only once its journal points at its blobs.
   const values = await listValues(store)
   const notes = await listRecords<ImportNote>(store, IMPORTS)

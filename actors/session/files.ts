@@ -3,6 +3,7 @@ import { SessionError, StepError } from '../../errors.js'
 import type { CheckpointCause, Fact, FilesLeft, Workspace } from '../../events/types.js'
 import { patiently } from '../../journal/patience.js'
 import type { Journal } from '../../journal/writer.js'
+import { folderOptionsOf, type Strategy, strategyOf } from '../../placement/index.js'
 import type { Store } from '../../store-adapters/store.js'
 import { type Capture, type Captured, type Folder, openFolder } from '../../workspace/index.js'
 import type { Telemetry } from '../telemetry.js'
@@ -20,6 +21,7 @@ export const noWorkspace = (id: string) =>
 export class SessionFiles {
   readonly lock = new Lock()
   readonly folder: Folder
+  readonly strategy: Strategy
   /** Someone other than a step may have changed the files since the last full scan. */
   mayHaveDrifted = true
   /** A step has run that the last full scan did not see. */
@@ -36,11 +38,10 @@ export class SessionFiles {
     private readonly telemetry: Telemetry | undefined,
     formerRoots: readonly string[],
   ) {
-    const { root, placement, gitignore } = workspace
-    const own = placement === 'per-session'
+    this.strategy = strategyOf(workspace)
     const { ref, capture } = journal.state
     const last = ref === undefined ? undefined : { ref, capture }
-    this.folder = openFolder(store, root, { own, personal: !own, gitignore, formerRoots, last })
+    this.folder = openFolder(store, workspace.root, { ...folderOptionsOf(workspace), formerRoots, last })
   }
 
   /** Turns a step's `files` into paths relative to the root. */
@@ -71,7 +72,7 @@ export class SessionFiles {
 
   checkpointOf({ ref, capture, tornFiles: all }: Capture, cause: CheckpointCause, place?: Place): Fact {
     const tornFiles = all.length > 0 ? all.slice(0, MAX_TORN_FILES) : undefined
-    const torn = this.workspace.placement === 'shared' || all.length > 0 || undefined
+    const torn = this.strategy.isShared || all.length > 0 || undefined
     return { type: 'workspace.checkpointed', ref, capture, cause, torn, tornFiles, ...place }
   }
 
@@ -108,7 +109,7 @@ export class SessionFiles {
   /** Journals the files as they are left. What a step that was cut off did is saved, and marked to be rolled back. */
   async leave(discard: boolean): Promise<FilesLeft | undefined> {
     const { journal, folder } = this
-    const isOwn = this.workspace.placement === 'per-session'
+    const { isOwn } = this.strategy
     return this.lock.hold(async () => {
       const { ref, capture, restoring } = journal.state
       const rollsBack = this.isMidStep && isOwn

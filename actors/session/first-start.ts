@@ -1,32 +1,19 @@
-import { existsSync } from 'node:fs'
 import { blankState } from '../../events/state.js'
 import type { EarlyPhase, Fact } from '../../events/types.js'
 import { newIncarnation, newSessionId, sessionExists } from '../../journal/ids.js'
 import { presenceOf } from '../../journal/presence.js'
-import { type StartNote, startNotes, sweepStarts } from '../../journal/starts.js'
 import { Summary } from '../../journal/summary.js'
-import {
-  ensureFolder,
-  excludeFolder,
-  type Filling,
-  identityOf,
-  removeIfEmpty,
-  type SeedOptions,
-  undoFilling,
-} from '../../workspace/index.js'
-import type { WorkspaceOptions } from '../parts.js'
+import { type Acquired, acquire } from '../../placement/index.js'
 import { type Cancellation, ignore } from '../waiting.js'
-import { folderNames, makeFolder } from './folders.js'
 import type { Opening } from './lifecycle.js'
-import { checkRootIsEmpty, resolveOptions, type StartPlan, type Wishes } from './options.js'
+import { resolveOptions, type StartPlan, type Wishes } from './options.js'
 import type { Tenure } from './tenure.js'
 
 /** What the states before `startingLoop` do for a new session. */
 export class FirstStart implements Opening {
   readonly isResume = false
   private plan: StartPlan = { labels: {} }
-  private dropNote: (() => Promise<unknown>) | undefined
-  private onStaged: SeedOptions['onStaged']
+  private acquired: Acquired | undefined
 
   constructor(
     private readonly tenure: Tenure,
@@ -51,43 +38,9 @@ export class FirstStart implements Opening {
     if (plan.id !== undefined && (await store.logs.last(id)) > 0) {
       throw sessionExists(id)
     }
-    await sweepStarts(store, undoFilling)
-    await this.takeFolder(id, workspace)
-  }
-
-  private async takeFolder(sessionId: string, { placement, dir, gitignore = false }: WorkspaceOptions) {
-    const { tenure } = this
-    const { store } = tenure.rig
-    const { seed } = this.plan
-    const { root: real, made } = ensureFolder(dir)
-    if (made && placement !== 'per-session') tenure.hold(({ isFailedStart }) => isFailedStart && removeIfEmpty(real))
-    if (placement === 'exclusive') await tenure.holdRoot(real)
-    if (placement === 'exclusive' && seed !== undefined) checkRootIsEmpty(real)
-
-    let root = real
-    if (placement === 'per-session' || seed !== undefined) {
-      const notes = startNotes<Filling>(store)
-      let note: StartNote<Filling> | undefined
-      this.dropNote = notes.remove
-      tenure.hold(async ({ isFailedStart }) => {
-        if (isFailedStart && note && tenure.journal.failure?.kind !== 'session_lost')
-          await undoFilling(store, note, { isRecent: true })
-        await this.dropNote?.()
-      })
-      if (placement === 'per-session') {
-        await excludeFolder(store, real)
-        for (root of folderNames(real, sessionId)) {
-          if (existsSync(root)) continue
-          await notes.write({ sessionId, isOwn: true, root })
-          if (makeFolder(root)) break
-        }
-      }
-      note = { sessionId, isOwn: placement === 'per-session', root, identity: identityOf(root), seed: seed?.ref }
-      await notes.write(note)
-      const begun = note
-      if (!note.isOwn) this.onStaged = (written) => notes.write({ ...begun, written })
-    }
-    tenure.holdFiles({ placement, root, identity: identityOf(root) ?? '', gitignore }, this.plan.formerRoots ?? [])
+    const acquired = await acquire(tenure.holder, workspace, plan.seed?.ref)
+    this.acquired = acquired
+    tenure.holdFiles(acquired.workspace, plan.formerRoots ?? [])
   }
 
   async materialize(start: Cancellation): Promise<void> {
@@ -97,7 +50,7 @@ export class FirstStart implements Opening {
         capture: seed.capture,
         signal: start.signal,
         onProgress: this.tenure.rig.onProgress,
-        onStaged: this.onStaged,
+        onStaged: this.acquired?.onStaged,
       })
   }
 
@@ -131,7 +84,7 @@ export class FirstStart implements Opening {
     // With nothing to start, entering `live` follows in this tick and shares the append.
     if (!rig.loop.start && !files && !fork) return
     await journal.durable()
-    // Left behind, the note is dropped at unwinding or by a sweep.
-    await this.dropNote?.().then(() => (this.dropNote = undefined), ignore)
+    // What this fails to tidy is tidied at unwinding, or by a sweep.
+    await this.acquired?.onCommitted?.().catch(ignore)
   }
 }

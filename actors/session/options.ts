@@ -1,16 +1,8 @@
 import { checkOptions, hasKind, messageOf, SessionOptionError } from '../../errors.js'
 import type { Labels } from '../../events/types.js'
 import { describeBadId, isSessionId } from '../../journal/ids.js'
-import { sweepStarts } from '../../journal/starts.js'
-import {
-  type Captured,
-  captureOf,
-  hasSnapshot,
-  isEmpty,
-  isRef,
-  readCapture,
-  undoFilling,
-} from '../../workspace/index.js'
+import { strategyOf } from '../../placement/index.js'
+import { type Captured, captureOf, hasSnapshot, isRef, readCapture } from '../../workspace/index.js'
 import type { RigOptions } from '../parts.js'
 import { type Fork, readFork } from './fork.js'
 
@@ -163,21 +155,5 @@ async function findFork({ store, loop }: Target, id: string, at: number | undefi
 async function checkPlacement({ store, workspace }: Target) {
   if (workspace === 'unknown') return
   if (!workspace) throw new SessionOptionError('seed_needs_workspace', 'A seed needs files. Give the rig a workspace.')
-  if (workspace.placement === 'shared') {
-    throw new SessionOptionError(
-      'seed_on_shared_root',
-      'A shared root cannot be seeded. Use the per-session placement.',
-    )
-  }
-  if (workspace.placement !== 'exclusive') return
-  await sweepStarts(store, undoFilling)
-  checkRootIsEmpty(workspace.dir)
-}
-
-export function checkRootIsEmpty(root: string): void {
-  if (isEmpty(root)) return
-  throw new SessionOptionError(
-    'seed_root_not_empty',
-    `${root} is not empty, so it cannot be seeded. Choose an empty folder.`,
-  )
+  await strategyOf(workspace).checkSeed?.(store, workspace.dir)
 }

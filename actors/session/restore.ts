@@ -4,6 +4,7 @@ import { currentTurn, filesOf, type SessionState } from '../../events/state.js'
 import type { Fact } from '../../events/types.js'
 import { foldJournal } from '../../journal/read.js'
 import { suspended } from '../../journal/writer.js'
+import { strategyOf } from '../../placement/index.js'
 import { captureOf, holdSnapshot, treesOf } from '../../workspace/index.js'
 import type { Restored, RestoreOptions } from '../handles.js'
 import type { SessionParts } from '../parts.js'
@@ -13,7 +14,7 @@ export function checkCanRestore(state: SessionState, isStepRunning = false): voi
   const { id, workspace } = state
   if (currentTurn(state) || isStepRunning)
     throw new SessionError('turn_open', `Session ${id} is in a turn. Wait for it to end, or interrupt it.`)
-  if (workspace?.placement === 'shared') {
+  if (workspace && strategyOf(workspace).isShared) {
     throw new SessionError(
       'restore_on_shared_root',
       `Session ${id} shares its root with others, so it cannot restore it.`,

@@ -5,12 +5,11 @@ import { agendaOf, putOnAgenda, reschedule } from '../../journal/agenda.js'
 import { sessionExists } from '../../journal/ids.js'
 import { patiently } from '../../journal/patience.js'
 import { presenceOf } from '../../journal/presence.js'
-import { claimRoot } from '../../journal/roots.js'
-import { findState, type Summary } from '../../journal/summary.js'
+import type { Summary } from '../../journal/summary.js'
 import { Journal, suspended } from '../../journal/writer.js'
+import type { Holder } from '../../placement/index.js'
 import type { Opener, RigOptions, SessionParts, Unwinding } from '../parts.js'
 import { type Telemetry, telemetryFor } from '../telemetry.js'
-import { killOrphans } from '../turn/process-groups.js'
 import { ignore } from '../waiting.js'
 import { SessionFiles } from './files.js'
 
@@ -85,20 +84,16 @@ export class Tenure implements SessionParts {
     this.releases.push(release)
   }
 
-  async holdRoot(root: string): Promise<void> {
-    const { store } = this.rig
-    const { id } = this.journal.state
-    const { displaced, release } = await claimRoot(store, root, id)
-    this.hold(() => {
-      const straggler = this.files?.straggler
-      if (!straggler) return release()
-      // The root stays claimed for as long as a step may write to it, but unwinding does not wait for that.
-      straggler.then(release).catch(ignore)
-      return undefined
-    })
-    for (const other of displaced.filter((other) => other !== id)) {
-      const state = await findState(store, other)
-      if (state) await killOrphans(state)
+  /** This session, for a placement to take a folder for. */
+  get holder(): Holder {
+    return {
+      store: this.rig.store,
+      sessionId: this.journal.state.id,
+      onRelease: (release) =>
+        this.hold(({ isFailedStart }) => {
+          const isLost = this.journal.failure?.kind === 'session_lost'
+          return release({ isFailedStart, isLost, wasOpened: !!this.files, straggler: this.files?.straggler })
+        }),
     }
   }
 

@@ -1,10 +1,11 @@
 import { messageOf, SessionError } from '../../errors.js'
 import { isAtRest, type SessionState } from '../../events/state.js'
 import type { WardPolicy } from '../../machines/supervisor.js'
+import { FolderCache, strategyOf } from '../../placement/index.js'
 import type { RigOptions, SessionHooks } from '../parts.js'
 import { opener } from '../rig.js'
 import { readMailOf } from '../session/inbox.js'
-import { FolderCache } from './folder-cache.js'
+import { evictFolder } from '../tending.js'
 import type { Locals } from './handle.js'
 import { adopt, recordParked } from './requests.js'
 import { Scout } from './scout.js'
@@ -33,7 +34,8 @@ export const supervisorStopped = () =>
 export class Keeper implements Warden, Locals {
   readonly policy: WardPolicy
   readonly scout: Scout
-  readonly folders: FolderCache
+  /** Only where the folders are Belay's own. */
+  readonly folders: FolderCache | undefined
   grace: number | undefined
   isStopping = false
   /** Each in the order of arrival, so the first idle ward is the one that has been idle longest. */
@@ -49,7 +51,8 @@ export class Keeper implements Warden, Locals {
     private readonly settings: KeeperSettings,
   ) {
     this.policy = settings.policy
-    this.folders = new FolderCache(rig.store, settings.maxFolders)
+    if (rig.workspace && strategyOf(rig.workspace).isOwn)
+      this.folders = new FolderCache(settings.maxFolders, (root) => evictFolder(rig.store, root))
     this.scout = new Scout(rig.store, rig.loop, {
       hasRoom: () => this.hasRoom,
       found: (id) => this.isHandled(id, false) || this.add(id),
@@ -98,7 +101,7 @@ export class Keeper implements Warden, Locals {
     else {
       this.wards[state].add(ward)
       if (id) this.byId.set(id, ward)
-      if (root) this.folders.take(root)
+      if (root) this.folders?.take(root)
     }
     this.admit()
   }
@@ -116,7 +119,7 @@ export class Keeper implements Warden, Locals {
     if (this.isStopping) ward.opened.reject(supervisorStopped())
     if (!id) return
     if (this.byId.get(id) === ward) this.byId.delete(id)
-    if (root && this.rig.workspace?.placement === 'per-session') this.folders.keep(root)
+    if (root) this.folders?.keep(root)
     // Only mail, which may be an interrupt or a new input, is a reason to try a parked session again.
     if (state === 'parked' && !ward.hasUnreadMail) this.parked.add(id)
     else if (error) this.scout.lookSoon(id)
@@ -175,6 +178,6 @@ export class Keeper implements Warden, Locals {
     this.isStopping = true
     const wards = Object.values(this.wards).flatMap((some) => [...some])
     for (const ward of wards) ward.send('putAway')
-    await Promise.all([this.scout.stop(), this.folders.stop(), ...wards.map(({ done }) => done.promise)])
+    await Promise.all([this.scout.stop(), this.folders?.stop(), ...wards.map(({ done }) => done.promise)])
   }
 }

@@ -7,6 +7,7 @@ import { addresseeOf, mailOf, mailOfLoop, removeMail } from '../../journal/mail.
 import { isOn } from '../../journal/presence.js'
 import { findState } from '../../journal/summary.js'
 import { needsLaterVersion } from '../../journal/versions.js'
+import { strategyOf } from '../../placement/index.js'
 import { listRecords, parseRecord, readRecord } from '../../store-adapters/records.js'
 import type { Store } from '../../store-adapters/store.js'
 import type { Loop } from '../loop.js'
@@ -166,7 +167,7 @@ export class Scout {
     // An owner that is only silent may wake and take an input, trusting its entry. So it is fenced off first.
     if (state && owner && !store.processes.isProvablyDead(owner.process)) {
       // Only a resume can tell whether a person's folder may be taken.
-      if (state.workspace?.placement === 'exclusive') return true
+      if (state.workspace && strategyOf(state.workspace).isExclusive) return true
       await intrude(store, state, { type: 'session.entered', state: 'stopped', files: 'busy' })
       return this.review(id)
     }

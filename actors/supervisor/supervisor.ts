@@ -2,9 +2,8 @@ import { createActor, fromPromise, toPromise, waitFor } from 'xstate'
 import { checkOptions, messageOf, UsageError } from '../../errors.js'
 import { patiently } from '../../journal/patience.js'
 import { presenceOf, sweepOwners } from '../../journal/presence.js'
-import { sweepStarts } from '../../journal/starts.js'
 import { supervisorMachine, type WardPolicy } from '../../machines/supervisor.js'
-import { undoFilling } from '../../workspace/index.js'
+import { sweepStarts } from '../../placement/index.js'
 import { checkDuration } from '../checks.js'
 import type { SessionHandle } from '../handles.js'
 import type { RigOptions } from '../parts.js'
@@ -76,8 +75,7 @@ export async function createSupervisor<Input, Output>(
     throw new UsageError('invalid_argument', 'createSupervisor needs a rig, from createRig.')
   const { store, workspace } = rig
   const keeper = new Keeper(rig, settingsOf(rig, checkOptions(options)))
-  const prepare = () =>
-    Promise.all([presenceOf(store).announce(), sweepStarts(store, undoFilling), sweepOwners(store)]).then(ignore)
+  const prepare = () => Promise.all([presenceOf(store).announce(), sweepStarts(store), sweepOwners(store)]).then(ignore)
   const actor = createActor(
     supervisorMachine.provide({
       actors: {
@@ -88,7 +86,7 @@ export async function createSupervisor<Input, Output>(
         startScouting() {
           keeper.scout.start()
           // A folder that does not exist yet has nothing to count in.
-          if (workspace?.placement === 'per-session') keeper.folders.adopt(workspace.dir).catch(ignore)
+          if (workspace) keeper.folders?.adopt(workspace.dir).catch(ignore)
         },
       },
     }),

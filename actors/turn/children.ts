@@ -4,13 +4,13 @@ import { copyValue } from '../../events/value.js'
 import { newSessionId } from '../../journal/ids.js'
 import { patiently } from '../../journal/patience.js'
 import { loadState } from '../../journal/summary.js'
+import { withOwnFolders } from '../../placement/index.js'
 import { segmentOf } from '../../store-adapters/records.js'
 import { applyToSaved, type Change } from '../../workspace/index.js'
 import type { Session } from '../handles.js'
 import { type ChildSession, checkLoop, type Loop, type Turn } from '../loop.js'
 import type { RigOptions } from '../parts.js'
 import { connect } from '../remote.js'
-import { defaultSessionsDir } from '../session/folders.js'
 import {
   readOptions,
   resolveOptions,
@@ -118,8 +118,7 @@ export async function spawnChild<Input, Output>(
   const { store, workspace } = rig
   checkLoop(loop)
   const input = copyValue(given, "child's input")
-  const dir = workspace?.placement === 'per-session' ? workspace.dir : defaultSessionsDir(store)
-  const childRig = { ...rig, loop, workspace: workspace && ({ ...workspace, placement: 'per-session', dir } as const) }
+  const childRig = { ...rig, loop, workspace: workspace && withOwnFolders(store, workspace) }
 
   const identity = `${journal.state.id}.${journal.state.incarnation}`
   // As a step that may touch files, it begins with the files checkpointed and no other step changing them.

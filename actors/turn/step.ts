@@ -141,7 +141,7 @@ async function performStep(host: StepHost, operation: Operation, spec: StepSpec)
       if (files?.straggler) await operation.until(files.straggler)
       if (files?.mayHaveDrifted && !operation.reason) {
         // A person's edits anywhere must not be taken for the turn's, or a rewind would undo them.
-        const scope = files.workspace.placement === 'exclusive' ? undefined : paths
+        const scope = files.strategy.isExclusive ? undefined : paths
         const found = await files.changes('found', { turnId }, scope)
         if (!host.isAbandoned) journal.record(...found)
       }

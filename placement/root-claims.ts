@@ -1,10 +1,10 @@
 import { sep } from 'node:path'
 import { SessionError } from '../errors.js'
 import type { Owner } from '../events/types.js'
+import { patiently } from '../journal/patience.js'
+import { isDeadHere, presenceOf } from '../journal/presence.js'
 import { randomSegment, segmentOf, updateRecord } from '../store-adapters/records.js'
 import { perStore, type Store } from '../store-adapters/store.js'
-import { patiently } from './patience.js'
-import { isDeadHere, presenceOf } from './presence.js'
 
 // One record holds all the exclusive roots of a host, so that claims on nested roots contend.
 

@@ -1,8 +1,5 @@
 import { readdir, realpath } from 'node:fs/promises'
 import { join } from 'node:path'
-import type { Store } from '../../store-adapters/store.js'
-import { evictFolder } from '../tending.js'
-import { ignore } from '../waiting.js'
 
 /** Keeps the folders of the sessions that slept most recently, so that those wake fast, and removes the rest. */
 export class FolderCache {
@@ -12,8 +9,8 @@ export class FolderCache {
   private isStopped = false
 
   constructor(
-    private readonly store: Store,
     private readonly limit: number,
+    private readonly evict: (root: string) => Promise<void>,
   ) {}
 
   /** Counts in what earlier processes left. */
@@ -43,8 +40,8 @@ export class FolderCache {
     if (this.trimming || this.isStopped || !oldest || this.roots.size <= this.limit) return
     this.roots.delete(oldest)
     // A folder that cannot be saved, or whose session has just woken, stays.
-    this.trimming = evictFolder(this.store, oldest)
-      .catch(ignore)
+    this.trimming = this.evict(oldest)
+      .catch(() => {})
       .then(() => {
         this.trimming = undefined
         this.trim()

@@ -1,0 +1,65 @@
+import { patiently } from '../journal/patience.js'
+import { isDeadHere } from '../journal/presence.js'
+import { readEvents } from '../journal/read.js'
+import type { ProcessIdentity } from '../processes.js'
+import { listRecords, randomSegment, segmentOf, writeRecord } from '../store-adapters/records.js'
+import type { Store } from '../store-adapters/store.js'
+import { type Filling, undoFilling } from '../workspace/index.js'
+import type { Holder } from './strategy.js'
+
+// Until its first append a session does not exist, so a note says what its start has put on this machine's disk.
+
+type Note = Filling & { readonly sessionId: string; readonly process: ProcessIdentity }
+
+const startsOf = (store: Store) => `starts/${segmentOf(store.processes.self.host)}/`
+
+/** The note of one start. If the start fails, what the note describes is taken back. */
+export class StartNote {
+  readonly #holder: Holder
+  readonly #name: string
+  #filling: Filling | undefined
+  #isDropped = false
+
+  constructor(holder: Holder) {
+    this.#holder = holder
+    this.#name = startsOf(holder.store) + randomSegment()
+    holder.onRelease(async ({ isFailedStart, isLost }) => {
+      const filling = this.#filling
+      if (isFailedStart && !isLost && filling?.identity) await undoFilling(holder.store, filling, { isRecent: true })
+      await this.drop()
+    })
+  }
+
+  async write(filling: Filling): Promise<void> {
+    const { store, sessionId } = this.#holder
+    this.#filling = filling
+    await writeRecord(store, this.#name, { ...filling, sessionId, process: store.processes.self } satisfies Note)
+  }
+
+  async drop(): Promise<void> {
+    const { store } = this.#holder
+    if (!this.#isDropped) await patiently(store, () => store.records.remove(this.#name))
+    this.#isDropped = true
+  }
+}
+
+async function hasCommitted(store: Store, { sessionId, root }: Note): Promise<boolean> {
+  if ((await store.logs.last(sessionId)) === 0) return false
+  for await (const event of readEvents(store, sessionId, { to: 2 })) {
+    if (event.type === 'session.created') return event.workspace?.root === root
+  }
+  return false
+}
+
+/** Clears away the starts whose process died on this machine before their first append. */
+export async function sweepStarts(store: Store): Promise<void> {
+  for (const { name, value: note, revision } of await listRecords<Note>(store, startsOf(store))) {
+    if (!isDeadHere(store, note.process)) continue
+    // Taking the note over keeps a second sweeper from undoing a new start in the same place.
+    const taken = await writeRecord(store, name, { ...note, process: store.processes.self }, revision)
+    if (!taken) continue
+    // A folder that resists must not stop every later start on this machine.
+    if (!(await hasCommitted(store, note))) await undoFilling(store, note).catch(() => {})
+    await store.records.remove(name)
+  }
+}

@@ -101,7 +101,6 @@ export type {
 } from './workspace/index.js'
 export {
   applyChanges,
-  captureOf,
   checkout,
   diff,
   EMPTY_REF,

@@ -33,7 +33,7 @@ export async function readBoundary(store: Store, id: string, seq: number): Promi
     if (event.type === 'turn.started' || event.type === 'workspace.restoring') break
     if (event.type !== 'workspace.checkpointed') continue
     if (event.cause !== 'found' || event.turnId === undefined) break
-    boundary = { ...boundary, ref: event.ref }
+    boundary = { ...boundary, ref: event.ref, capture: event.capture, tornFiles: event.tornFiles ?? [] }
   }
   return boundary
 }

@@ -1,4 +1,4 @@
-import { existsSync, readdirSync, readFileSync, rmSync, utimesSync } from 'node:fs'
+import { existsSync, readdirSync, readFileSync, rmSync, utimesSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { createRig, gc, readFile, removeSnapshot, snapshot, withSeedSnapshot, withSessionId } from 'belay'
 import { shellLoop } from 'belay/shell'
@@ -155,6 +155,9 @@ eachStore('ownership', (test, { open, location }) => {
     ]
     const seed = await snapshot(store, writeTree(files))
     await launch(OWNER, { location: location(), workspace, seed, dieWhileSeeding: true }).exited
+    // As `cp -p` would: a new file, with an old time.
+    rmSync(`${workspace.dir}/src/b`)
+    writeFileSync(`${workspace.dir}/src/b`, 'b')
     utimesSync(`${workspace.dir}/src/b`, 1, 1)
     await gc(store)
     assert.equal([readTree(workspace.dir), await recordsOf(store, 'starts/')], [files, []])

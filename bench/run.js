@@ -7,7 +7,19 @@ import { join } from 'node:path'
 import { parseArgs } from 'node:util'
 import { RESULTS, toMarkdown } from './report.js'
 
-const PARTS = ['sessions', 'files', 'floors', 'durability', 'scale', 'large', 'commands', 'history', 'http', 'adapters']
+const PARTS = [
+  'sessions',
+  'files',
+  'floors',
+  'durability',
+  'scale',
+  'large',
+  'commands',
+  'history',
+  'http',
+  'adapters',
+  'baseline',
+]
 
 const { values, positionals } = parseArgs({
   options: {

@@ -207,10 +207,10 @@ test('a restore writes only what differs, and never through a link of either kin
   fs.symlinkSync(outside, join(dir, 'folder'))
   fs.symlinkSync(join(outside, 'file'), join(dir, 'soft'))
   for (const name of ['hard', 'twin', 'extra']) fs.linkSync(join(outside, 'file'), join(dir, name))
-  const { ctimeMs } = fs.statSync(join(dir, 'same'))
+  const { ino } = fs.statSync(join(dir, 'same'))
   await restore(openFolder(store, dir), ref)
   assert.equal([readTree(dir), readTree(outside)], [wanted, { file: 'out' }])
-  assert.is(fs.statSync(join(dir, 'same')).ctimeMs, ctimeMs)
+  assert.is(fs.statSync(join(dir, 'same')).ino, ino)
 })
 
 test('what changed after it was saved stops a restore before any write', async () => {

@@ -106,12 +106,16 @@ export const readStoredRules = (store: Store, folder: string, entries: readonly 
 
 /** UTF-16 and UTF-32 show by their byte order mark, or by the NULs around any ASCII. */
 const WIDE_TEXT = /^\udcff\udcfe|^\udcfe\udcff|\0/
+const RULE_NOT_IN_UTF8 = /^(?!\ufeff?#).*[\udc80-\udcff]/mu
 
-/** Rules in such a file would match nothing, so what they name would be stored. */
+/** Refuses rules that would not match what they seem to name, which would then be stored. */
 export function checkRuleText(file: string, text: string): void {
-  if (!WIDE_TEXT.test(text)) return
-  throw new SnapshotError(
-    'capture_failed',
-    `${quotePath(file)} is saved as UTF-16 or UTF-32, so its rules would exclude nothing. Save it as UTF-8.`,
-  )
+  const refusal = (why: string) => new SnapshotError('capture_failed', `${quotePath(file)} ${why}`)
+  if (WIDE_TEXT.test(text))
+    throw refusal('is saved as UTF-16 or UTF-32, or holds a NUL, so its rules would not work. Save it as UTF-8.')
+  // In git's own files, such bytes mean what they mean to git.
+  if (lastName(file) === BELAYIGNORE && RULE_NOT_IN_UTF8.test(text))
+    throw refusal(
+      "has a rule that is not in UTF-8. Save it as UTF-8. If a file's name is not, write ? for each odd byte.",
+    )
 }

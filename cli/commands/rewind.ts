@@ -1,6 +1,7 @@
 import type { Command } from 'commander'
 import { rewindSession, UsageError } from '../../index.js'
 import { type CommonOptions, examples } from '../arguments.js'
+import { noteLosses } from '../losses.js'
 import { resolvePoint } from '../names.js'
 import { changeLine, note, noteTorn, print, printJson } from '../output.js'
 import { suggestion, withStore } from '../store.js'
@@ -25,6 +26,7 @@ export default (command: Command) =>
         noteTorn(tornFiles)
         if (options.json) return printJson({ sessionId: id, to, changes, undo })
         await print(changes.map((change) => changeLine(change)))
+        noteLosses(changes)
         const files = count(changes.length, 'file')
         if (undo === undefined) return note(`Would rewind to ${id}@${to}, changing ${files}.`)
         const undoing = suggestion(store, options, 'rewind', `${id}@${undo}`)

@@ -56,6 +56,12 @@ test('belay apply says which hard links keep the old content', async () => {
   assert.match((await belay('apply', 's', dir)).stderr, 'Other hard links keep the old content of: linked')
 })
 
+test('belay rewind says so too', async () => {
+  const belay = cliOn(scratch())
+  await belay.ok('run', '--id', 's', '--seed', writeTree({ a: 'old' }), '--', 'sh', '-c', 'echo new > a; ln a b')
+  assert.match((await belay('rewind', 's@1')).stderr, 'Other hard links keep the old content of: a')
+})
+
 test('a user who may not give a file away is told that it has become theirs', async () => {
   const memory = await memoryStore()
   const refs = [await snapshot(memory, writeTree({ a: 'old' })), await snapshot(memory, writeTree({ a: 'new' }))]

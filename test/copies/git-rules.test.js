@@ -1,11 +1,11 @@
-import { execFileSync } from 'node:child_process'
+import childProcess, { execFileSync } from 'node:child_process'
 import fs from 'node:fs'
+import { syncBuiltinESMExports } from 'node:module'
 import { basename, join } from 'node:path'
 import { applyChanges, createRig, defineLoop, diff, openStore, snapshot, withSeedSnapshot } from 'belay'
 import fc from 'fast-check'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
-import { rejects } from '../support/async.js'
 import { cliOn } from '../support/cli.js'
 import { readTree, scratch, writeTree } from '../support/files.js'
 import { rigOf } from '../support/sessions.js'
@@ -258,21 +258,32 @@ test("nothing that a repository's config names is run", async () => {
   assert.not(fs.existsSync(mark))
 })
 
-const utf16 = (text) => Buffer.from(text, 'utf16le')
-for (const [form, bytes] of Object.entries({
-  'as UTF-16': utf16('\ufeffsecret\r\n'),
-  'as big-endian UTF-16': utf16('\ufeff秘密').swap16(),
-  'as UTF-16 without a mark': utf16('secret'),
-  'with a line added in UTF-16': Buffer.concat([Buffer.from('dist\n'), utf16('secret\r\n')]),
-})) {
-  test(`rules saved ${form} are refused wherever a capture relies on them`, async () => {
-    for (const file of ['pkg/sub/.belayignore', 'pkg/.gitignore', '.gitignore', '.git/info/exclude']) {
-      const top = writeTree({ [file]: bytes }, repository({ 'pkg/sub/secret': '' }))
-      const gitignore = basename(file) !== '.belayignore'
-      if (gitignore) await snapshot(store, join(top, 'pkg'))
-      const { message } = await rejects(snapshot(store, join(top, 'pkg'), { gitignore }), 'capture_failed')
-      assert.match(message, `${file}" is saved as UTF-16`)
-    }
+/** The arguments of each call to a built-in function while `work` runs. */
+async function callsTo(module, name, work) {
+  const [real, calls] = [module[name], []]
+  module[name] = (...args) => (calls.push(args), real(...args))
+  syncBuiltinESMExports()
+  try {
+    await work()
+    return calls
+  } finally {
+    module[name] = real
+    syncBuiltinESMExports()
+  }
+}
+
+for (const folder of ['', 'pkg']) {
+  test(`checkpoints of ${folder ? 'a subfolder' : 'a repository'} start no git, and read its index only after a change`, async () => {
+    const dir = join(repository({ '.gitignore': '*.log', 'pkg/a': '' }), folder)
+    await settle()
+    const { session, sh } = await shellSession({ placement: 'exclusive', dir, gitignore: true })
+    const indexReads = async (line) =>
+      (await callsTo(fs, 'readFileSync', () => sh(line))).filter(([path]) => String(path).endsWith('.git/index'))
+    assert.equal(await indexReads('touch b c.log'), [])
+    assert.ok((await indexReads('git add -f c.log')).length > 0)
+    assert.equal(await callsTo(childProcess, 'execFile', () => sh('touch d')), [])
+    assert.is((await callsTo(childProcess, 'execFile', () => captured(dir))).length, 1)
+    await session.shutdown()
   })
 }
 

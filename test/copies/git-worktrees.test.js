@@ -5,7 +5,7 @@ import { checkout, entryAt, openStore, snapshot } from 'belay'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
 import { cliOn, MAIN } from '../support/cli.js'
-import { scratch, writeTree } from '../support/files.js'
+import { readTree, scratch, writeTree } from '../support/files.js'
 import { describe, git } from '../workspace/support.js'
 import { filesIn, repository } from './git-support.js'
 
@@ -107,6 +107,16 @@ test('git works in a session that is seeded with a worktree, and an idle one cha
   const run = await belay('run', '--id', 's', '--seed', seed, '--', 'git', 'branch', '--show-current')
   assert.is(run.stdout, 'side\n')
   assert.match(run.stderr, /^Session s: exit 0, 0 files changed\n$/)
+})
+
+test("a worktree gets a session's files back, and nothing of its repository", async () => {
+  const [belay, home] = [cliOn(scratch()), scratch()]
+  const seed = SEEDS['a worktree with a submodule'](home)
+  const line = 'echo 2 | tee file part/inner; git -c user.name=A -c user.email=a@example.com commit -am More'
+  await belay.ok('run', '--id', 's', '--seed', seed, '--', 'sh', '-ec', line)
+  const expected = { ...readTree(home), 'side/file': '2\n', 'side/part/inner': '2\n' }
+  await belay.ok('apply', 's', seed, '--all')
+  assert.equal(readTree(home), expected)
 })
 
 test('a seed below the top of a repository comes with advice that makes git work', async () => {

@@ -12,6 +12,8 @@ export interface Owner {
   readonly id: string
   readonly store: string
   readonly process: ProcessIdentity
+  /** Unset in Belay 0.1.0, which gave the files that it wrote the present time, in any order. */
+  readonly keepsTimes?: true
 }
 
 export interface Workspace {

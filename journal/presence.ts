@@ -10,7 +10,7 @@ const OWNERS = 'owners/'
 const BEATS_PER_LEASE = 10
 
 export const presenceOf = perStore((store) => {
-  const owner: Owner = { id: randomSegment(), store: store.id, process: store.processes.self }
+  const owner: Owner = { id: randomSegment(), store: store.id, process: store.processes.self, keepsTimes: true }
   const name = OWNERS + owner.id
   const running = new Map<string, () => unknown>()
   let revision: number | undefined

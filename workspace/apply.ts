@@ -141,21 +141,22 @@ async function applyTo(
   for (const each of [baseRef, ref]) checkRef(each)
   const root = realFolder(checkFolderArgument(dir))
   const ignored: string[] = []
+  const undoes = await isUndo(store, baseRef, ref)
   const wanted = await compareRefs(store, baseRef, ref, {
     // An undo holds few of the rule files, and must take back all that was done, whatever they say.
-    ...((await isUndo(store, baseRef, ref)) ? { git: true } : ignoredIn(store, [baseRef, ref], options.outer)),
+    ...(undoes ? { git: true } : ignoredIn(store, [baseRef, ref], options.outer)),
     ...(options.includeIgnored && { ignoredBy: undefined }),
     onIgnored: (path) => ignored.push(path),
   })
   const replacesFolder = ({ before, after }: Edit) => isFolder(before) && after && !isFolder(after)
-  const links = options.source && linksIn(root, options.source)
+  // An undo holds links exactly as they were on disk.
+  const links = options.source && !undoes ? linksIn(root, options.source) : undefined
   const scope = {
-    links,
     entries: wanted.map(({ path }) => path),
     trees: wanted.filter(replacesFolder).map(({ path }) => path),
   }
 
-  const found = await scan(root, { ...scope, sink: DISCARD })
+  const found = await scan(root, { ...scope, links, sink: DISCARD })
   const edits = await mergeAll(store, ref, root, wanted, found)
   await checkContent(store, edits)
   const changes = await changesTo(root, edits)
@@ -173,15 +174,16 @@ async function applyTo(
   }
   try {
     await protectStored(hold, [ref])
-    const seen = await save()
+    const saved = await save()
+    const seen = links ? (await scan(root, { ...scope, links, before: found.tree, sink: DISCARD })).tree : saved
     await rewrite(store, root, edits, { seen, links, durable: true }).catch(async (cause: unknown) => {
       await revert(store, root, edits, links).catch(() => {
-        const left = `Some changes could not be taken back. What they replaced is in snapshot ${seen.id}.`
+        const left = `Some changes could not be taken back. What they replaced is in snapshot ${saved.id}.`
         throw new SnapshotError('write_failed', `${messageOf(cause)} ${left}`, { cause })
       })
       throw cause
     })
-    return { changes, ignored, undo: [(await save(seen.id)).id, seen.id] }
+    return { changes, ignored, undo: [(await save(saved.id)).id, saved.id] }
   } finally {
     await hold.release()
   }

@@ -1,5 +1,5 @@
 import { isAbsolute, relative, resolve } from 'node:path'
-import { SessionError, StepError } from '../../errors.js'
+import { hasKind, messageOf, SessionError, SnapshotError, StepError } from '../../errors.js'
 import type { CheckpointCause, Fact, FilesLeft, Workspace } from '../../events/types.js'
 import { patiently } from '../../journal/patience.js'
 import type { Journal } from '../../journal/writer.js'
@@ -16,6 +16,14 @@ type Place = { turnId?: string; stepId?: number }
 
 export const noWorkspace = (id: string) =>
   new SessionError('no_workspace', `Session ${id} has no files. Give its rig a workspace.`)
+
+/** Mending the files is not enough if the step, which counts as cut off, then does the same again. */
+const failedAfterStep = (id: string, cause: unknown) =>
+  new SnapshotError(
+    'capture_failed',
+    `${messageOf(cause)} The last step runs again on a resume, unless you first run "belay interrupt ${id}".`,
+    { cause },
+  )
 
 /** A session's folder, kept in agreement with its journal. Whoever captures or changes it holds `lock`. */
 export class SessionFiles {
@@ -58,7 +66,10 @@ export class SessionFiles {
     const only = paths?.includes('') ? undefined : paths
     const began = performance.now()
     const kept = this.journal.state.ref
-    await patiently(this.store, () => this.folder.capture({ paths: only, kept, signal }), { signal })
+    const capturing = patiently(this.store, () => this.folder.capture({ paths: only, kept, signal }), { signal })
+    await capturing.catch((error: unknown) => {
+      throw this.isMidStep && hasKind(error, 'capture_failed') ? failedAfterStep(this.journal.state.id, error) : error
+    })
     this.telemetry?.took('captures', performance.now() - began)
     if (!only) this.mayHaveDrifted = this.hasUnscannedStep = false
     return this.folder.captured

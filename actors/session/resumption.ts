@@ -118,10 +118,15 @@ export class Resuming implements Opening {
     }
     // Belay's own folders are not fsynced, so after a reboot they are trusted no more than after a crash.
     const isTrusted = filesLeft === 'saved' && !(owner && hasRebootedSince(rig.store, owner.process))
-    this.found = await files.capture(undefined, signal)
-    const isSame = this.found.ref === ref && (capture === undefined || this.found.capture === capture)
-    if (!restoring && (!isOwn || isTrusted || isSame)) return
-    const rollback = await files.planRestore(target, this.found)
+    const found = (this.found = await files.capture(undefined, signal))
+    const stays = !restoring && (!isOwn || isTrusted || files.isJournaled(found))
+    const hasTrueTimes = !isOwn || (capture !== undefined && owner?.keepsTimes)
+    if (stays && hasTrueTimes) return
+    // In a folder that Belay 0.1.0 left, even the files that stay need their recorded times, or else guessed ones.
+    const rollback = await files.planRestore(
+      stays && found.ref !== ref ? { ...target, ref: found.ref, capture: undefined } : target,
+      hasTrueTimes ? found : { ...found, capture: undefined },
+    )
     await rollback.commit()
     this.found = undefined
   }

@@ -1,7 +1,10 @@
-import { execFileSync } from 'node:child_process'
+import { execFile, execFileSync } from 'node:child_process'
 import * as fs from 'node:fs'
-import { dirname, join } from 'node:path'
+import { dirname, join, relative } from 'node:path'
 import { fileURLToPath } from 'node:url'
+import { promisify } from 'node:util'
+import { suite } from 'uvu'
+import * as assert from 'uvu/assert'
 import { scratch } from './files.js'
 
 const NOBODY = 65534
@@ -71,3 +74,24 @@ export const ordinaryUser = isRoot ? nobody : thisUser
 
 /** Root too, if the tests run as root. */
 export const users = [...new Set([thisUser, ordinaryUser])]
+
+const IS_RERUN = 'BELAY_TEST_RERUN'
+
+/** The kinds of store for a file that is rerun. Who runs a client is nothing to a server, so a rerun needs none. */
+export const storesOfThisUser = process.env[IS_RERUN] ? ['sqlite'] : ['sqlite', 'nats']
+
+/** Under root, adds a test that runs the whole file at `url` again as an ordinary user. */
+export function rerunAsOrdinaryUser(url) {
+  if (!isRoot) return
+  const test = suite('as an ordinary user')
+  test('all of the above holds too', async () => {
+    const { node, checkout, spawnOptions } = ordinaryUser
+    const home = ordinaryUser.give(passableScratch())
+    const folders = { HOME: home, TMPDIR: home, XDG_DATA_HOME: home, XDG_CACHE_HOME: home }
+    const options = { ...spawnOptions, cwd: home, env: { ...process.env, ...folders, [IS_RERUN]: '1', NO_COLOR: '1' } }
+    const file = join(checkout, relative(CHECKOUT, fileURLToPath(url)))
+    const { code, stdout, stderr } = await promisify(execFile)(node, [file], options).catch((error) => error)
+    assert.ok(!code && /Total: +([1-9]\d*)\s+Passed: +\1\s/.test(stdout), stdout + stderr)
+  })
+  test.run()
+}

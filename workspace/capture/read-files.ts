@@ -2,6 +2,7 @@ import { closeSync } from 'node:fs'
 import { UsageError } from '../../errors.js'
 import { inLanes, sumOf } from '../../iterables.js'
 import type { Sink } from '../content/framer.js'
+import type { Search } from '../disk/marks.js'
 import { batchesOf, LANES, runnerFor, withScratch } from '../disk/pool.js'
 import { type FileRead, finishRead, openFile } from '../disk/reading.js'
 import { letSettle } from '../disk/stamps.js'
@@ -26,13 +27,13 @@ function fillIn(entry: Seen, { id, size, mode, stamp, time, marks }: FileRead): 
 
 /** Gives each file its id, and its content to the sink. A file that has gone keeps an empty id. */
 export async function readFiles(
-  root: string,
+  search: Search,
   files: readonly Located[],
   sink: Sink,
-  { signal, onProgress, lookFor = [] }: Watched & { readonly lookFor?: readonly string[] },
+  { signal, onProgress }: Watched,
 ): Promise<void> {
   if (files.length === 0) return
-  const search = { root, paths: lookFor }
+  const { root } = search
   const run = runnerFor(sumOf(files, costOf))
   const advance = progressMeter(files, onProgress)
 

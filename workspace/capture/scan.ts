@@ -65,7 +65,7 @@ export async function scan(root: string, options: ScanOptions): Promise<Scan> {
     await survey.run({ entry: tree, before, focus, list: focus.list, rulesChanged: boundaryChanged }, signal)
     if (!tree.children) throw folderNotFound(root)
     await options.beforeReading?.(sumOf(files, ({ entry }) => entry.size))
-    await readFiles(root, files, sink, options)
+    await readFiles({ root, paths: options.lookFor ?? [], began: now }, files, sink, options)
   } finally {
     survey.relock()
   }

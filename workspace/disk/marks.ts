@@ -1,12 +1,17 @@
+import type { Stats } from 'node:fs'
 import { nameToBytes } from '../format/names.js'
 import type { Mark } from '../format/times.js'
+import { settlesAt } from './stamps.js'
 
 // What can be learned from a file's bytes while they are being read anyway.
 
-/** The absolute paths to look for in the files under `root`. */
+/** What one scan looks for in the files under `root`. */
 export interface Search {
   readonly root: string
+  /** Absolute paths that a file may name. */
   readonly paths: readonly string[]
+  /** When the scan began, in milliseconds since 1970. */
+  readonly began: number
 }
 
 /** After a path, any of these would make it another: `/work/app` is not named by `/work/app2` or `/work/app.old`. */
@@ -31,6 +36,19 @@ export function pathFinder({ root, paths }: Search): (file: string, bytes: Uint8
 
 const SQLITE = Buffer.from('SQLite format 3\0')
 
-/** A database is written in place, page by page. It can be half written although it holds still for one read. */
-export const isDatabase = (file: string, start: Uint8Array): boolean =>
+const isDatabase = (file: string, start: Uint8Array): boolean =>
   file.endsWith('-wal') || file.endsWith('-journal') || SQLITE.equals(start.subarray(0, SQLITE.length))
+
+/**
+ * A database is written page by page, and is whole only together with its journal. So it is not enough that it holds
+ * still for one read: it must not have been written since the scan began to list the folders.
+ */
+export function mayBeHalfWritten(
+  { began }: Search,
+  file: string,
+  { mtimeMs, ctimeMs }: Pick<Stats, 'mtimeMs' | 'ctimeMs'>,
+  start: Uint8Array,
+): boolean {
+  // A write moves both times. A chmod, or a time set in the future, moves only one.
+  return settlesAt({ ctimeMs: Math.min(mtimeMs, ctimeMs) }) >= began && isDatabase(file, start)
+}

@@ -5,7 +5,7 @@ import { chunkEnd, MAX_CHUNK } from '../format/chunks.js'
 import { childPath, nameFromBytes, native, parentOf, quotePath, reasonOf } from '../format/names.js'
 import type { Part } from '../format/pages.js'
 import { type Mark, TORN } from '../format/times.js'
-import { isDatabase, pathFinder, type Search } from './marks.js'
+import { mayBeHalfWritten, pathFinder, type Search } from './marks.js'
 import { judgedStamp, type Stamp, stampOf } from './stamps.js'
 
 // Synchronous calls, which are several times faster than the others. Large jobs make them in worker threads.
@@ -15,12 +15,16 @@ const { O_RDONLY, O_NOFOLLOW, O_NONBLOCK } = fs.constants
 /** Characters of a path that a message can give in full. */
 const MAX_NAMED = 250
 
+/** Those are read whatever the rules say. */
+const isRuleFile = (path: string) => /\/\.(belay|git)ignore$/.test(path)
+
 function unreadable(path: string, cause: unknown): SnapshotError {
   const outer = parentOf(path.slice(0, MAX_NAMED))
+  const orExclude = isRuleFile(path) ? '' : ', or list it in .belayignore'
   const message =
     hasCode(cause, 'ENAMETOOLONG') && path.length > MAX_NAMED
       ? `A path is too long for this system. Remove the deeply nested folders in ${quotePath(outer)}, as rm -rf can.`
-      : `Cannot read ${quotePath(path)} (${reasonOf(cause)}). Make it readable, or list it in .belayignore.`
+      : `Cannot read ${quotePath(path)} (${reasonOf(cause)}). Make it readable (chmod u+rX)${orExclude}.`
   return new SnapshotError('capture_failed', message, { cause })
 }
 
@@ -31,7 +35,8 @@ export function unlessGone<T>(path: string, read: (path: string | Buffer) => T):
   } catch (error) {
     const isNoLink = hasCode(error, 'EINVAL') && (error as NodeJS.ErrnoException).syscall === 'readlink'
     if (isNoLink || hasCode(error, 'ENOENT', 'ENOTDIR', 'ELOOP', 'ENXIO', 'EISDIR')) return undefined
-    throw unreadable(path, error)
+    // An entry's own mode never forbids a look at it, but that of its folder can.
+    throw unreadable(read === lstat && hasCode(error, 'EACCES') ? parentOf(path) : path, error)
   }
 }
 
@@ -65,12 +70,18 @@ export function stampAll(listings: readonly Listing[]): Float64Array {
   return Float64Array.from(stamps)
 }
 
-/** Node can set no time before 1970. */
-const validTime = (micros: number) => Math.min(Math.max(micros, 0), Number.MAX_SAFE_INTEGER)
+/**
+ * From nanoseconds, because a time must never be rounded up: it could pass another, and ninja takes an output that is
+ * newer than it noted for stale. Node can set no time before 1970.
+ */
+const timeOf = (stats: fs.BigIntStats | undefined) =>
+  Math.min(Math.max(Number((stats?.mtimeNs ?? 0n) / 1000n), 0), Number.MAX_SAFE_INTEGER)
+
+const exactLstat = (path: string | Buffer) => fs.lstatSync(path, { ...QUIETLY, bigint: true })
 
 export interface Sighting {
   readonly names: readonly string[]
-  /** The mode, size, stamp and time of each name in turn. */
+  /** The mode, size, stamp and time of each name in turn. A file gets its time only when it is read. */
   readonly stats: readonly number[]
 }
 
@@ -94,7 +105,8 @@ export function lookAt(requests: readonly LookRequest[]): (Sighting | undefined)
       const stats = only?.has(name) === false ? undefined : unlessGone(childPath(folder, name), lstat)
       if (!stats) continue
       sighting.names.push(name)
-      sighting.stats.push(stats.mode, stats.size, judgedStamp(stats, now), validTime(Math.round(stats.mtimeMs * 1000)))
+      const time = stats.isFile() ? 0 : timeOf(unlessGone(childPath(folder, name), exactLstat))
+      sighting.stats.push(stats.mode, stats.size, judgedStamp(stats, now), time)
     }
     return sighting
   })
@@ -105,6 +117,7 @@ export interface OpenFile {
   readonly mode: number
   readonly size: number
   readonly stamp: Stamp
+  readonly mtimeMs: number
   readonly ctimeMs: number
 }
 
@@ -116,8 +129,8 @@ export function openFile(path: string): OpenFile | undefined {
     try {
       const now = Date.now()
       const stats = fs.fstatSync(fd)
-      const { mode, size, ctimeMs } = stats
-      if (stats.isFile()) file = { fd, mode, size, ctimeMs, stamp: judgedStamp(stats, now) }
+      const { mode, size, mtimeMs, ctimeMs } = stats
+      if (stats.isFile()) file = { fd, mode, size, mtimeMs, ctimeMs, stamp: judgedStamp(stats, now) }
     } finally {
       if (!file) fs.closeSync(fd)
     }
@@ -147,15 +160,12 @@ export interface FileRead extends Part {
 
 /** What is known of a file once all of it has been read, with the `marks` that its bytes earned. */
 export function finishRead(file: OpenFile, { id, size }: Part, marks: Mark[]): FileRead {
-  // In nanoseconds, because a time must never be rounded up: ninja takes an output that is newer than it noted for stale.
   const after = fs.fstatSync(file.fd, { bigint: true })
   const hasChanged = Number(after.size) !== file.size || Math.abs(Number(after.ctimeNs) / 1e6 - file.ctimeMs) > 0.001
   if (hasChanged && !marks.includes(TORN)) marks.push(TORN)
-  const time = validTime(Number(after.mtimeNs / 1000n))
+  const time = timeOf(after)
   return { id, size, mode: file.mode, stamp: file.stamp, time, marks: marks.length > 0 ? marks.sort() : undefined }
 }
-
-const mayBeHalfWritten = (path: string, file: OpenFile, start: Uint8Array) => file.stamp < 0 && isDatabase(path, start)
 
 /** Reads files of one chunk into `scratch`, one after the other. What is hashed is what is stored, come what may. */
 export function readSmallFiles(job: { paths: readonly string[]; scratch: Uint8Array; search: Search }) {
@@ -170,7 +180,7 @@ export function readSmallFiles(job: { paths: readonly string[]; scratch: Uint8Ar
       const bytes = readAt(path, file.fd, scratch.subarray(used, used + file.size), 0)
       used += bytes.length
       const marks = findPaths(path, bytes)
-      if (mayBeHalfWritten(path, file, bytes)) marks.push(TORN)
+      if (mayBeHalfWritten(job.search, path, file, bytes)) marks.push(TORN)
       return finishRead(file, { id: idOf(bytes), size: bytes.length }, marks)
     } finally {
       fs.closeSync(file.fd)
@@ -194,7 +204,7 @@ export function readChunks(job: {
   const bytes = readAt(path, file.fd, scratch.subarray(0, file.size - position), position)
   const done = bytes.length < scratch.length
   const marks = pathFinder(job.search)(path, bytes)
-  if (position === 0 && mayBeHalfWritten(path, file, bytes)) marks.push(TORN)
+  if (position === 0 && mayBeHalfWritten(job.search, path, file, bytes)) marks.push(TORN)
   if (position === 0 && bytes.length <= MAX_CHUNK)
     return { chunks: [{ id: idOf(bytes), size: bytes.length }], marks, done }
   const chunks: Part[] = []

@@ -39,7 +39,8 @@ export const looseStampOf = (stats: Stats): Stamp => digest(stats, 0)
  * When the file system's clock has surely moved on from this entry's last change. Until then a second change could
  * get the same times. Kernels tick every 10 ms or sooner; a time in whole seconds tells of a coarser file system.
  */
-export const settlesAt = ({ ctimeMs }: Stats): number => ctimeMs + TICK_MS + (ctimeMs % 1000 === 0 ? 2000 : 0)
+export const settlesAt = ({ ctimeMs }: Pick<Stats, 'ctimeMs'>): number =>
+  ctimeMs + TICK_MS + (ctimeMs % 1000 === 0 ? 2000 : 0)
 
 /** `now` must have been read before the stats were. */
 export const judgedStamp = (stats: Stats, now: number): Stamp => (settlesAt(stats) < now ? 1 : -1) * stampOf(stats)

@@ -12,7 +12,7 @@ import { protectStored } from './content/protect.js'
 import { readRoot } from './content/trees.js'
 import { gitRulesOf, type OuterPair, outerRulesOf } from './diff.js'
 import { actOn } from './disk/actions.js'
-import { isLocked, tryChmod, unlockedMode } from './disk/locked.js'
+import { isLocked, unlock, whileUnlocked } from './disk/locked.js'
 import { expectEntries } from './disk/pool.js'
 import { lstat, unlessGone } from './disk/reading.js'
 import { childPath, namesIn } from './format/names.js'
@@ -79,7 +79,10 @@ export class Folder extends CapturedFolder {
     const isOnDisk = (path: string) => !!unlessGone(childPath(root, path), lstat)
     const editsFrom = ({ tree, leftOut }: Known) =>
       compare(store, [tree, target], { ...blinds, spared: new Set(leftOut?.map(({ path }) => path)), isOnDisk })
-    const plannedEdits = await editsFrom(planned)
+    const { plannedEdits, changes } = await whileUnlocked(root, this.#lockedIn(planned), async () => {
+      const plannedEdits = await editsFrom(planned)
+      return { plannedEdits, changes: await changesTo(root, withoutBlocked(root, plannedEdits)) }
+    })
     await checkContent(store, plannedEdits)
 
     const apply = async () => {
@@ -94,15 +97,18 @@ export class Folder extends CapturedFolder {
       if (excludesSome) await waitUntilAfter(times.values())
       return (await this.rescan(root, { entries: [...edits.map(({ path }) => path), ...times.keys()] })).ref
     }
-    const changes = await changesTo(root, withoutBlocked(root, plannedEdits))
     return { changes, tornFiles: [...filesMarked(target, TORN)], apply }
+  }
+
+  #lockedIn({ tree }: Known) {
+    return this.options.own ? entriesWhere(tree, isLocked).filter(({ path }) => path) : []
   }
 
   /** What is known of the folder once nothing in it shuts Belay out. A restore then puts the modes back, as edits. */
   async #unlocked(root: string): Promise<Known> {
     const known = this.expectKnown()
-    const locked = this.options.own ? entriesWhere(known.tree, isLocked).filter(({ path }) => path) : []
-    for (const { path, entry } of locked) tryChmod(childPath(root, path), unlockedMode(entry))
+    const locked = this.#lockedIn(known)
+    unlock(root, locked)
     return locked.length > 0 ? this.rescan(root, { entries: locked.map(({ path }) => path) }) : known
   }
 

@@ -53,6 +53,12 @@ eachStore(
       assert.equal(modesIn(copy), [0, 0])
 
       await run(session, `chmod -R u+rwx . && echo other > box/inner/file && chmod 0 box/inner box`)
+      const { changes } = await session.rewind(seq, { dryRun: true })
+      assert.equal(
+        changes.map(({ path }) => path),
+        ['box/inner/file', 'file'],
+      )
+      assert.is(modesIn(session.root)[0], 0)
       await session.rewind(seq)
       await check(session)
       await session.rewind(empty.seq)

@@ -1,224 +1,209 @@
 import * as fs from 'node:fs'
 import { join } from 'node:path'
-import * as belay from 'belay'
-import { shellLoop } from 'belay/shell'
+import fc from 'fast-check'
+import { test } from 'uvu'
 import * as assert from 'uvu/assert'
-import { until } from '../support/async.js'
-import { cliOn } from '../support/cli.js'
-import { needPackages } from '../support/debian.js'
-import { scratch } from '../support/files.js'
-import { eventsOf, launch, rigOf } from '../support/sessions.js'
-import { eachStore } from '../support/stores.js'
-import { rerunAsOrdinaryUser, storesOfThisUser } from '../support/users.js'
-import { settle } from '../workspace/support.js'
-import { builtProject, builtWordIn, edit, outputsIn, run, seeded, sh, shellRig, timesIn } from './c-project.js'
+import { loadCaptured } from '../../dist/workspace/capture/stored.js'
+import { filesMarked } from '../../dist/workspace/capture/times.js'
+import { mayBeHalfWritten, pathFinder } from '../../dist/workspace/disk/marks.js'
+import { decodeRun, encodeRun, TORN } from '../../dist/workspace/format/times.js'
+import { checkout, openFolder } from '../../dist/workspace/index.js'
+import { guessTimes, presentTimes, recordedTimes } from '../../dist/workspace/restore/times.js'
+import { everyEntry } from '../../dist/workspace/seen.js'
+import { scratch, writeTree } from '../support/files.js'
+import { memoryStore, storedBytes } from '../workspace/support.js'
+import { timesIn } from './c-project.js'
 
-needPackages('make', 'gcc', 'libc6-dev')
+const SECOND = 1_000_000
+const NOW = 100 * SECOND
 
-const OUTPUTS = 'app\nobj/\n'
-
-/** A session that was built, edited and built again, and its state at the `stale` and the `fresh` moment. */
-async function editedAndBuilt(store, files, workspace) {
-  const rig = shellRig(store, workspace)
-  const session = await seeded(rig, store, await builtProject(files))
-  const first = await run(session, 'make')
-  return { rig, session, first, stale: await run(session, edit('TWO')), fresh: await run(session, 'make') }
+/** A tree from `{ name: [content, time] }`. The content of a folder is more of the same. */
+function treeOf(entries, name = '', time = 0) {
+  const children = Object.entries(entries)
+    .sort(([a], [b]) => (a < b ? -1 : 1))
+    .map(([name, [content, time, mode = 0o644]]) =>
+      typeof content === 'string'
+        ? { name, type: 'file', mode, size: content.length, id: content, time }
+        : treeOf(content, name, time),
+    )
+  return { name, type: 'folder', mode: 0o755, size: 0, id: children.map(({ id }) => id).join(), time, children }
 }
 
-eachStore(
-  'file times',
-  (test, { open, location }) => {
-    test('a seed has the times of its project, so make has nothing to do', async () => {
-      const [store, dir] = [await open(), await builtProject()]
-      sh(dir, 'ln -s main.c link && head -c 600000 /dev/urandom > large && touch -h -t 200102030405 link large')
-      const session = await seeded(shellRig(store), store, dir)
-      assert.equal(timesIn(session.root), timesIn(dir))
-      assert.is(outputsIn(session.root), 'fresh')
-    })
+const restoreOf = ({ found, target, edited = [], sparesGit = false }) => ({
+  found: treeOf(found),
+  target: treeOf(target),
+  edits: edited.map((path) => ({ path })),
+  sparesGit,
+})
 
-    test('a seed from between an edit and its build gives the new program', async () => {
-      const dir = await builtProject()
-      sh(dir, edit('TWO'))
-      assert.is(await cliOn(location).ok('run', '--seed', dir, '--', 'sh', '-c', 'make -s && ./app'), 'TWO\n')
-    })
+for (const [behaviour, [restore, expected]] of Object.entries({
+  'sets nothing where nothing differs': [{ found: { a: ['x', 1] }, target: { a: ['x', 1] } }, {}],
+  'takes back a touch': [{ found: { a: ['x', 2] }, target: { a: ['x', 1] } }, { a: 1 }],
+  'sets a file that it writes, and its folder': [{
+      found: { d: [{ a: ['y', 1], b: ['b', 1] }, 5] },
+      target: { d: [{ a: ['x', 1], b: ['b', 1] }, 5] },
+      edited: ['d/a'],
+    },
+    { d: 5, 'd/a': 1 },
+  ],
+  'sets a folder that it removes from': [{ found: { d: [{ a: ['x', 1] }, 5] }, target: { d: [{}, 5] }, edited: ['d/a'] },
+    { d: 5 },
+  ],
+  'passes over a file that it leaves as found': [{ found: { a: ['y', 2] }, target: { a: ['x', 1] } }, {}],
+  "passes over a person's .git": [{ found: { '.git': [{}, 2] }, target: { '.git': [{}, 1] }, sparesGit: true }, {}],
+})) {
+  test(`a restore to the recorded times ${behaviour}`, () =>
+    assert.equal(Object.fromEntries(recordedTimes(restoreOf(restore))), expected))
+}
 
-    test('a checkout and a fork are as stale or as fresh as their moment, in any process', async () => {
-      const { session, stale, fresh } = await editedAndBuilt(await open())
-      const other = await open()
-      for (const [expected, { seq }] of Object.entries({ stale, fresh })) {
-        const dir = scratch()
-        await cliOn(location).ok('checkout', `${session.id}@${seq}`, dir)
-        assert.is(outputsIn(dir), expected)
-        const fork = await shellRig(other).newSession(belay.withForkOf(session.id, { at: seq }))
-        assert.equal(timesIn(fork.root), timesIn(dir))
-        assert.is(builtWordIn(fork.root), 'TWO')
+/** The paths, in groups of equal time, oldest first. */
+const orderOf = (times) =>
+  [...new Set(times.values())]
+    .sort((a, b) => a - b)
+    .map((time) => [...times.keys()].filter((path) => times.get(path) === time))
+
+const BUILT = { header: ['h', 1], source: ['s', 2], object: ['o', 3], twin: ['t', 3], app: ['a', 4] }
+for (const [behaviour, [found, edited, expected]] of Object.entries({
+  'moves nothing where nothing differs': [BUILT, [], []],
+  'moves nothing for a removal': [{ ...BUILT, extra: ['e', 9] }, ['extra'], []],
+  'moves a source, and all that was newer, in their order': [{ ...BUILT, source: ['edited', 9] },
+    ['source'],
+    [['source'], ['object', 'twin'], ['app']],
+  ],
+  'leaves what was older than all that it writes': [{ ...BUILT, app: ['other', 9] }, ['app'], [['app']]],
+  'keeps equal times equal': [{ ...BUILT, twin: ['t', 9] }, [], [['object', 'twin'], ['app']]],
+})) {
+  test(`a restore beside excluded outputs ${behaviour}`, () => {
+    const times = presentTimes(restoreOf({ found, target: BUILT, edited }), NOW)
+    assert.equal(orderOf(times), expected)
+    assert.ok([...times.values()].every((time) => time > NOW))
+  })
+}
+
+test('a file that goes back to the same size within a second is given the next second', () => {
+  const restore = restoreOf({ found: { a: ['new', NOW + 1] }, target: { a: ['old', 1] }, edited: ['a'] })
+  assert.is(Math.floor(presentTimes(restore, NOW + 2).get('a') / SECOND), 101)
+})
+
+test('without times, what looks built is older than the rest', () => {
+  const file = ['', 0]
+  const tree = treeOf({ 'main.c': file, 'main.o': file, app: ['', 0, 0o755], dist: [{ 'a.js': file }], distant: file })
+  guessTimes(tree, NOW)
+  const older = [...everyEntry(tree)].filter(({ entry }) => entry.time < NOW)
+  assert.equal(older.map(({ path }) => path).sort(), ['app', 'dist/a.js', 'main.o'])
+})
+
+for (const [file, text, isNamed] of [
+  ['a', '#!/src/app/bin/python', true],
+  ['a', 'in /src/app', true],
+  ['a', 'in /src/app.', true],
+  ['a', '/src/app2 and /src/app/', true],
+  ['a', '/src/app2 /src/app.old /src/app-b', false],
+  ['.git/config', '/src/app', false],
+]) {
+  test(`${file} with "${text}" ${isNamed ? 'names' : 'does not name'} /src/app`, () => {
+    const find = pathFinder({ root: '/copy', paths: ['/src/app'] })
+    assert.equal(find(`/copy/${file}`, Buffer.from(text)), isNamed ? ['/src/app'] : [])
+  })
+}
+
+const [LONG_AGO, BEGAN, LATER] = [1001, 5001, 9001]
+for (const [what, file, start, mtimeMs, ctimeMs, expected] of [
+  ['a database written during the scan', 'a', 'SQLite format 3\0', LATER, LATER, true],
+  ['a database written just before the scan', 'a', 'SQLite format 3\0', BEGAN - 5, BEGAN - 5, true],
+  ["a database's log written during the scan", 'a-wal', '', LATER, LATER, true],
+  ['a database at rest', 'a', 'SQLite format 3\0', LONG_AGO, LONG_AGO, false],
+  ['a database whose mode was changed', 'a', 'SQLite format 3\0', LONG_AGO, LATER, false],
+  ['a database dated in the future', 'a', 'SQLite format 3\0', LATER, LONG_AGO, false],
+  ['another file written during the scan', 'a', 'text', LATER, LATER, false],
+]) {
+  test(`${what} is ${expected ? '' : 'not '}read again`, () =>
+    assert.is(mayBeHalfWritten({ began: BEGAN }, file, { mtimeMs, ctimeMs }, Buffer.from(start)), expected))
+}
+
+test('any times and marks come back from a run', () => {
+  const marks = fc.subarray(['/a', '/b/é "c"', TORN]).map((some) => (some.length > 0 ? some : undefined))
+  const entry = fc.record({ type: fc.constant('file'), time: fc.maxSafeNat(), marks }, { noNullPrototype: true })
+  const property = fc.property(fc.array(entry), (entries) => {
+    const decoded = entries.map(() => ({ type: 'file', time: 0, marks: undefined }))
+    assert.is(decodeRun(encodeRun(entries), decoded, 0), entries.length)
+    assert.equal(decoded, entries)
+  })
+  fc.assert(property, { seed: 1 })
+})
+
+test('a run that does not fit its entries is damaged', () => {
+  const file = { type: 'file', time: 1, marks: [TORN] }
+  for (const [bytes, entries] of [
+    [encodeRun([file, file]), [{ ...file }]],
+    [encodeRun([file]), [{ type: 'folder' }]],
+    [encodeRun([{ ...file, time: 0.5 }]), [{ ...file }]],
+    [encodeRun([{ ...file, marks: ['/a/../b'] }]), [{ ...file }]],
+    [encodeRun([file]).subarray(0, 6), [{ ...file }]],
+  ])
+    assert.throws(
+      () => decodeRun(bytes, entries, 0),
+      ({ kind }) => kind === 'damaged',
+    )
+})
+
+test('the times and marks of any folder come back from its capture, also after changes', async () => {
+  // Folders with names like those of runs, and with counts on both sides of where they get runs and pages of their own.
+  const batch = fc.record({
+    folder: fc.constantFrom('', 'a', 'a/b', 'a/b/c', '0000000', '0000001'),
+    count: fc.constantFrom(1, 2, 31, 33, 70),
+    seconds: fc.double({ min: 0, max: 2 ** 31 - 100, noNaN: true }),
+    namesRoot: fc.boolean(),
+  })
+  const property = fc.asyncProperty(fc.array(batch, { minLength: 1, maxLength: 4 }), async (batches) => {
+    const [store, dir, naming] = [await memoryStore(), scratch(), new Set()]
+    const folder = openFolder(store, dir)
+    for (const [round, { folder: parent, count, seconds, namesRoot }] of batches.entries()) {
+      for (let index = 0; index < count; index++) {
+        const path = join(parent, `f${index}`)
+        writeTree({ [path]: `${round} ${namesRoot ? dir : ''}` }, dir)
+        fs.utimesSync(join(dir, path), 0, seconds + index)
+        naming[namesRoot ? 'add' : 'delete'](path)
       }
-    })
-
-    test('a rewind brings back the recorded times, and so does its undo', async () => {
-      const { session, stale } = await editedAndBuilt(await open())
-      const times = timesIn(session.root)
-      const { undo } = await session.rewind(stale.seq)
-      assert.is(outputsIn(session.root), 'stale')
-      assert.is(session.view.get().context.capture, stale.capture)
-      assert.is(builtWordIn(session.root), 'TWO')
-      await session.rewind(undo)
-      assert.equal(timesIn(session.root), times)
-    })
-
-    test('a restore to a bare ref finds the times that an earlier owner captured', async () => {
-      const { session, stale, fresh } = await editedAndBuilt(await open())
-      await session.shutdown()
-      const resumed = await shellRig(await open()).resumeSession(session.id)
-      for (const [expected, { ref }] of Object.entries({ stale, fresh })) {
-        await resumed.restoreWorkspace(ref)
-        assert.is(outputsIn(resumed.root), expected)
-      }
-    })
-
-    for (const [by, files, workspace] of [
-      ['.belayignore', { '.belayignore': OUTPUTS }],
-      ['.gitignore', { '.gitignore': OUTPUTS }, { gitignore: true }],
-      ['.belayignore in an exclusive root', { '.belayignore': OUTPUTS }, { placement: 'exclusive' }],
-    ]) {
-      test(`a source that goes back is newer than the outputs excluded by ${by}`, async () => {
-        const { session, first, stale } = await editedAndBuilt(await open(), files, workspace)
-        await session.rewind(first.seq)
-        assert.is(builtWordIn(session.root), 'ONE')
-        assert.is(outputsIn(session.root), 'fresh')
-        await session.rewind(stale.seq)
-        assert.is(builtWordIn(session.root), 'TWO')
-      })
+      await folder.capture()
+      const { tree } = await loadCaptured(store, folder.captured)
+      const stored = [...everyEntry(tree)].filter(({ path }) => path).map(({ path, entry }) => [path, entry.time])
+      assert.equal(Object.fromEntries(stored), timesIn(dir))
+      assert.equal([...filesMarked(tree, dir)].sort(), [...naming].sort())
     }
+    const [{ ref, capture }, copy] = [folder.captured, scratch()]
+    await checkout(store, ref, copy, { capture })
+    assert.equal(timesIn(copy), timesIn(dir))
+    await folder.close()
+    await store.close()
+  })
+  await fc.assert(property, { seed: 1, numRuns: 20 })
+})
 
-    test('captured outputs keep their order when a restore must move times to the present', async () => {
-      const { session, first, stale, fresh } = await editedAndBuilt(await open(), { '.belayignore': 'other\n' })
-      for (const [expected, { seq }] of [
-        ['stale', stale],
-        ['fresh', first],
-        ['stale', stale],
-        ['fresh', fresh],
-      ]) {
-        await session.rewind(seq)
-        assert.is(outputsIn(session.root), expected)
-      }
-    })
-
-    test('a restore that changes nothing leaves excluded outputs fresh', async () => {
-      const { session, fresh } = await editedAndBuilt(await open(), { '.belayignore': OUTPUTS })
-      await session.rewind(fresh.seq)
-      assert.is(outputsIn(session.root), 'fresh')
-    })
-
-    /** What a step that was killed finds when it runs again. Its first attempt runs `line`. */
-    async function afterKill(project, line) {
-      const [store, notes, workspace] = [await open(), scratch(), { placement: 'per-session', dir: scratch() }]
-      const script = `if test -e ${notes}/ran; then make -q; echo $?; make -s; ./app
-        else ${line} && touch ${notes}/ran && sleep 600; fi`
-      const seed = await belay.snapshot(store, project)
-      const owner = launch(new URL('../sessions/owner.js', import.meta.url), {
-        location: location(),
-        workspace,
-        seed,
-        script,
-      })
-      await until(() => fs.existsSync(join(notes, 'ran')))
-      await owner.kill()
-      const session = await shellRig(store, workspace).resumeSession('s')
-      const [status, word] = (await session.send('', { key: 'k' })).stdout.split('\n')
-      return { outputs: ['fresh', 'stale'][status], word }
+for (const [shape, pathOf] of Object.entries({
+  'one folder': (index) => `file${index}`,
+  'many folders': (index) => `${index % 10}/${index % 300}/file${index}`,
+})) {
+  test(`in ${shape}, a checkpoint stores bytes for its changes, and not for the tree`, async () => {
+    const files = Object.fromEntries(Array.from({ length: 6000 }, (_, index) => [pathOf(index), '']))
+    const [store, dir] = [await memoryStore(), writeTree(files)]
+    const folder = openFolder(store, dir)
+    async function bytesFor(change) {
+      const before = await storedBytes(store)
+      change?.(join(dir, pathOf(1234)))
+      await folder.capture()
+      return (await storedBytes(store)) - before
     }
+    await bytesFor()
+    assert.is(await bytesFor(), 0)
+    // All the times would be 48,000 bytes.
+    for (const change of [(file) => fs.utimesSync(file, 1, 1), (file) => fs.writeFileSync(file, 'edited')]) {
+      const bytes = await bytesFor(change)
+      assert.ok(bytes > 0 && bytes < 8000, `${bytes} bytes`)
+    }
+    await folder.close()
+    await store.close()
+  })
+}
 
-    test('a rollback after kill -9 makes stale again what the step had built', async () => {
-      const project = await builtProject()
-      sh(project, edit('TWO'))
-      assert.equal(await afterKill(project, 'make -s'), { outputs: 'stale', word: 'TWO' })
-    })
-
-    test('a rollback after kill -9 makes fresh again what the step had only touched', async () => {
-      assert.equal(await afterKill(await builtProject(), 'touch main.c'), { outputs: 'fresh', word: 'ONE' })
-    })
-
-    test('a rollback after kill -9 does not leave the excluded program of the edit that it undid', async () => {
-      const project = await builtProject({ '.belayignore': OUTPUTS })
-      assert.equal(await afterKill(project, `${edit('TWO')} && make -s`), { outputs: 'stale', word: 'ONE' })
-    })
-
-    test('a folder that was evicted is rebuilt with its times', async () => {
-      const [store, dir] = [await open(), scratch()]
-      let session = await seeded(shellRig(store, { dir }), store, await builtProject())
-      for (const [expected, line] of Object.entries({ stale: edit('TWO'), fresh: 'make' })) {
-        const { capture } = await run(session, line)
-        await session.shutdown({ discard: true })
-        assert.not(fs.existsSync(session.root))
-        session = await shellRig(await open(), { dir }).resumeSession(session.id)
-        assert.is(outputsIn(session.root), expected)
-        assert.is((await run(session, 'true')).capture, capture)
-      }
-    })
-
-    test("a child starts with its parent's times, and what it applies is new to the parent", async () => {
-      const store = await open()
-      async function turn(turn, line) {
-        const child = await turn.spawn(shellLoop, line)
-        const { exitCode } = await child.result
-        await child.apply()
-        return exitCode
-      }
-      const parent = await seeded(rigOf(store, turn, { placement: 'per-session' }), store, await builtProject())
-      assert.is(await parent.send('make -q'), 0)
-      await parent.send(`${edit('TWO')} && touch -t 200102030405 main.c`)
-      assert.is(await parent.send('make -q'), 1)
-    })
-
-    test('an archive carries the times of every moment', async () => {
-      const [store, file, other] = [await open(), join(scratch(), 'archive'), await belay.openStore('memory:')]
-      const { session, stale, fresh } = await editedAndBuilt(store)
-      await belay.exportSession(store, session.id, file)
-      await belay.importSession(other, file)
-      await belay.gc(other)
-      for (const [expected, { seq }] of Object.entries({ stale, fresh })) {
-        const fork = await shellRig(other).newSession(belay.withForkOf(session.id, { at: seq }))
-        assert.is(outputsIn(fork.root), expected)
-      }
-      await other.close()
-    })
-
-    test('equal trees have equal refs, and a bare ref stands for the latest snapshot of it', async () => {
-      const [store, dir, copy] = [await open(), await builtProject(), scratch()]
-      const ref = await belay.snapshot(store, dir)
-      sh(dir, `cp -a . ${copy} && touch ${copy}/main.c`)
-      assert.is(await belay.snapshot(store, copy), ref)
-      const session = await shellRig(await open()).newSession(belay.withSeedSnapshot(ref))
-      assert.is(outputsIn(session.root), 'stale')
-    })
-
-    test('a touch is a change, and a look or a passing file is none', async () => {
-      const store = await open()
-      const session = await seeded(shellRig(store), store, await builtProject())
-      const checkpoints = () => eventsOf(store, session.id, 'workspace.checkpointed')
-      await run(session, 'make && cat main.c && touch obj/tmp && rm obj/tmp')
-      assert.is((await checkpoints()).length, 1)
-      await run(session, 'touch main.c')
-      const [seed, touched] = await checkpoints()
-      assert.is(touched.ref, seed.ref)
-      assert.is.not(touched.capture, seed.capture)
-      assert.is(outputsIn((await shellRig(store).newSession(belay.withForkOf(session.id))).root), 'stale')
-    })
-
-    test('apply and its undo write the present time', async () => {
-      const [store, dir] = [await open(), await builtProject()]
-      const session = await seeded(shellRig(store), store, dir)
-      const base = session.view.get().context.ref
-      const { ref } = await run(session, `${edit('TWO')} && touch -t 200102030405 main.c`)
-      const { undo } = await belay.applyChanges(store, base, ref, dir)
-      assert.is(builtWordIn(dir), 'TWO')
-      await settle()
-      await belay.applyChanges(store, ...undo, dir)
-      assert.is(builtWordIn(dir), 'ONE')
-    })
-  },
-  storesOfThisUser,
-)
-
-rerunAsOrdinaryUser(import.meta.url)
+test.run()

@@ -9,6 +9,7 @@ import { readTree, writeTree } from '../support/files.js'
 import { runNats, startNats } from '../support/nats.js'
 import { freePort } from '../support/ports.js'
 import { makeCertificates } from './certificates.js'
+import { deployment, documentedUsers } from './documented.js'
 import { batch, count, take, tidy } from './support.js'
 
 const { open, own } = tidy(test)
@@ -104,20 +105,11 @@ test('TLS checks the authority and the address, can show a client certificate, a
   await rejects(open(`tls://127.0.0.1:${(await own(startNats())).port}`), 'store_refused')
 })
 
-const deployment = fs.readFileSync(join(import.meta.dirname, '../../docs/deployment.md'), 'utf8')
 const documented = (name) => deployment.match(new RegExp(`\`\`\`conf\n# ${name}\n([^\`]+)`))[1]
 const quoted = (port) => `"127.0.0.1:${port}"`
 
 test('namespaces share nothing, and the documented permissions hold a user to one', async () => {
-  const row = (label) => [...deployment.match(new RegExp(`^\\| ${label}.*\\| (.*) \\|$`, 'm'))[1].matchAll(/`(.*?)`/g)]
-  const parts = [...count(8).map((n) => `j${n - 1}`), 'records', 'blobs']
-  const allow = (...labels) => {
-    const subjects = labels.flatMap(row).flatMap(([, subject]) => parts.map((part) => subject.replace('PART', part)))
-    return JSON.stringify([...new Set(subjects)]).replaceAll('NS', 'red')
-  }
-  const permissions = `{ publish: ${allow('Publish ', 'Publish,')}, subscribe: ${allow('Subscribe')} }`
-  const users = `{ user: admin, password: admin }, { user: red, password: red, permissions: ${permissions} }`
-  const { url } = await own(startNats({ config: `authorization { users: [${users}] }` }))
+  const { url } = await own(startNats({ config: documentedUsers('red') }))
   const as = (user, namespace) => open(url, { user, pass: user, namespace })
 
   const blue = await as('admin', 'blue')

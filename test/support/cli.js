@@ -13,8 +13,8 @@ const home = scratch()
  * Starts the real command, with a data folder of its own. `done` resolves to `{ code, signal, stdout, stderr, bytes }`,
  * and `shows(pattern)` to the match, once either stream has it. `input` is its stdin; null leaves that pipe open.
  */
-export function startBelay(args, { store = '', env, cwd, input = '' } = {}) {
-  const child = spawn(process.execPath, [MAIN, ...args.map(String)], {
+export function startBelay(args, { store = '', env, cwd, input = '', main = MAIN } = {}) {
+  const child = spawn(process.execPath, [main, ...args.map(String)], {
     cwd,
     env: { ...process.env, HOME: home, XDG_DATA_HOME: home, BELAY_STORE: store, ...env },
   })

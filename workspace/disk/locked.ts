@@ -1,5 +1,5 @@
 import { chmodSync } from 'node:fs'
-import { native } from '../format/names.js'
+import { childPath, native } from '../format/names.js'
 import type { Entry } from '../format/pages.js'
 
 // A step can leave an entry that its own user may not read. In a folder of Belay's own, Belay lets itself in.
@@ -14,4 +14,18 @@ export function tryChmod(path: string, mode: number): void {
   try {
     chmodSync(native(path), mode)
   } catch {}
+}
+
+/** Each folder comes before what is in it. */
+type Locked = readonly { readonly path: string; readonly entry: Entry }[]
+
+export function unlock(root: string, locked: Locked): void {
+  for (const { path, entry } of locked) tryChmod(childPath(root, path), unlockedMode(entry))
+}
+
+export function whileUnlocked<T>(root: string, locked: Locked, work: () => Promise<T>): Promise<T> {
+  unlock(root, locked)
+  return work().finally(() => {
+    for (const { path, entry } of locked.toReversed()) tryChmod(childPath(root, path), entry.mode)
+  })
 }

@@ -39,14 +39,16 @@ const restoreOf = ({ found, target, edited = [], sparesGit = false }) => ({
 for (const [behaviour, [restore, expected]] of Object.entries({
   'sets nothing where nothing differs': [{ found: { a: ['x', 1] }, target: { a: ['x', 1] } }, {}],
   'takes back a touch': [{ found: { a: ['x', 2] }, target: { a: ['x', 1] } }, { a: 1 }],
-  'sets a file that it writes, and its folder': [{
+  'sets a file that it writes, and its folder': [
+    {
       found: { d: [{ a: ['y', 1], b: ['b', 1] }, 5] },
       target: { d: [{ a: ['x', 1], b: ['b', 1] }, 5] },
       edited: ['d/a'],
     },
     { d: 5, 'd/a': 1 },
   ],
-  'sets a folder that it removes from': [{ found: { d: [{ a: ['x', 1] }, 5] }, target: { d: [{}, 5] }, edited: ['d/a'] },
+  'sets a folder that it removes from': [
+    { found: { d: [{ a: ['x', 1] }, 5] }, target: { d: [{}, 5] }, edited: ['d/a'] },
     { d: 5 },
   ],
   'passes over a file that it leaves as found': [{ found: { a: ['y', 2] }, target: { a: ['x', 1] } }, {}],
@@ -66,7 +68,8 @@ const BUILT = { header: ['h', 1], source: ['s', 2], object: ['o', 3], twin: ['t'
 for (const [behaviour, [found, edited, expected]] of Object.entries({
   'moves nothing where nothing differs': [BUILT, [], []],
   'moves nothing for a removal': [{ ...BUILT, extra: ['e', 9] }, ['extra'], []],
-  'moves a source, and all that was newer, in their order': [{ ...BUILT, source: ['edited', 9] },
+  'moves a source, and all that was newer, in their order': [
+    { ...BUILT, source: ['edited', 9] },
     ['source'],
     [['source'], ['object', 'twin'], ['app']],
   ],

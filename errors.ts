@@ -20,6 +20,7 @@ export class UsageError extends BelayError<
   | 'inside_step'
   | 'not_durable'
   | 'unsupported_system'
+  | 'uncovered_path'
 > {}
 
 /** `store_unavailable` and `store_full` may pass: a write that fails with either may or may not have been stored. */

@@ -110,8 +110,6 @@ const GIT_LOCATIONS = [
   'GIT_SHALLOW_FILE',
 ]
 
-/** This process's environment for a child, in which git finds no repository by name, nor any from `ceiling` up. */
-export function environmentFor(ceiling: string | undefined): NodeJS.ProcessEnv {
-  const inherited = Object.fromEntries(Object.entries(process.env).filter(([name]) => !GIT_LOCATIONS.includes(name)))
-  return ceiling === undefined ? inherited : { ...inherited, GIT_CEILING_DIRECTORIES: ceiling }
-}
+/** This process's environment for a child, without the variables that point git at a repository. */
+export const inheritedEnvironment = (): NodeJS.ProcessEnv =>
+  Object.fromEntries(Object.entries(process.env).filter(([name]) => !GIT_LOCATIONS.includes(name)))

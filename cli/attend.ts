@@ -7,9 +7,9 @@ import {
   type Store,
   subscribe,
 } from '../index.js'
-import { OutputClosed, write } from './output.js'
+import { note, OutputClosed, tint, write } from './output.js'
 import { exitCodeFor, onStop } from './signals.js'
-import { safeLines } from './text.js'
+import { safe, safeLines } from './text.js'
 
 // For commands that own a session while someone watches.
 
@@ -30,8 +30,21 @@ const tame = (text: string) =>
     .map((part, index) => (index % 2 ? part : safeLines(part)))
     .join('')
 
+export const NO_COVER_HELP = "leave the files' earlier paths as they are, and refuse nothing for them"
+
+const noted = new Set<string>()
+/** Says, once for each, that commands see the copy at these paths. */
+export function noteCovered(paths: readonly string[] = []): void {
+  const fresh = paths.filter((path) => !noted.has(path))
+  for (const path of fresh) noted.add(path)
+  if (fresh.length > 0)
+    note(tint.dim(`The command sees its copy at ${safe(fresh.join(' and '))} too (--no-cover turns that off).`))
+}
+
 /** Passes on a process's output. If nobody reads it any more, the process hears of that as it would in a shell. */
 export async function relayOutput(session: Session, event: SessionEvent, { json }: { json?: boolean }): Promise<void> {
+  const isCovered = event.type === 'turn.emitted' && event.name === 'covered' && Array.isArray(event.data)
+  if (isCovered && !json) noteCovered((event.data as unknown[]).map(String))
   const printed = printedIn(event)
   if (!printed) return
   const stream = json ? process.stderr : process[printed.stream]

@@ -27,21 +27,34 @@ export const ownFolders = (store: Store, { workspace }: Code, gitignore = worksp
   placement: 'per-session',
   dir: workspace?.placement === 'per-session' ? workspace.dir : defaultSessionsDir(store),
   gitignore,
+  cover: workspace?.cover,
 })
 
-export const rigOf = (store: Store, { loop, secrets }: Code, workspace: WorkspaceOptions | undefined) =>
-  createRig({ store, loop, secrets, workspace, onProgress: progressBar('Writing') })
+/** What `--no-cover` sets. */
+export interface Covering {
+  cover?: boolean
+}
 
-/** A rig that finds a stored session's files where they were, unless the module names another such place. */
-export function rigFor(store: Store, code: Code, { workspace: last, owner }: SessionState) {
-  if (!last) return rigOf(store, code, undefined)
+export function rigOf(store: Store, code: Code, place: WorkspaceOptions | undefined, flags: Covering = {}) {
+  const { loop, secrets } = code
+  const workspace = place && { ...place, cover: flags.cover !== false && code.workspace?.cover }
+  return createRig({ store, loop, secrets, workspace, onProgress: progressBar('Writing') })
+}
+
+/** Where a stored session's files were, unless the module names another such place. */
+function placeOf(store: Store, code: Code, { workspace: last, owner }: SessionState): WorkspaceOptions | undefined {
+  if (!last) return undefined
   const { placement, root, gitignore } = last
-  if (code.workspace?.placement === placement) return rigOf(store, code, code.workspace)
+  if (code.workspace?.placement === placement) return code.workspace
   // An imported session's paths are another machine's, whatever is at them here.
   const isHere = owner?.store === store.id && existsSync(root)
   const dir = placement === 'per-session' ? dirname(root) : root
-  return rigOf(store, code, isHere ? { placement, dir, gitignore } : ownFolders(store, code, gitignore))
+  return isHere ? { placement, dir, gitignore } : ownFolders(store, code, gitignore)
 }
+
+/** A rig to resume a stored session with. */
+export const rigFor = (store: Store, code: Code, state: SessionState, flags?: Covering) =>
+  rigOf(store, code, placeOf(store, code, state), flags)
 
 /** What the commands that make a session take, besides its seed. */
 export interface Naming {

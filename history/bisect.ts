@@ -1,11 +1,13 @@
 import { mkdtemp, realpath } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
-import { dirname, join } from 'node:path'
+import { join } from 'node:path'
 import { checkOptions, HistoryError, messageOf, SnapshotError, UsageError } from '../errors.js'
+import type { SessionState } from '../events/state.js'
+import { type Copy, commandIn } from '../placement/earlier-paths.js'
 import { startProcess } from '../process/index.js'
-import { environmentFor, sendSignal } from '../processes.js'
+import { sendSignal } from '../processes.js'
 import type { Store } from '../store-adapters/store.js'
-import { type Change, checkout, diff, removeTree } from '../workspace/index.js'
+import { type Change, diff, openFolder, removeTree } from '../workspace/index.js'
 import { type Checkpoint, type Revision, readRevisions } from './checkpoints.js'
 
 const SKIP_CODE = 125
@@ -28,7 +30,11 @@ export interface BisectOptions {
   timeout?: number | undefined
   /** Whether a command's output goes to this process's stderr. */
   showOutput?: boolean | undefined
+  /** With false, a command sees the files' earlier paths as they are, and is not refused for them. */
+  cover?: boolean | undefined
   signal?: AbortSignal | undefined
+  /** Told, before a command runs, of the earlier paths at which it will see the scratch folder. */
+  onCovered?: ((paths: readonly string[]) => void) | undefined
   onRun?: ((run: BisectRun) => void) | undefined
 }
 
@@ -46,17 +52,21 @@ export type Bisection = { readonly runs: readonly BisectRun[] } & (
 function lineageOf(latest: Revision, from: number): Checkpoint[] {
   const lineage: Checkpoint[] = []
   for (let at: Revision | undefined = latest; at; at = at.restored ?? at.previous) {
-    if (lineage.at(-1)?.ref === at.checkpoint.ref) lineage.pop()
+    const later = lineage.at(-1)
+    // A restore may set new times, but stands for the state that it went back to. Otherwise a touch is a change.
+    if (later?.ref === at.checkpoint.ref && (later.cause === 'restore' || later.capture === at.checkpoint.capture))
+      lineage.pop()
     lineage.push(at.checkpoint)
     if (at.checkpoint.seq <= from) break
   }
   return lineage.reverse()
 }
 
-async function runCommand([command = '', ...args]: readonly string[], cwd: string, options: BisectOptions) {
-  const { timeout, signal, showOutput } = options
-  const env = { ...environmentFor(dirname(cwd)), PWD: cwd }
-  const child = await startProcess({ command, args, cwd, env }, { stdin: 'empty', output: showOutput ? 2 : 'ignore' })
+async function runCommand([command = '', ...args]: readonly string[], copy: Copy, options: BisectOptions) {
+  const { timeout, signal, showOutput, onCovered } = options
+  const { covered, ...placed } = await commandIn(copy, { command, args, cwd: copy.root, env: {} })
+  if (covered.length > 0) onCovered?.(covered)
+  const child = await startProcess(placed, { stdin: 'empty', output: showOutput ? 2 : 'ignore' })
   const stop = () => sendSignal(-child.tree.leader.pid, 'SIGKILL')
   let timer: NodeJS.Timeout | undefined
   signal?.addEventListener('abort', stop)
@@ -82,11 +92,12 @@ async function runCommand([command = '', ...args]: readonly string[], cwd: strin
 /** Each run has a new folder, so that nothing one of them builds or breaks can sway another. */
 async function judge(
   store: Store,
+  { workspace, formerRoots: earlier }: SessionState,
   checkpoint: Checkpoint,
   check: BisectCheck,
   options: BisectOptions,
 ): Promise<Verdict> {
-  const { dir: parent = tmpdir(), signal } = options
+  const { dir: parent = tmpdir(), signal, cover } = options
   const dir = await mkdtemp(join(parent, 'belay-bisect-')).then(
     (made) => realpath(made),
     (cause: unknown) => {
@@ -97,14 +108,20 @@ async function judge(
       )
     },
   )
+  const formerRoots = [...earlier, ...(workspace ? [workspace.root] : [])]
+  const folder = openFolder(store, dir, { gitignore: workspace?.gitignore, formerRoots })
   try {
-    await checkout(store, checkpoint.ref, dir, { signal })
-    const answer = await (typeof check === 'function' ? check(dir, checkpoint) : runCommand(check, dir, options))
+    await folder.seed(checkpoint.ref, { capture: checkpoint.capture, signal })
+    const copy = { store, folder, root: dir, formerRoots, version: checkpoint.ref, isOwn: true, cover }
+    const answer = await (typeof check === 'function' ? check(dir, checkpoint) : runCommand(check, copy, options))
     if (typeof answer === 'boolean') return answer ? 'pass' : 'fail'
     if (['pass', 'fail', 'skip'].includes(answer)) return answer
     throw new UsageError('invalid_argument', `A check must return true, false or 'skip', not ${String(answer)}.`)
   } finally {
+    // The stat cache that closing keeps would be of no use to anyone.
     await removeTree(dir)
+      .then(() => folder.clear())
+      .finally(() => folder.close())
   }
 }
 
@@ -143,7 +160,7 @@ export async function bisect(
     const share = bad === lineage.length ? 1 : (0.5 + skips * 0.382) % 1
     const index = open[Math.min(Math.floor(open.length * share), open.length - 1)] as number
     const checkpoint = lineage[index] as Checkpoint
-    const run = { ...checkpoint, verdict: await judge(store, checkpoint, check, options) }
+    const run = { ...checkpoint, verdict: await judge(store, state, checkpoint, check, options) }
     runs.push(run)
     onRun?.(run)
     if (run.verdict === 'pass') good = index

@@ -27,11 +27,14 @@ export interface View {
 /** How many running commands use each mount point that was made on the real disk, or a folder made on the way to it. */
 const users = new Map<string, number>()
 
-/** Whether all there is at a path is a mount point for another command, with nothing put in it. */
+/** Mount points are dated at the epoch, so that one which a crash left is still known for what it is. */
+const EPOCH = 0
+
+/** Whether all there is at a path was made as a mount point, with nothing put in it since. */
 export function isMountPoint(path: string): boolean {
-  if (!users.has(path)) return false
-  const stats = statOf(path)
-  return stats?.isDirectory() ? fs.readdirSync(path).every((name) => isMountPoint(join(path, name))) : !stats?.size
+  const stats = fs.lstatSync(path)
+  if (!users.has(path) && stats.mtimeMs !== EPOCH) return false
+  return stats.isDirectory() ? fs.readdirSync(path).every((name) => isMountPoint(join(path, name))) : stats.size === 0
 }
 
 const create = (path: string, isFolder: boolean) =>
@@ -69,6 +72,7 @@ export class MountTable {
       if (mount.source !== undefined) this.#bind(mount)
       else if (!this.#isInRoot(mount.target)) this.#replace(mount.target)
     }
+    for (const path of this.#borrowed) fs.utimesSync(path, EPOCH, EPOCH)
     fs.writeFileSync(join(this.#stage, 'fstab'), this.#lines.join(''))
   }
 
@@ -110,7 +114,7 @@ export class MountTable {
     this.#borrow(dirname(path), true)
     const found = fs.lstatSync(path, { throwIfNoEntry: false })
     if (found?.isSymbolicLink()) throw new Error(`${path} is a link, where a mount point is needed`)
-    if (found && !users.has(path)) return
+    if (found && !isMountPoint(path)) return
     create(path, isFolder)
     users.set(path, (users.get(path) ?? 0) + 1)
     this.#borrowed.push(path)

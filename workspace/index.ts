@@ -1,5 +1,5 @@
 export { type Applied, type ApplyOptions, applyChanges, applyToSaved } from './apply.js'
-export { ensureFolder, excludeFolder, type Skipped } from './boundary.js'
+export { ensureFolder, excludeFolder, holdsSessions, type Skipped } from './boundary.js'
 export { entryAt, hasSnapshot, listFolder, readFile, streamFile, walk } from './browse.js'
 export type { Capture, FolderOptions } from './capture/folder.js'
 export type { Source } from './capture/source.js'

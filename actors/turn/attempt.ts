@@ -1,8 +1,10 @@
 import { StepError } from '../../errors.js'
 import { stepKey } from '../../events/state.js'
 import { copyValue } from '../../events/value.js'
+import type { Copy } from '../../placement/earlier-paths.js'
 import { sharedGetters } from '../getters.js'
 import type { ProcessOptions, StepContext, StepOptions } from '../loop.js'
+import type { SessionParts } from '../parts.js'
 import type { SessionFiles } from '../session/files.js'
 import { at, Cancellation, settlesWithin } from '../waiting.js'
 import { checkProcess, runProcess } from './exec.js'
@@ -22,6 +24,20 @@ export interface StepSpec extends StepOptions {
 const withSignal = sharedGetters<Cancellation, Pick<StepContext, 'signal'>>({ signal: ({ signal }) => signal })
 
 type Result = { value: unknown } | { error: unknown; isFinal?: boolean }
+
+function copyOf({ files, journal: { state }, rig }: SessionParts): Copy | undefined {
+  if (!files) return undefined
+  const { root, placement } = files.workspace
+  return {
+    store: rig.store,
+    folder: files.folder,
+    root,
+    formerRoots: state.formerRoots,
+    version: state.ref ?? '',
+    isOwn: placement === 'per-session',
+    cover: rig.workspace?.cover,
+  }
+}
 
 /** One run of a step's function. */
 export class Attempt extends Cancellation {
@@ -110,7 +126,7 @@ export class Attempt extends Cancellation {
     checkProcess(command, args, options)
     const running = runProcess(
       {
-        workspace: session.files?.workspace,
+        copy: copyOf(session),
         cancellation: this,
         masker: host.masker,
         spawned: (leader) =>

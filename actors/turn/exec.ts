@@ -1,9 +1,9 @@
-import { dirname, resolve } from 'node:path'
+import { resolve } from 'node:path'
 import type { Readable, Writable } from 'node:stream'
 import { checkOptions, UsageError } from '../../errors.js'
-import type { Workspace } from '../../events/types.js'
+import { type Copy, commandIn } from '../../placement/earlier-paths.js'
 import { startProcess } from '../../process/index.js'
-import { environmentFor, type ProcessIdentity } from '../../processes.js'
+import type { ProcessIdentity } from '../../processes.js'
 import { decodeExactly } from '../../workspace/index.js'
 import { checkDuration } from '../checks.js'
 import type { ExecResult, ProcessOptions } from '../loop.js'
@@ -37,7 +37,7 @@ export function checkProcess(command: string, args: readonly string[], options: 
 
 /** What a process needs from the step that runs it. */
 export interface ProcessHost {
-  readonly workspace: Workspace | undefined
+  readonly copy: Copy | undefined
   readonly cancellation: Cancellation
   readonly masker: Masker
   spawned(leader: ProcessIdentity): void
@@ -91,18 +91,15 @@ export async function runProcess(
   args: readonly string[],
   options: ProcessOptions,
 ): Promise<ExecResult> {
-  const { workspace, cancellation } = host
-  const cwd = resolve(workspace?.root ?? '', options.cwd ?? '')
+  const { copy, cancellation } = host
+  const cwd = resolve(copy?.root ?? '', options.cwd ?? '')
   const masker = host.masker.and(secretsIn(options.env ?? {}))
-  const env = {
-    ...environmentFor(workspace?.placement === 'per-session' ? dirname(workspace.root) : undefined),
-    ...options.env,
-  }
   const { stdin: input } = options
-  const child = await startProcess(
-    { command, args, cwd, env },
-    { stdin: input === false ? 'unreadable' : input ? 'pipe' : 'empty', output: 'pipe' },
-  )
+  const { covered, ...placed } = await commandIn(copy, { command, args, cwd, env: options.env ?? {} })
+  const child = await startProcess(placed, {
+    stdin: input === false ? 'unreadable' : input ? 'pipe' : 'empty',
+    output: 'pipe',
+  })
   const { tree, exit, stdin } = child
   const [stdout, stderr] = [child.stdout, child.stderr] as [Readable, Readable]
   const excerpts = {
@@ -137,6 +134,7 @@ export async function runProcess(
   let hasEnded = false
   try {
     host.spawned(tree.leader)
+    if (covered.length > 0) host.emit('covered', covered)
     await host.durable()
     await cancellation.until(child.ready)
     if (!cancellation.reason) child.begin()

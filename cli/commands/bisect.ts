@@ -1,6 +1,7 @@
 import type { Command } from 'commander'
 import { type BisectRun, bisect, type Store } from '../../index.js'
 import { type CommonOptions, duration, examples, wholeNumber } from '../arguments.js'
+import { NO_COVER_HELP, noteCovered } from '../attend.js'
 import { describeCause } from '../describe.js'
 import { resolvePoint } from '../names.js'
 import { changeLine, note, paint, print, printJson, tint } from '../output.js'
@@ -8,7 +9,7 @@ import { stoppable } from '../signals.js'
 import { suggestion, withStore } from '../store.js'
 import { count, safe } from '../text.js'
 
-type Options = CommonOptions & { from?: number; timeout?: number; verbose?: boolean }
+type Options = CommonOptions & { from?: number; timeout?: number; verbose?: boolean; cover?: boolean }
 
 const COLOURS = { pass: 'green', fail: 'red', skip: 'dim' } as const
 const NOT_FOUND = {
@@ -27,6 +28,7 @@ export default (command: Command) =>
     .option('--from <seq>', 'look no further back than this', wholeNumber)
     .option('--timeout <time>', 'kill a run after this long, and count it as failing', duration)
     .option('-v, --verbose', "show the command's output")
+    .option('--no-cover', NO_COVER_HELP)
     .addHelpText(
       'after',
       examples('belay bisect 3f9a -- npm test', "belay bisect 3f9a@80 -- sh -c '! grep -r TODO src'"),
@@ -40,13 +42,15 @@ const showRun = (run: BisectRun) =>
 
 async function search(store: Store, name: string, check: string[], options: Options, signal: AbortSignal) {
   const { id, seq: to } = await resolvePoint(store, name)
-  const { from, timeout, verbose: showOutput, json } = options
+  const { from, timeout, verbose: showOutput, cover, json } = options
   const found = await bisect(store, id, check, {
     from,
     to,
     timeout,
     showOutput,
+    cover,
     signal,
+    onCovered: json ? undefined : noteCovered,
     onRun: json ? undefined : showRun,
   })
   if (found.outcome !== 'found') process.exitCode = 1

@@ -10,7 +10,7 @@ import {
   UsageError,
 } from '../../index.js'
 import { type CommonOptions, examples, ID_HELP } from '../arguments.js'
-import { attend, Brakes, relayOutput, stateOf } from '../attend.js'
+import { attend, Brakes, NO_COVER_HELP, relayOutput, stateOf } from '../attend.js'
 import { describeError, describeWait } from '../describe.js'
 import { loadModule } from '../module.js'
 import { resolveId } from '../names.js'
@@ -22,7 +22,7 @@ import { withStore } from '../store.js'
 import { clip } from '../text.js'
 import { formatValue } from '../values.js'
 
-type Options = CommonOptions & { loop?: string; force?: boolean; step?: boolean }
+type Options = CommonOptions & { loop?: string; force?: boolean; step?: boolean; cover?: boolean }
 type TurnEnd = SessionEvent<'turn.completed' | 'turn.failed'>
 
 export default (command: Command) =>
@@ -32,6 +32,7 @@ export default (command: Command) =>
     .option('--loop <module>', "the session's loop; a session of belay run needs none")
     .option('--step', 'in a paused fork, run only the next step')
     .option('--force', 'take over an exclusive root whose last owner, on another machine, you know to be dead')
+    .option('--no-cover', NO_COVER_HELP)
     .addHelpText('after', examples('belay resume 3f9a', 'belay resume 3f9a --loop ./fixer.js --step'))
     .action(async (name: string, options: Options) => {
       const code = options.loop === undefined ? SHELL : await loadModule(options.loop)
@@ -41,7 +42,7 @@ export default (command: Command) =>
         check(before, options)
         const { signal } = brakes
         const stdin = code === SHELL && (await recordedStdin(store, before))
-        const rig = rigFor(store, stdin ? shellFedBy(stdin) : code, before)
+        const rig = rigFor(store, stdin ? shellFedBy(stdin) : code, before, options)
         brakes.session = await rig.resumeSession(before.id, { signal, force: options.force })
         signal.throwIfAborted()
         await carryOn(store, brakes.session, before, brakes, options)

@@ -4,6 +4,7 @@ import {
   diff,
   type ExecResult,
   loadState,
+  removeSession,
   type Session,
   SessionError,
   type SessionState,
@@ -13,11 +14,11 @@ import {
   withSignal,
 } from '../../index.js'
 import { type CommonOptions, examples, labels, sessionId } from '../arguments.js'
-import { attend, Brakes, relayOutput, stateOf } from '../attend.js'
+import { attend, Brakes, NO_COVER_HELP, relayOutput, stateOf } from '../attend.js'
 import { describeInput } from '../describe.js'
 import { resolveId } from '../names.js'
 import { changeLine, note, printJson, tint } from '../output.js'
-import { isShell, type Naming, ownFolders, rigFor, rigOf, sessionOptions } from '../rigs.js'
+import { type Covering, isShell, type Naming, ownFolders, rigFor, rigOf, sessionOptions } from '../rigs.js'
 import { withoutSecrets } from '../secrets.js'
 import { withSeed } from '../seed.js'
 import { exitCodeFor, stoppable } from '../signals.js'
@@ -31,7 +32,7 @@ const OUTPUT_IN_RESULT = 64 * 1024
 
 const SHELL = shellFedBy(() => process.stdin)
 
-interface Options extends CommonOptions, Naming {
+interface Options extends CommonOptions, Naming, Covering {
   seed?: string
   session?: string
   gitignore?: boolean
@@ -52,6 +53,7 @@ export default (command: Command) =>
     .option('--label <name=value>', 'label the new session (repeatable)', labels)
     .option('--gitignore', 'leave out what git ignores')
     .option('--discard', "remove the session's folder afterwards; its files stay in the store")
+    .option('--no-cover', NO_COVER_HELP)
     .option('--stdin', 'pass on what is typed, too (default: only a pipe or a file)')
     .option('--no-stdin', 'give the command no input, and leave stdin unread')
     .passThroughOptions()
@@ -64,6 +66,8 @@ export default (command: Command) =>
       ),
     )
     .action(run)
+
+const isRefusal = (error: unknown) => error instanceof UsageError && error.kind === 'uncovered_path'
 
 function run(command: string[], options: Options) {
   const [program = ''] = command
@@ -78,14 +82,18 @@ function run(command: string[], options: Options) {
     const { session: name } = options
     if (name !== undefined)
       return withStore(options, async (store) =>
-        runIn(store, await reopen(store, name, signal), input, brakes, options),
+        runIn(store, await reopen(store, name, signal, options), input, brakes, options),
       )
     return withSeed({ ...options, signal, keep: false }, async (store, seed) => {
-      const session = await rigOf(store, SHELL, ownFolders(store, SHELL, options.gitignore)).newSession(
+      const session = await rigOf(store, SHELL, ownFolders(store, SHELL, options.gitignore), options).newSession(
         withSignal(signal),
         ...sessionOptions(options, seed),
       )
-      await runIn(store, session, input, brakes, options)
+      await runIn(store, session, input, brakes, options).catch(async (error: unknown) => {
+        // Nothing has run, and the next try will want the same id.
+        if (isRefusal(error)) await removeSession(store, session.id)
+        throw error
+      })
     })
   }, brakes.signal)
 }
@@ -107,10 +115,10 @@ function checkIsReady(state: SessionState) {
   )
 }
 
-async function reopen(store: Store, name: string, signal: AbortSignal): Promise<Session> {
+async function reopen(store: Store, name: string, signal: AbortSignal, flags: Covering): Promise<Session> {
   const state = await loadState(store, await resolveId(store, name))
   checkIsReady(state)
-  const session = await rigFor(store, SHELL, state).resumeSession(state.id, { signal })
+  const session = await rigFor(store, SHELL, state, flags).resumeSession(state.id, { signal })
   // A fork from inside a command has not begun that command, so running another in its place loses nothing.
   if (state.turn) await session.interrupt(state.turn.turnId)
   return session
@@ -128,7 +136,7 @@ async function runIn(store: Store, session: Session, input: unknown, brakes: Bra
         ({ exitCode }) => exitCode,
         (error: unknown) => {
           if (error instanceof TurnError && error.kind === 'interrupted') return exitCodeFor(brakes.pulled ?? 'SIGINT')
-          throw error
+          throw error instanceof TurnError && isRefusal(error.cause) ? error.cause : error
         },
       ),
     (event) => event.type === 'turn.emitted' && event.turnId === turnId && relayOutput(session, event, options),

@@ -1,0 +1,81 @@
+import { readdirSync, readFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { statOf } from '../process/index.js'
+import type { Folder } from '../workspace/index.js'
+import { findMentions } from './mentions.js'
+import { isInert, isLive } from './path-rules.js'
+
+/** A larger file is a program or data, and names its folder in passing. */
+const MAX_BYTES = 1024 * 1024
+
+interface Reading {
+  readonly stamp: string
+  readonly isLive: boolean
+  readonly excluded: readonly string[]
+}
+
+function textOf(path: string): string {
+  try {
+    const stats = statOf(path)
+    return stats?.isFile() && stats.size <= MAX_BYTES ? readFileSync(path, 'utf8') : ''
+  } catch {
+    return ''
+  }
+}
+
+function namesIn(folder: string): string[] {
+  try {
+    return readdirSync(folder)
+  } catch {
+    return []
+  }
+}
+
+/** What the files of a copy that name one earlier path say of it. A file is read again only when it has changed. */
+export class PointingFiles {
+  readonly #folder: Folder
+  readonly #root: string
+  readonly #path: string
+  #readings = new Map<string, Reading>()
+  #version: string | undefined
+
+  constructor(folder: Folder, root: string, path: string) {
+    this.#folder = folder
+    this.#root = root
+    this.#path = path
+  }
+
+  live(version: string): string[] {
+    return [...this.#at(version)].filter(([, { isLive }]) => isLive).map(([file]) => file)
+  }
+
+  /** The paths that they name and that snapshots leave out. */
+  excluded(version: string): string[] {
+    return [...new Set([...this.#at(version).values()].flatMap(({ excluded }) => excluded))]
+  }
+
+  #at(version: string) {
+    if (version === this.#version) return this.#readings
+    const files = [...this.#folder.filesPointingAt(this.#path)].filter((file) => !isInert(file))
+    this.#version = version
+    return (this.#readings = new Map(files.map((file) => [file, this.#read(file)])))
+  }
+
+  #read(file: string): Reading {
+    const stats = statOf(join(this.#root, file))
+    const stamp = `${stats?.ino} ${stats?.size} ${stats?.ctimeMs}`
+    const known = this.#readings.get(file)
+    if (known?.stamp === stamp) return known
+    const text = textOf(join(this.#root, file))
+    const named = new Set(findMentions(text, [this.#path]).map(({ inside }) => inside))
+    const excluded = [...named].flatMap((inside) => (inside && this.#folder.excludedAt(inside)) || [])
+    return { stamp, isLive: isLive(file, text, this.#path), excluded: [...new Set(excluded)] }
+  }
+}
+
+/** The files of a virtualenv that no snapshot holds, and that have Python import from `path`. */
+export function editableInstalls(path: string, venv: string): string[] {
+  const sites = namesIn(join(path, venv, 'lib')).map((python) => join(path, venv, 'lib', python, 'site-packages'))
+  const files = sites.flatMap((site) => namesIn(site).map((name) => join(site, name)))
+  return files.filter((file) => isLive(file, '', path) && findMentions(textOf(file), [path]).length > 0)
+}

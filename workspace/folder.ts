@@ -95,7 +95,8 @@ export class Folder extends CapturedFolder {
       await this.#rewrite(root, known, edits, { times, links: this.linksIn(root, source), durable: personal })
       this.inherit({ source, outer })
       if (excludesSome) await waitUntilAfter(times.values())
-      return (await this.rescan(root, { entries: [...edits.map(({ path }) => path), ...times.keys()] })).ref
+      const entries = [...edits.map(({ path }) => path), ...times.keys()]
+      return (await this.rescan(root, { entries, tornIn: target })).ref
     }
     return { changes, tornFiles: [...filesMarked(target, TORN)], apply }
   }

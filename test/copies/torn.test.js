@@ -1,5 +1,5 @@
 import * as fs from 'node:fs'
-import { join } from 'node:path'
+import { dirname, join } from 'node:path'
 import { DatabaseSync } from '@photostructure/sqlite'
 import * as belay from 'belay'
 import * as assert from 'uvu/assert'
@@ -51,6 +51,9 @@ eachStore(
         await writer.next()
         for (let round = 0; round < 6; round++) await session.checkpointWorkspace()
         await writer.kill()
+        const database = new DatabaseSync(join(session.root, 'app.db'))
+        database.exec('UPDATE rows SET round = -1')
+        database.close()
         await session.checkpointWorkspace()
 
         const [, ...checkpoints] = await eventsOf(store, session.id, 'workspace.checkpointed')
@@ -101,13 +104,36 @@ eachStore(
       assert.equal((await tornIn(store, dir)).torn, [])
     })
 
-    test('one that never holds still is named by the checkpoint, log, checkout, fork, rewind and seed', async () => {
-      const [store, cli] = [await open(), cliOn(location)]
+    /** A session whose last checkpoint met a file that never held still. */
+    async function tornSession(store) {
       const session = await seeded(shellRig(store), store, writeTree({ 'logs/busy': '.', still: '' }))
       const file = join(session.root, 'logs/busy')
       const write = () => fs.appendFileSync(file, '.')
       write()
       await whileReading(file, write, () => session.checkpointWorkspace())
+      return session
+    }
+
+    test('the copy of a torn file stays marked through a fork, a rewind and a resume, until it is changed', async () => {
+      const store = await open()
+      const session = await tornSession(store)
+      const { seq } = session.view.get().context
+      const fork = await shellRig(store).newSession(belay.withForkOf(session.id))
+      await run(session, 'true')
+      await session.rewind(seq)
+      await session.shutdown()
+      for (const each of [
+        fork,
+        await shellRig(await open(), { dir: dirname(session.root) }).resumeSession(session.id),
+      ]) {
+        assert.equal((await run(each, 'touch logs/busy')).tornFiles, ['logs/busy'])
+        assert.equal((await run(each, 'echo mended > logs/busy')).tornFiles, [])
+      }
+    })
+
+    test('one that never holds still is named by the checkpoint, log, checkout, fork, rewind and seed', async () => {
+      const [store, cli] = [await open(), cliOn(location)]
+      const session = await tornSession(store)
       const { seq, torn, tornFiles } = (await eventsOf(store, session.id, 'workspace.checkpointed')).at(-1)
       assert.equal({ torn, tornFiles }, { torn: true, tornFiles: ['logs/busy'] })
       assert.equal((await run(session, 'true')).tornFiles, [])

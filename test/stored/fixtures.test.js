@@ -7,17 +7,20 @@ import * as belay from 'belay'
 import { connect } from 'nats'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
+import { loadCaptured } from '../../dist/workspace/capture/stored.js'
+import { filesMarked } from '../../dist/workspace/capture/times.js'
 import { inventoryOf, rewriteLog } from '../history/support.js'
 import { collect, rejects } from '../support/async.js'
 import { scratch, writeTree } from '../support/files.js'
 import { startNats } from '../support/nats.js'
-import { rigOn, SEED, VALUE } from './scenario.js'
+import { DATED_SECONDS, rigOn, SEED, VALUE } from './scenario.js'
 
 process.env.BELAY_CACHE = scratch()
 const sets = fs
   .readdirSync(import.meta.dirname)
   .filter((name) => !name.endsWith('.js'))
   .map((name) => join(import.meta.dirname, name))
+const FIRST = join(import.meta.dirname, 'v0.1')
 
 function embeddedCopy(set) {
   const dir = scratch()
@@ -50,7 +53,15 @@ async function using(location, work) {
   return work(store).finally(() => store.close())
 }
 
-async function checkSession(store, id) {
+async function checkCapture(store, { ref, capture }, root) {
+  const { tree, source, outer } = await loadCaptured(store, { ref, capture })
+  assert.is(fs.statSync(join(root, 'dated')).mtimeMs, DATED_SECONDS * 1000)
+  assert.is(fs.readlinkSync(join(root, 'absolute')), join(root, 'dated'))
+  assert.equal([...filesMarked(tree, source.paths[0])], ['pointer'])
+  assert.equal(outer.above, [{ rules: 'ignored\n', next: 'seed' }])
+}
+
+async function checkSession(store, id, set) {
   const { turns, memory, labels, asks } = await belay.replay(store, id, { turns: true })
   assert.equal(
     [turns.map(({ status }) => status), memory, labels],
@@ -66,6 +77,9 @@ async function checkSession(store, id) {
     [fs.readlinkSync(at('link')), fs.statSync(at('packed.bin')).mode & 0o777, fs.existsSync(at('rewound'))],
     ['notes/é.txt', 0o755, false],
   )
+  // Without a capture, the times are guessed so that a program is built again.
+  if (set === FIRST) assert.ok(fs.statSync(at('packed.bin')).mtimeMs < fs.statSync(at('chunked.txt')).mtimeMs)
+  else await checkCapture(store, await belay.replay(store, id, { to: 1 }), session.root)
   await session.answer(asks[0].askId, 'yes')
   assert.ok(
     isDeepStrictEqual(await session.send('', { key: 'open' }), { value: VALUE, error: 'RangeError', answer: 'yes' }),
@@ -75,27 +89,27 @@ async function checkSession(store, id) {
   assert.equal(session.view.get().context.memory, id === 'native' ? ['kept', 'asking', 'mailed'] : ['kept', 'asking'])
 }
 
-async function checkStore(store) {
+const checkStore = (set) => async (store) => {
   assert.equal(await belay.verify(store), { ok: true, problems: [] })
   assert.equal((await collect(belay.listSessions(store))).map(({ id }) => id).sort(), ['imported', 'native'])
   await belay.gc(store)
-  for (const id of ['native', 'imported']) await checkSession(store, id)
+  for (const id of ['native', 'imported']) await checkSession(store, id, set)
 }
 
 for (const set of sets) {
   const name = set.split('/').at(-1)
-  test(`an embedded store of ${name} opens whole, and resumes`, () => using(embeddedCopy(set), checkStore))
+  test(`an embedded store of ${name} opens whole, and resumes`, () => using(embeddedCopy(set), checkStore(set)))
   test(`the JetStream records of ${name} open whole, and resume`, () =>
-    onJetStream(set, {}, (url) => using(url, checkStore)))
+    onJetStream(set, {}, (url) => using(url, checkStore(set))))
   test(`an archive of ${name} imports, and resumes`, () =>
     using('memory:', async (store) => {
       await belay.importSession(store, join(set, 'session.belay'))
-      await checkSession(store, 'imported')
+      await checkSession(store, 'imported', set)
     }))
 }
 
 test('a newer database, or newer streams, are refused by name and left unchanged', async () => {
-  const file = join(embeddedCopy(sets[0]), 'belay.db')
+  const file = join(embeddedCopy(FIRST), 'belay.db')
   const database = new DatabaseSync(file)
   database.exec('PRAGMA user_version = 99; PRAGMA wal_checkpoint(TRUNCATE)')
   database.close()
@@ -103,7 +117,7 @@ test('a newer database, or newer streams, are refused by name and left unchanged
   assert.match((await rejects(belay.openStore(join(file, '..')), 'newer_format')).message, 'format 99')
   assert.ok(fs.readFileSync(file).equals(bytes))
 
-  await onJetStream(sets[0], { 'belay.format': '99' }, async (url, describe) => {
+  await onJetStream(FIRST, { 'belay.format': '99' }, async (url, describe) => {
     const before = await describe()
     await rejects(belay.openStore(url), 'newer_format')
     assert.equal(await describe(), before)
@@ -112,14 +126,14 @@ test('a newer database, or newer streams, are refused by name and left unchanged
 
 test('a newer archive is refused by name, and leaves nothing', () =>
   using('memory:', async (store) => {
-    const bytes = fs.readFileSync(join(sets[0], 'session.belay'))
+    const bytes = fs.readFileSync(join(FIRST, 'session.belay'))
     bytes.write('"format":9', bytes.indexOf('"format":1'))
     await rejects(belay.importSession(store, join(writeTree({ bytes }), 'bytes')), 'newer_format')
     assert.equal(await inventoryOf(store), [])
   }))
 
 test('a newer journal is refused by name, and nothing changes it', () =>
-  using(embeddedCopy(sets[0]), async (store) => {
+  using(embeddedCopy(FIRST), async (store) => {
     await rewriteLog(store, 'native', ({ bytes }) => {
       const newer = Buffer.from(bytes).fill(9, 4, 5)
       newer.writeUInt32LE(crc32(newer.subarray(4)))
@@ -136,7 +150,7 @@ test('a newer journal is refused by name, and nothing changes it', () =>
   }))
 
 test('a newer pack is refused by name, and gc does not take it for garbage', () =>
-  using(embeddedCopy(sets[0]), async (store) => {
+  using(embeddedCopy(FIRST), async (store) => {
     const [{ name, value }] = await collect(store.records.list('packs/'))
     await store.records.put(name, Buffer.from(value).fill(9, 4, 5))
     const before = await inventoryOf(store)

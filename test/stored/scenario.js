@@ -8,6 +8,8 @@ export const SEED = {
   'chunked.txt': 'a line of text\n'.repeat(40_000),
   'packed.bin': noise(34_000),
 }
+/** Since v0.2, `dated` has this time, `absolute` is an absolute link to it, and `pointer` names the seed's folder. */
+export const DATED_SECONDS = 1_000_000_000.25
 export const VALUE = {
   big: 2n ** 70n,
   when: new Date(0),

@@ -9,18 +9,24 @@ import { collect } from '../support/async.js'
 import { scratch, writeTree } from '../support/files.js'
 import { startNats } from '../support/nats.js'
 import { eventOf } from '../support/sessions.js'
-import { rigOn, SEED } from './scenario.js'
+import { git } from '../workspace/support.js'
+import { DATED_SECONDS, rigOn, SEED } from './scenario.js'
 
 const out = join(import.meta.dirname, process.argv[2])
 const archive = join(out, 'session.belay')
 fs.mkdirSync(out)
 // Nothing of the machine that writes them belongs in the fixtures.
 Error.stackTraceLimit = 0
-process.env.BELAY_CACHE = scratch()
+for (const name of ['BELAY_CACHE', 'HOME', 'XDG_CONFIG_HOME']) process.env[name] = scratch()
 Object.assign(systemProcesses.self, { host: 'fixture', space: 'fixture' })
 
 async function record(store, id) {
-  const dir = writeTree(SEED)
+  const repository = writeTree({ '.gitignore': 'ignored\n' })
+  git(repository, 'init')
+  const dir = join(repository, 'seed')
+  writeTree({ ...SEED, dated: '', pointer: dir }, dir)
+  fs.utimesSync(join(dir, 'dated'), DATED_SECONDS, DATED_SECONDS)
+  fs.symlinkSync(join(dir, 'dated'), join(dir, 'absolute'))
   fs.symlinkSync('notes/é.txt', join(dir, 'link'))
   fs.chmodSync(join(dir, 'packed.bin'), 0o755)
   const session = await rigOn(store, scratch()).newSession(

@@ -180,7 +180,7 @@ export class CapturedFolder implements AsyncDisposable {
   /** Captures what is in `scope`, or else everything. */
   protected async rescan(
     root: string,
-    scope: Pick<ScanOptions, 'trees' | 'entries'> | undefined,
+    scope: Pick<ScanOptions, 'trees' | 'entries' | 'tornIn'> | undefined,
     { kept, ...watched }: Watched & Pick<CaptureOptions, 'kept'> = {},
   ): Promise<Known> {
     const store = this.store
@@ -204,6 +204,7 @@ export class CapturedFolder implements AsyncDisposable {
       const storeAll = async () => {
         const found = await scanUntilStill(root, {
           ...watched,
+          tornIn: before?.tree,
           ...(scope ?? { trees: [''] }),
           before: before?.tree,
           boundary,

@@ -7,7 +7,7 @@ import { judgedStamp, waitOneTick } from '../disk/stamps.js'
 import { MAX_ENTRIES, pagesOfFolder } from '../format/pages.js'
 import { TORN } from '../format/times.js'
 import { paced, pacedEach } from '../pacing.js'
-import { type Seen, seenAt, seenFrom, type Watched } from '../seen.js'
+import { type Located, type Seen, seenAt, seenFrom, type Watched } from '../seen.js'
 import { Focus, focusOnChanges } from './focus.js'
 import { readFiles } from './read-files.js'
 import { type LeftOut, Survey, type SurveyOptions, tooManyEntries, type Visit } from './survey.js'
@@ -23,6 +23,8 @@ export interface ScanOptions extends Watched, SurveyOptions {
   readonly outdated?: readonly string[] | undefined
   /** Absolute paths to look for in the files that are read. */
   readonly lookFor?: readonly string[]
+  /** A capture whose torn files stay marked for as long as they have the same bytes. */
+  readonly tornIn?: Seen | undefined
   readonly boundaryChanged?: boolean
   readonly sink: Sink
   /** Called with the number of bytes, before any is read. */
@@ -79,7 +81,16 @@ export async function scan(root: string, options: ScanOptions): Promise<Scan> {
     )
   }
   const isTorn = files.some(({ entry }) => entry.marks?.includes(TORN))
+  if (options.tornIn?.marks?.includes(TORN)) keepTornMarks(files, options.tornIn)
   return { tree, leftOut, folders: folders.map(({ entry }) => entry.id), isTorn }
+}
+
+/** A copy of a torn file holds still, but is no less a mixture for that. */
+function keepTornMarks(files: readonly Located[], earlier: Seen): void {
+  for (const { path, entry } of files) {
+    const was = seenAt(earlier, path)
+    if (was?.id === entry.id && was.marks?.includes(TORN)) entry.marks = [...new Set(entry.marks).add(TORN)].sort()
+  }
 }
 
 /** How often a file that is being written is read, in the hope that it holds still. */

@@ -6,6 +6,7 @@ import * as assert from 'uvu/assert'
 import { removeTree } from '../../dist/workspace/index.js'
 import { cliOn } from '../support/cli.js'
 import { scratch, writeTree } from '../support/files.js'
+import { rerunAsOrdinaryUser } from '../support/users.js'
 import { asOrdinaryUser } from '../workspace/support.js'
 
 /** A program that nests folders to twice the longest path, and leaves each with this mode. */
@@ -55,3 +56,4 @@ test('a tree goes whatever its depth, names and modes, and what it links to stay
   }))
 
 test.run()
+rerunAsOrdinaryUser(import.meta.url)

@@ -6,6 +6,7 @@ import { test } from 'uvu'
 import * as assert from 'uvu/assert'
 import { cliOn, MAIN } from '../support/cli.js'
 import { readTree, scratch, writeTree } from '../support/files.js'
+import { rerunAsOrdinaryUser } from '../support/users.js'
 import { describe, git } from '../workspace/support.js'
 import { filesIn, repository } from './git-support.js'
 
@@ -131,3 +132,4 @@ test('a seed below the top of a repository comes with advice that makes git work
 })
 
 test.run()
+rerunAsOrdinaryUser(import.meta.url)

@@ -6,12 +6,12 @@ import * as assert from 'uvu/assert'
 import { cliOn } from '../support/cli.js'
 import { readTree, scratch, writeTree } from '../support/files.js'
 import { rigOf } from '../support/sessions.js'
+import { isRoot, rerunAsOrdinaryUser } from '../support/users.js'
 import { asOrdinaryUser, memoryStore } from '../workspace/support.js'
 
 const store = await openStore(scratch())
 test.after(() => store.close())
 
-const isRoot = process.geteuid() === 0
 /** Only root can give a file away. Others can still give it one of their groups. */
 const OTHER = isRoot ? [1234, 5678] : [process.geteuid(), process.getgroups().at(-1)]
 const ownerOf = (path) => [fs.lstatSync(path).uid, fs.lstatSync(path).gid]
@@ -75,3 +75,4 @@ test('a user who may not give a file away is told that it has become theirs', as
 })
 
 test.run()
+rerunAsOrdinaryUser(import.meta.url)

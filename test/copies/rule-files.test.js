@@ -5,6 +5,7 @@ import { test } from 'uvu'
 import * as assert from 'uvu/assert'
 import { rejects } from '../support/async.js'
 import { scratch, writeTree } from '../support/files.js'
+import { rerunAsOrdinaryUser } from '../support/users.js'
 import { filesIn, repository } from './git-support.js'
 
 const store = await openStore(scratch())
@@ -51,3 +52,4 @@ for (const [form, bytes] of Object.entries({
 }
 
 test.run()
+rerunAsOrdinaryUser(import.meta.url)

@@ -43,7 +43,7 @@ const CASES = {
     const { call, modelOf } = await import('../loops/support.js')
     const model = modelOf(call('shell', { command: `echo copy > file; ${READ}` }))
     await inSession(agentLoop({ name: 'agent', model, tools: workspaceTools({ needsApproval: false }) }), 'go')
-    return `${/copy|original/.exec(JSON.stringify(model.doStreamCalls[1].prompt.at(-1)))}\n`
+    return `${/copy|original/.exec(JSON.stringify(model.doStreamCalls[1].prompt.at(-1)))?.[0]}\n`
   },
   async move() {
     const session = await createRig({ store, loop: shellLoop, workspace: { ...own, dir: project } }).newSession()

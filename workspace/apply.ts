@@ -13,6 +13,7 @@ import { PackWriter } from './content/pack-writer.js'
 import { protectStored } from './content/protect.js'
 import { checkRef } from './content/trees.js'
 import { type Captures, ignoredIn, type OuterPair, outerRulesOf } from './diff.js'
+import { refuseToLock } from './disk/locked.js'
 import { listPaths, parentOf } from './format/names.js'
 import { EMPTY_REF, type Entry, type SnapshotRef } from './format/pages.js'
 import { captureOf } from './kept.js'
@@ -158,6 +159,7 @@ async function applyTo(
 
   const found = await scan(root, { ...scope, links, sink: DISCARD })
   const edits = await mergeAll(store, ref, root, wanted, found)
+  refuseToLock(edits)
   await checkContent(store, edits)
   const changes = await changesTo(root, edits)
   if (options.dryRun || edits.length === 0) return { changes, ignored, undo: NO_UNDO }

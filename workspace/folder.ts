@@ -12,7 +12,7 @@ import { protectStored } from './content/protect.js'
 import { readRoot } from './content/trees.js'
 import { gitRulesOf, type OuterPair, outerRulesOf } from './diff.js'
 import { actOn } from './disk/actions.js'
-import { isLocked, unlock, whileUnlocked } from './disk/locked.js'
+import { isLocked, refuseToLock, unlock, whileUnlocked } from './disk/locked.js'
 import { expectEntries } from './disk/pool.js'
 import { lstat, unlessGone } from './disk/reading.js'
 import { childPath, namesIn } from './format/names.js'
@@ -83,6 +83,7 @@ export class Folder extends CapturedFolder {
       const plannedEdits = await editsFrom(planned)
       return { plannedEdits, changes: await changesTo(root, withoutBlocked(root, plannedEdits)) }
     })
+    if (!this.options.own) refuseToLock(plannedEdits)
     await checkContent(store, plannedEdits)
 
     const apply = async () => {

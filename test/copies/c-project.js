@@ -35,7 +35,11 @@ export function timesIn(dir) {
 }
 
 export const shellRig = (store, workspace) =>
-  createRig({ store, loop: shellLoop, workspace: { placement: 'per-session', dir: scratch(), ...workspace } })
+  createRig({
+    store,
+    loop: shellLoop,
+    workspace: { placement: 'per-session', ...workspace, dir: workspace?.dir ?? scratch() },
+  })
 
 export const seeded = async (rig, store, dir) => rig.newSession(withSeedSnapshot(await snapshot(store, dir)))
 

@@ -4,7 +4,7 @@ import * as belay from 'belay'
 import * as assert from 'uvu/assert'
 import { rejects } from '../support/async.js'
 import { scratch, writeTree } from '../support/files.js'
-import { eventsOf } from '../support/sessions.js'
+import { eventsOf, rigOf } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'
 import { isRoot, rerunAsOrdinaryUser, storesOfThisUser } from '../support/users.js'
 import { asOrdinaryUser, settle } from '../workspace/support.js'
@@ -87,6 +87,14 @@ eachStore(
       assert.is((await session.send('cat file')).stdout, 'top\n')
     })
 
+    test('a step that lists its files may lock the folder around them', async () => {
+      const store = await open()
+      const turn = (turn) => turn.step('lock', () => sh(turn.root, LOCK), { files: ['box/inner/file', 'file'] })
+      const session = await rigOf(store, turn, { placement: 'per-session', dir: folder() }).newSession()
+      await session.send('')
+      assert.equal(await storedIn(store, session.view.get().context.ref), LOCKED)
+    })
+
     test('a database that is locked and at rest is not taken for torn', async () => {
       const session = await shellRig(await open(), { dir: folder() }).newSession()
       const { tornFiles } = await run(session, "printf 'SQLite format 3\\000' > app.db && chmod 0 app.db")
@@ -122,12 +130,43 @@ eachStore(
       }
     }
 
-    test('nobody is told to exclude a file of rules that cannot be read', () =>
-      asOrdinaryUser(async (dir) => {
-        fs.writeFileSync(join(dir, '.belayignore'), '', { mode: 0 })
+    for (const [what, line] of Object.entries({
+      'a file of rules': 'touch .belayignore && chmod 0 .belayignore',
+      'the top folder': 'chmod 0 .',
+    })) {
+      test(`nobody is told to exclude ${what}`, () =>
+        asOrdinaryUser(async (dir) => {
+          const store = await belay.openStore('memory:')
+          sh(dir, line)
+          const { message } = await rejects(belay.snapshot(store, dir), 'capture_failed')
+          assert.match(message, /Make it readable \(chmod u\+rX\)\.$/)
+          await store.close()
+        }))
+    }
+
+    test("they are not written into a person's folder, until they are made readable in the session", () =>
+      asOrdinaryUser(async (home) => {
         const store = await belay.openStore('memory:')
-        const { message } = await rejects(belay.snapshot(store, dir), 'capture_failed')
-        assert.match(message, /Make it readable \(chmod u\+rX\)\.$/)
+        const [sessions, applied, restored] = ['sessions', 'applied', 'restored'].map((name) => join(home, name))
+        fs.mkdirSync(applied)
+        const lockOrOpen = (turn, mode) =>
+          turn.step('write', () => fs.chmodSync(join(writeTree({ other: '' }, turn.root), 'box'), mode))
+        const start = (turn) => void fs.mkdirSync(join(turn.root, 'box'))
+        const session = await rigOf(store, lockOrOpen, { placement: 'per-session', dir: sessions, start }).newSession()
+        const inPlace = await shellRig(store, { placement: 'exclusive', dir: restored }).newSession()
+        const writes = (ref) => [
+          () => belay.applyChanges(store, belay.EMPTY_REF, ref, applied),
+          () => inPlace.restoreWorkspace(ref),
+        ]
+        const listings = () => [applied, restored].map((dir) => fs.readdirSync(dir).join())
+
+        await session.send(0)
+        for (const write of writes(session.view.get().context.ref))
+          assert.match((await rejects(write(), 'write_failed')).message, '"box" would be unreadable')
+        assert.equal(listings(), ['', ''])
+        await session.send(0o500)
+        for (const write of writes(session.view.get().context.ref)) await write()
+        assert.equal(listings(), ['box,other', 'box,other'])
         await store.close()
       }))
   },

@@ -1,5 +1,5 @@
 import { dirname } from 'node:path'
-import { UsageError } from '../../errors.js'
+import { hasKind, UsageError } from '../../errors.js'
 import { captureKey } from '../../store-adapters/capture-key.js'
 import type { Store } from '../../store-adapters/store.js'
 import {
@@ -17,8 +17,7 @@ import { Hold } from '../content/hold.js'
 import { PackWriter } from '../content/pack-writer.js'
 import { protect, rememberWhole } from '../content/protect.js'
 import { damagedAt } from '../content/trees.js'
-import { tryChmod } from '../disk/locked.js'
-import { lstat, unlessGone } from '../disk/reading.js'
+import { enterTop } from '../disk/locked.js'
 import { childPath, cleanPath, namesIn } from '../format/names.js'
 import type { SnapshotRef } from '../format/pages.js'
 import { TORN } from '../format/times.js'
@@ -171,7 +170,7 @@ export class CapturedFolder implements AsyncDisposable {
   /** Stores what the folder holds now. The snapshot is durable on return, and safe from gc until `close`. */
   async capture({ paths, onSkipped, ...rest }: CaptureOptions = {}): Promise<SnapshotRef> {
     const root = realFolder(this.key.root)
-    const trees = paths?.flatMap((path) => followLinks(root, cleanPath(path)))
+    const trees = paths && this.#treesAt(root, paths)
     const { ref, leftOut = [] } = await this.rescan(root, trees && { trees }, rest)
     for (const { path, reason } of leftOut) if (reason !== 'draft') onSkipped?.({ path, reason })
     return ref
@@ -186,7 +185,7 @@ export class CapturedFolder implements AsyncDisposable {
     const store = this.store
     const catalog = catalogOf(store)
     const { own = false, formerRoots = [], part } = this.options
-    if (own && ((unlessGone(root, lstat)?.mode ?? 0) & 0o700) !== 0o700) tryChmod(root, 0o700)
+    enterTop(root, own)
     if (!this.known) scope = undefined
     if (!scope) await Promise.all([refreshExclusions(store), captureKey(store)])
     let before: Known | undefined = this.known ?? (await this.#recall())
@@ -234,6 +233,16 @@ export class CapturedFolder implements AsyncDisposable {
       }
       if (attempt === MAX_ATTEMPTS) throw damagedAt(protection.fault.paths)
       before = scope = undefined
+    }
+  }
+
+  /** Undefined if a locked folder hides where the paths lead. Only a whole scan lets itself into that. */
+  #treesAt(root: string, paths: readonly string[]): string[] | undefined {
+    try {
+      return paths.flatMap((path) => followLinks(root, cleanPath(path)))
+    } catch (error) {
+      if (this.options.own && hasKind(error, 'capture_failed')) return undefined
+      throw error
     }
   }
 

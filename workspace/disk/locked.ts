@@ -1,6 +1,8 @@
 import { chmodSync } from 'node:fs'
-import { childPath, native } from '../format/names.js'
+import { SnapshotError } from '../../errors.js'
+import { childPath, listPaths, native } from '../format/names.js'
 import type { Entry } from '../format/pages.js'
+import { listNames, lstat, unlessGone } from './reading.js'
 
 // A step can leave an entry that its own user may not read. In a folder of Belay's own, Belay lets itself in.
 
@@ -14,6 +16,24 @@ export function tryChmod(path: string, mode: number): void {
   try {
     chmodSync(native(path), mode)
   } catch {}
+}
+
+/** The top folder's mode is in no snapshot, so one of Belay's own is opened for good. Any other must be readable. */
+export function enterTop(root: string, isOwn: boolean): void {
+  if (((unlessGone(root, lstat)?.mode ?? 0) & 0o700) === 0o700) return
+  if (isOwn) tryChmod(root, 0o700)
+  else unlessGone(`${root}/.`, listNames)
+}
+
+/** In any other folder, Belay could not read back what it had written, to sync it or to save it for an undo. */
+export function refuseToLock(edits: readonly { path: string; after: Entry | undefined }[]): void {
+  const paths = edits.filter(({ after }) => after && isLocked(after)).map(({ path }) => path)
+  if (paths.length === 0 || process.geteuid?.() === 0) return
+  throw new SnapshotError(
+    'write_failed',
+    `${listPaths(paths)} would be unreadable to you, so nothing was written. ` +
+      'Run "chmod u+rX" on that in the session that the files come from, and use its new files.',
+  )
 }
 
 /** Each folder comes before what is in it. */

@@ -15,12 +15,12 @@ const { O_RDONLY, O_NOFOLLOW, O_NONBLOCK } = fs.constants
 /** Characters of a path that a message can give in full. */
 const MAX_NAMED = 250
 
-/** Those are read whatever the rules say. */
-const isRuleFile = (path: string) => /\/\.(belay|git)ignore$/.test(path)
+/** No rule excludes a file of rules, or the top folder, which is spelled with a last `/.`. */
+const isAlwaysRead = (path: string) => /\/\.(belayignore|gitignore)?$/.test(path)
 
 function unreadable(path: string, cause: unknown): SnapshotError {
   const outer = parentOf(path.slice(0, MAX_NAMED))
-  const orExclude = isRuleFile(path) ? '' : ', or list it in .belayignore'
+  const orExclude = isAlwaysRead(path) ? '' : ', or list it in .belayignore'
   const message =
     hasCode(cause, 'ENAMETOOLONG') && path.length > MAX_NAMED
       ? `A path is too long for this system. Remove the deeply nested folders in ${quotePath(outer)}, as rm -rf can.`

@@ -4,12 +4,12 @@ import { presenceOf } from '../journal/presence.js'
 import { findState, loadState } from '../journal/summary.js'
 import {
   clearFormerFolder,
+  findWorkspace,
   folderOptionsOf,
   hasFolderHere,
-  optionsFor,
+  perSessionWorkspace,
   sessionIdOf,
   strategyOf,
-  withOwnFolders,
 } from '../placement/index.js'
 import type { Store } from '../store-adapters/store.js'
 import { type Change, identityOf, openFolder, planBetween } from '../workspace/index.js'
@@ -29,7 +29,9 @@ async function tend<T>(store: Store, state: SessionState, discard: boolean, work
       `The folder of session ${id}, ${last.root}, is not on this machine. Fork the session instead.`,
     )
   }
-  const workspace = last && { ...optionsFor(last), ...(!isPresent && withOwnFolders(store)) }
+  const workspace = isPresent
+    ? findWorkspace(store, state)
+    : last && { ...perSessionWorkspace(store), gitignore: last.gitignore }
   const rig = { store, workspace, loop: { name: state.loop, turn: never } }
   const session = await opener.resume(rig, id, { isPassive: true })
   try {

@@ -1,9 +1,8 @@
-import { existsSync } from 'node:fs'
-import { dirname } from 'node:path'
 import {
   type Captured,
   createRig,
-  defaultSessionsDir,
+  findWorkspace,
+  perSessionWorkspace,
   type SessionOption,
   type SessionState,
   type Store,
@@ -24,10 +23,8 @@ export const isShell = ({ loop }: Pick<SessionState, 'loop'>) => loop === shellL
 
 /** A folder for each session: where the module says, else with the store. */
 export const ownFolders = (store: Store, { workspace }: Code, gitignore = workspace?.gitignore): WorkspaceOptions => ({
-  placement: 'per-session',
-  dir: workspace?.placement === 'per-session' ? workspace.dir : defaultSessionsDir(store),
+  ...perSessionWorkspace(store, workspace),
   gitignore,
-  cover: workspace?.cover,
 })
 
 /** What `--no-cover` sets. */
@@ -42,14 +39,11 @@ export function rigOf(store: Store, code: Code, place: WorkspaceOptions | undefi
 }
 
 /** Where a stored session's files were, unless the module names another such place. */
-function placeOf(store: Store, code: Code, { workspace: last, owner }: SessionState): WorkspaceOptions | undefined {
+function placeOf(store: Store, code: Code, state: SessionState): WorkspaceOptions | undefined {
+  const { workspace: last } = state
   if (!last) return undefined
-  const { placement, root, gitignore } = last
-  if (code.workspace?.placement === placement) return code.workspace
-  // An imported session's paths are another machine's, whatever is at them here.
-  const isHere = owner?.store === store.id && existsSync(root)
-  const dir = placement === 'per-session' ? dirname(root) : root
-  return isHere ? { placement, dir, gitignore } : ownFolders(store, code, gitignore)
+  if (code.workspace?.placement === last.placement) return code.workspace
+  return findWorkspace(store, state) ?? ownFolders(store, code, last.gitignore)
 }
 
 /** A rig to resume a stored session with. */

@@ -1,3 +1,4 @@
+import { existsSync } from 'node:fs'
 import { dirname } from 'node:path'
 import type { SessionState } from '../events/state.js'
 import type { Placement, Workspace } from '../events/types.js'
@@ -66,15 +67,16 @@ export function folderOptionsOf(workspace: Workspace): FolderOptions {
   return { own: isOwn, personal: !isOwn, gitignore: workspace.gitignore }
 }
 
-/** The options with which a rig would use this folder again. */
-export const optionsFor = (workspace: Workspace): WorkspaceOptions => ({
-  placement: workspace.placement,
-  dir: strategyOf(workspace).isOwn ? dirname(workspace.root) : workspace.root,
-  gitignore: workspace.gitignore,
-})
+/** The options with which a rig would find a stored session's folder again, or undefined if that is not here. */
+export function findWorkspace(store: Store, { workspace, owner }: SessionState): WorkspaceOptions | undefined {
+  // An imported session's paths are another machine's, whatever is at them here.
+  if (!workspace || owner?.store !== store.id || !existsSync(workspace.root)) return undefined
+  const { placement, root, gitignore } = workspace
+  return { placement, dir: strategyOf(workspace).isOwn ? dirname(root) : root, gitignore }
+}
 
 /** The same options, but with a folder for each session: in their `dir` if that is what it is for, else with the store. */
-export const withOwnFolders = (store: Store, options?: WorkspaceOptions): WorkspaceOptions => ({
+export const perSessionWorkspace = (store: Store, options?: WorkspaceOptions): WorkspaceOptions => ({
   ...options,
   placement: 'per-session',
   dir: options && strategyOf(options).isOwn ? options.dir : defaultSessionsDir(store),

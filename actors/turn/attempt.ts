@@ -27,14 +27,13 @@ type Result = { value: unknown } | { error: unknown; isFinal?: boolean }
 
 function copyOf({ files, journal: { state }, rig }: SessionParts): Copy | undefined {
   if (!files) return undefined
-  const { root, placement } = files.workspace
   return {
     store: rig.store,
     folder: files.folder,
-    root,
+    root: files.workspace.root,
     formerRoots: state.formerRoots,
     version: state.ref ?? '',
-    isOwn: placement === 'per-session',
+    isOwn: files.strategy.isOwn,
     cover: rig.workspace?.cover,
   }
 }

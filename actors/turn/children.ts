@@ -4,7 +4,7 @@ import { copyValue } from '../../events/value.js'
 import { newSessionId } from '../../journal/ids.js'
 import { patiently } from '../../journal/patience.js'
 import { loadState } from '../../journal/summary.js'
-import { withOwnFolders } from '../../placement/index.js'
+import { perSessionWorkspace } from '../../placement/index.js'
 import { segmentOf } from '../../store-adapters/records.js'
 import { applyToSaved, type Change } from '../../workspace/index.js'
 import type { Session } from '../handles.js'
@@ -118,7 +118,7 @@ export async function spawnChild<Input, Output>(
   const { store, workspace } = rig
   checkLoop(loop)
   const input = copyValue(given, "child's input")
-  const childRig = { ...rig, loop, workspace: workspace && withOwnFolders(store, workspace) }
+  const childRig = { ...rig, loop, workspace: workspace && perSessionWorkspace(store, workspace) }
 
   const identity = `${journal.state.id}.${journal.state.incarnation}`
   // As a step that may touch files, it begins with the files checkpointed and no other step changing them.

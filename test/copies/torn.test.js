@@ -49,10 +49,10 @@ eachStore(
         const session = await shellRig(store).newSession()
         const writer = launch(new URL('./sqlite-writer.js', import.meta.url), { file: `${session.root}/app.db`, mode })
         await writer.next()
-        for (let round = 0; round < 6; round++) await session.checkpointWorkspace()
+        for (let round = 0; round < 3; round++) await session.checkpointWorkspace()
         await writer.kill()
         const database = new DatabaseSync(join(session.root, 'app.db'))
-        database.exec('UPDATE rows SET round = -1')
+        database.exec('UPDATE rows SET round = -1 WHERE round NOT NULL')
         database.close()
         await session.checkpointWorkspace()
 

@@ -2,8 +2,9 @@ import { checkOptions, hasKind, messageOf, SessionOptionError } from '../../erro
 import type { Labels } from '../../events/types.js'
 import { describeBadId, isSessionId } from '../../journal/ids.js'
 import { strategyOf } from '../../placement/index.js'
-import { type Captured, captureOf, hasSnapshot, isRef, readCapture } from '../../workspace/index.js'
+import { type Captured, hasSnapshot, isRef, readCapture } from '../../workspace/index.js'
 import type { RigOptions } from '../parts.js'
+import { findCapture } from './bare-refs.js'
 import { type Fork, readFork } from './fork.js'
 
 const MAX_LABEL_BYTES = 64 * 1024
@@ -133,7 +134,7 @@ async function findSeed({ store }: Target, { ref, capture }: Captured): Promise<
   }
   if (!(await hasSnapshot(store, ref)))
     throw new SessionOptionError('seed_not_found', `Seed ${ref} is not in this store. ${advice}`)
-  if (capture === undefined) return { ref, capture: await captureOf(store, ref) }
+  if (capture === undefined) return { ref, capture: await findCapture(store, ref) }
   await readCapture(store, ref, capture).catch((cause: unknown) => {
     if (!hasKind(cause, 'invalid_ref', 'invalid_argument', 'snapshot_not_found')) throw cause
     throw new SessionOptionError('invalid_seed', `The seed's capture cannot be used: ${messageOf(cause)}`, { cause })

@@ -2,12 +2,12 @@ import { isDeepStrictEqual } from 'node:util'
 import { SessionError } from '../../errors.js'
 import { currentTurn, filesOf, type SessionState } from '../../events/state.js'
 import type { Fact } from '../../events/types.js'
-import { foldJournal } from '../../journal/read.js'
 import { suspended } from '../../journal/writer.js'
 import { strategyOf } from '../../placement/index.js'
-import { captureOf, holdSnapshot, treesOf } from '../../workspace/index.js'
+import { holdSnapshot, treesOf } from '../../workspace/index.js'
 import type { Restored, RestoreOptions } from '../handles.js'
 import type { SessionParts } from '../parts.js'
+import { findCapture } from './bare-refs.js'
 import { readBoundary } from './moments.js'
 
 export function checkCanRestore(state: SessionState, isStepRunning = false): void {
@@ -53,15 +53,9 @@ async function restore(
   })
 }
 
-/** A bare ref may be one of the session's own checkpoints, which an earlier owner captured. */
 export async function restoreRef(session: SessionParts, ref: string, options: RestoreOptions) {
   const { journal, rig } = session
-  let capture = await captureOf(rig.store, ref)
-  if (capture === undefined) {
-    await foldJournal(rig.store, journal.state.id, undefined, (event) => {
-      if (event.type === 'workspace.checkpointed' && event.ref === ref) capture = event.capture
-    })
-  }
+  const capture = await findCapture(rig.store, ref, journal.state.id)
   return restore(session, { type: 'workspace.restoring', ref, capture, cause: 'restore' }, [], options)
 }
 

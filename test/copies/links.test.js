@@ -67,6 +67,14 @@ eachStore(
       assert.equal(describe(dir), before)
     })
 
+    test("a seed from a checkpoint's ref alone, in another process, leads into its own copy", async () => {
+      const [store, dir] = [await open(), linkedProject()]
+      const session = await seeded(shellRig(store), store, dir)
+      await session.send('echo new > new')
+      const second = await shellRig(await open()).newSession(belay.withSeedSnapshot(stateOf(session).ref))
+      assert.is(targetIn(second.root), join(second.root, 'data'))
+    })
+
     test('an untouched seed captures to its own ref, however the project was reached', async () => {
       const [store, dir, alias] = [await open(), linkedProject(), join(scratch(), 'alias')]
       fs.symlinkSync(dir, alias)

@@ -10,7 +10,7 @@ import type { Store } from '../store-adapters/store.js'
 import { type Folder, holdsSessions, identityOf, listPaths } from '../workspace/index.js'
 import { findMentions } from './mentions.js'
 import { isDefaultSessionsFolder, isSystemFolder, type Machine, objectionTo } from './path-rules.js'
-import { editableInstalls, PointingFiles } from './pointing-files.js'
+import { type ImportPointer, importPointersIn, PointingFiles, pythonEnvironmentsOf } from './pointing-files.js'
 import { type EarlierPath, type Redirection, type Refusal, redirect, type Situation } from './redirect.js'
 
 // Files, variables and command lines name the folders where a copy's files used to be. This gathers the facts about
@@ -44,13 +44,20 @@ export async function commandIn(copy: Copy | undefined, asked: Command): Promise
 }
 
 async function keptToCopy(copy: Copy, given: Command): Promise<PlacedCommand> {
-  const { store, root, cover = true } = copy
+  const { store, folder, root, cover = true } = copy
   const texts = [given.command, ...given.args, given.cwd, ...Object.values(given.env).map(String)]
-  const paths = earlierPathsNamed(copy, texts)
+  const known = earlierPathsOf(copy)
+  // An environment outside the project, as Poetry and conda make them, can have the original installed as editable.
+  const isOutside = (environment: string) => ![root, ...known].some((path) => isWithin(environment, path))
+  const outside = known.length > 0 ? pythonEnvironmentsOf(given).filter(isOutside).flatMap(importPointersIn) : []
+  const isNamed = (path: string) =>
+    folder.pointedAt.includes(path) || texts.some((text) => text.includes(path)) || naming(path, outside).length > 0
+  // One that leads into the copy as it is needs nothing.
+  const paths = known.filter((path) => isNamed(path) && !isWithin(realPathOf(path), root))
   if (paths.length === 0) return { ...given, covered: [] }
 
   const machine = machineOf(given.env)
-  const earlier = await Promise.all(paths.map((path) => describe(copy, path, machine)))
+  const earlier = await Promise.all(paths.map((path) => describe(copy, path, naming(path, outside), machine)))
   const { BELAY_STORE, BELAY_CACHE } = given.env
   const storeFolders = [store.folders.data, store.folders.cache, BELAY_STORE, BELAY_CACHE].filter(isPath)
   const stores = storeFolders.filter(statOf).map(realPathOf)
@@ -62,22 +69,20 @@ async function keptToCopy(copy: Copy, given: Command): Promise<PlacedCommand> {
   const emptied = earlier
     .filter(({ real, isSessionFolder }) => isSessionFolder && covered.includes(real))
     .map(({ real }) => dirname(real))
-    .filter((folder) => statOf(folder) && !isSystemFolder(folder, machine))
+    .filter((parent) => statOf(parent) && !isSystemFolder(parent, machine))
   const named = texts.flatMap((text) => findMentions(text, emptied)).map(({ folder, inside }) => join(folder, inside))
   const kept = [...named, ...stores, ...installation, ...machine.commonFolders]
   return { ...command, covered, view: { root, mounts, emptied, kept } }
 }
 
-/** The earlier paths that a file or one of the texts may name. One that leads into the copy as it is needs nothing. */
-function earlierPathsNamed({ folder, root, formerRoots }: Copy, texts: readonly string[]): string[] {
-  const inTexts = [...(folder.source?.paths ?? []), ...formerRoots].filter((path) =>
-    texts.some((text) => text.includes(path)),
-  )
-  // A capture remembers what its files point at, so this holds for a seed from another session too, which is no fork.
-  return [...new Set([...folder.pointedAt, ...inTexts])].filter(
-    (path) => isPath(path) && resolve(path) === path && !isWithin(realPathOf(path), root),
-  )
+/** A capture remembers the paths that its files name, so a seed from another session has that one's, as a fork does. */
+function earlierPathsOf({ folder, root, formerRoots }: Copy): string[] {
+  const paths = new Set([...(folder.source?.paths ?? []), ...formerRoots, ...folder.pointedAt])
+  return [...paths].filter((path) => path !== root && isPath(path) && resolve(path) === path)
 }
+
+const naming = (path: string, pointers: readonly ImportPointer[]) =>
+  pointers.filter(({ text }) => findMentions(text, [path]).length > 0).map(({ file }) => file)
 
 /** Trying for a namespace takes a process, so it is left until a command needs one. */
 async function decide(command: Command, situation: Omit<Situation, 'obstacle'>): Promise<Redirection> {
@@ -111,13 +116,13 @@ const machineOf = (env: NodeJS.ProcessEnv): Machine => ({
   },
 })
 
-async function describe(copy: Copy, path: string, machine: Machine) {
+async function describe(copy: Copy, path: string, outsideFiles: readonly string[], machine: Machine) {
   const { folder, root, version } = copy
   const { files, isKnown, isSessionFolder } = await lastingFacts(copy, path)
   const real = realPathOf(path)
   const found = statOf(real)
   const isVouchedFor = isKnown || isSessionFolder || (!!found && identityOf(real) === folder.source?.identity)
-  const isPointedAt = folder.pointedAt.includes(path)
+  const isPointedAt = folder.pointedAt.includes(path) || outsideFiles.length > 0
   const earlier: EarlierPath = {
     path,
     real,
@@ -128,7 +133,14 @@ async function describe(copy: Copy, path: string, machine: Machine) {
       return part && statOf(join(real, part)) && lacks(root, part) ? part : undefined
     },
     namedByFiles: () => (isPointedAt && found ? files.excluded(version) : []),
-    liveFiles: (parts) => [...files.live(version), ...parts.flatMap((part) => editableInstalls(path, part))],
+    liveFiles: (parts) => [
+      ...files.live(version),
+      ...outsideFiles,
+      ...naming(
+        path,
+        parts.flatMap((part) => importPointersIn(join(path, part))),
+      ),
+    ],
   }
   return { ...earlier, isSessionFolder }
 }

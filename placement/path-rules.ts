@@ -45,10 +45,13 @@ export function objectionTo({ spellings, found, isVouchedFor }: PathFacts, machi
   return 'it came with an imported archive, and programs or settings are looked for there'
 }
 
+const IMPORT_POINTER = /\.(pth|egg-link)$|(^|\/)_[^/]*editable[^/]*\.py$/
+export const isImportPointer = (file: string) => IMPORT_POINTER.test(file)
+
 /** Files whose paths a tool follows without checking that they are its own. */
 const LIVE = [
   /(^|\/)(pyvenv\.cfg|bin\/activate|conda-meta\/history)$/,
-  /\.(pth|egg-link)$|(^|\/)_[^/]*editable[^/]*\.py$/,
+  IMPORT_POINTER,
   /(^|\/)(CMakeCache\.txt|build\.ninja|config\.status|\.qmake\.stash)$|\.la$/,
   /(^|\/)node_modules\/\.bin\/[^/]+$/,
   /(^|\/)(Cargo\.toml|\.cargo\/config(\.toml)?|go\.(mod|work)|\.bundle\/config|\.dart_tool\/package_config\.json)$/,

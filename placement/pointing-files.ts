@@ -1,9 +1,9 @@
 import { readdirSync, readFileSync } from 'node:fs'
-import { join } from 'node:path'
-import { statOf } from '../process/index.js'
+import { delimiter, dirname, isAbsolute, join } from 'node:path'
+import { type Command, statOf } from '../process/index.js'
 import type { Folder } from '../workspace/index.js'
 import { findMentions } from './mentions.js'
-import { isInert, isLive } from './path-rules.js'
+import { isImportPointer, isInert, isLive } from './path-rules.js'
 
 /** A larger file is a program or data, and names its folder in passing. */
 const MAX_BYTES = 1024 * 1024
@@ -73,9 +73,30 @@ export class PointingFiles {
   }
 }
 
-/** The files of a virtualenv that no snapshot holds, and that have Python import from `path`. */
-export function editableInstalls(path: string, venv: string): string[] {
-  const sites = namesIn(join(path, venv, 'lib')).map((python) => join(path, venv, 'lib', python, 'site-packages'))
-  const files = sites.flatMap((site) => namesIn(site).map((name) => join(site, name)))
-  return files.filter((file) => isLive(file, '', path) && findMentions(textOf(file), [path]).length > 0)
+/** A file that tells Python where to import a package from. */
+export interface ImportPointer {
+  readonly file: string
+  readonly text: string
+}
+
+/** The files by which a Python environment that no snapshot holds may have a project installed as editable. */
+export function importPointersIn(environment: string): ImportPointer[] {
+  const lib = join(environment, 'lib')
+  return namesIn(lib)
+    .filter((name) => name.startsWith('python'))
+    .flatMap((python) => [join(lib, python, 'site-packages'), join(lib, python, 'dist-packages')])
+    .flatMap((site) =>
+      namesIn(site)
+        .filter(isImportPointer)
+        .map((name) => join(site, name)),
+    )
+    .map((file) => ({ file, text: textOf(file) }))
+}
+
+/** The Python environments that a command would use: an active one, its program's, the user's and the machine's. */
+export function pythonEnvironmentsOf({ command, env }: Command): string[] {
+  const programFolders = [dirname(command), ...(env.PATH ?? '').split(delimiter)].filter(isAbsolute)
+  const virtual = programFolders.map(dirname).filter((folder) => statOf(join(folder, 'pyvenv.cfg')))
+  const all = [...virtual, env.VIRTUAL_ENV, env.CONDA_PREFIX, env.HOME && join(env.HOME, '.local'), '/usr/local']
+  return [...new Set(all.filter((folder): folder is string => !!folder && isAbsolute(folder)))]
 }

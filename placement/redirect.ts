@@ -12,7 +12,7 @@ export interface EarlierPath {
   readonly path: string
   /** Where its links lead now. */
   readonly real: string
-  /** Whether a file in the copy names it. */
+  /** Whether a file names it: one in the copy, or in a Python environment that the command would use. */
   readonly isPointedAt: boolean
   /** Why it must not lead to the copy, if so. */
   readonly objection: string | undefined
@@ -20,7 +20,7 @@ export interface EarlierPath {
   leftBehind(inside: string): string | undefined
   /** The excluded paths in it that the copy's files name. */
   namedByFiles(): readonly string[]
-  /** The files that would make a tool use it: the copy's, and those in these parts that were left behind. */
+  /** The files that would make a tool use it, counting those in these parts that were left behind. */
   liveFiles(leftBehind: readonly string[]): readonly string[]
 }
 

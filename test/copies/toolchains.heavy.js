@@ -11,6 +11,7 @@ const INSTALL =
   'python3 -m venv --system-site-packages .venv && .venv/bin/pip install -q --no-index --no-build-isolation -e .'
 const PYTHON_TEST = '.venv/bin/python -B -c "import calc; assert calc.add(2, 2) == 4"'
 const BREAK_PYTHON = 'echo "def add(a, b): return a - b - 0" > src/calc.py'
+const BREAK_AND_SUBTRACT = `${BREAK_PYTHON}; python -B -c "import calc; print(calc.add(5, 2))"`
 const PYTHON = {
   'pyproject.toml': '[project]\nname = "calc"\nversion = "1"\n',
   'src/calc.py': 'def add(a, b): return a + b\n',
@@ -26,6 +27,14 @@ async function built(account, files, line) {
   await account.with({ cwd: dir }).sh(line)
   return dir
 }
+
+/** A Python project that is installed as editable in a virtualenv elsewhere, and a user who has that active. */
+async function installedOutside(account) {
+  const venv = account.folder({}, 'venv')
+  const dir = await built(account, PYTHON, INSTALL.replaceAll('.venv', venv))
+  return { dir, active: account.with({ env: { PATH: `${venv}/bin:/usr/bin:/bin` } }) }
+}
+
 const once = (make, made) => () => (made ??= make())
 
 for (const user of coveredUsers) {
@@ -50,7 +59,7 @@ for (const user of coveredUsers) {
     const dir = await python()
     const before = fingerprint(dir)
     const ran = await account.ok('--json', 'run', '--seed', dir, '--', '.venv/bin/pip', 'uninstall', '-y', 'calc')
-    assert.ok(JSON.parse(ran).changes.some(({ path, change }) => path.endsWith('.pth') && change === 'deleted'))
+    assert.ok(JSON.parse(ran).changes.some(({ path, change }) => path.endsWith('.pth') && change === 'removed'))
     assert.equal(fingerprint(dir), before)
   })
 
@@ -58,8 +67,12 @@ for (const user of coveredUsers) {
     const dir = await python()
     fs.writeFileSync(join(dir, '.gitignore'), '.venv/\n')
     const active = account.with({ env: { PATH: `${dir}/.venv/bin:/usr/bin:/bin` } })
-    const line = `${BREAK_PYTHON}; python -B -c "import calc; print(calc.add(5, 2))"`
-    assert.is(await active.ok('run', '--seed', dir, '--gitignore', ...sh(line)), '3\n')
+    assert.is(await active.ok('run', '--seed', dir, '--gitignore', ...sh(BREAK_AND_SUBTRACT)), '3\n')
+  })
+
+  test("an active virtualenv outside the project runs the session's code", async () => {
+    const { dir, active } = await installedOutside(account)
+    assert.is(await active.ok('run', '--seed', dir, ...sh(BREAK_AND_SUBTRACT)), '3\n')
   })
 
   test("a CMake tree builds the session's sources", async () => {
@@ -108,6 +121,11 @@ test('an active virtualenv that was left out is refused, and one that is made in
   assert.match(await refusal(active.belay('run', '--seed', dir, '--', 'true')), /editable.*\.pth/)
   const { stderr } = await account.belay('run', '--seed', dir, ...sh(`${INSTALL}; ${BREAK_PYTHON}; ${PYTHON_TEST}`))
   assert.match(stderr, 'AssertionError')
+})
+
+test('an active virtualenv outside the project is refused', async () => {
+  const { dir, active } = await installedOutside(account)
+  assert.match(await refusal(active.belay('run', '--seed', dir, '--', 'true')), /venv.*editable.*\.pth/)
 })
 
 test('a CMake tree is refused until it has been made again in the session', async () => {

@@ -10,7 +10,13 @@ import type { Store } from '../store-adapters/store.js'
 import { type Folder, holdsSessions, identityOf, listPaths } from '../workspace/index.js'
 import { findMentions } from './mentions.js'
 import { isDefaultSessionsFolder, isSystemFolder, type Machine, objectionTo } from './path-rules.js'
-import { type ImportPointer, importPointersIn, PointingFiles, pythonEnvironmentsOf } from './pointing-files.js'
+import {
+  type ImportPointer,
+  importPointersIn,
+  PointingFiles,
+  pythonEnvironmentsOf,
+  workspaceLinksIn,
+} from './pointing-files.js'
 import { type EarlierPath, type Redirection, type Refusal, redirect, type Situation } from './redirect.js'
 
 // Files, variables and command lines name the folders where a copy's files used to be. This gathers the facts about
@@ -123,6 +129,11 @@ async function describe(copy: Copy, path: string, outsideFiles: readonly string[
   const found = statOf(real)
   const isVouchedFor = isKnown || isSessionFolder || (!!found && identityOf(real) === folder.source?.identity)
   const isPointedAt = folder.pointedAt.includes(path) || outsideFiles.length > 0
+  /** What in a left-out folder would run the original's code. */
+  const leadingBack = (part: string) => [
+    ...naming(path, importPointersIn(join(real, part))),
+    ...workspaceLinksIn(join(real, part), real),
+  ]
   const earlier: EarlierPath = {
     path,
     real,
@@ -133,14 +144,7 @@ async function describe(copy: Copy, path: string, outsideFiles: readonly string[
       return part && statOf(join(real, part)) && lacks(root, part) ? part : undefined
     },
     namedByFiles: () => (isPointedAt && found ? files.excluded(version) : []),
-    liveFiles: (parts) => [
-      ...files.live(version),
-      ...outsideFiles,
-      ...naming(
-        path,
-        parts.flatMap((part) => importPointersIn(join(path, part))),
-      ),
-    ],
+    liveFiles: (parts) => [...files.live(version), ...outsideFiles, ...parts.flatMap(leadingBack)],
   }
   return { ...earlier, isSessionFolder }
 }

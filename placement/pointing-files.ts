@@ -1,6 +1,6 @@
 import { readdirSync, readFileSync } from 'node:fs'
-import { delimiter, dirname, isAbsolute, join } from 'node:path'
-import { type Command, statOf } from '../process/index.js'
+import { basename, delimiter, dirname, isAbsolute, join } from 'node:path'
+import { type Command, isWithin, realPathOf, statOf } from '../process/index.js'
 import type { Folder } from '../workspace/index.js'
 import { findMentions } from './mentions.js'
 import { isImportPointer, isInert, isLive } from './path-rules.js'
@@ -71,6 +71,18 @@ export class PointingFiles {
     const excluded = [...named].flatMap((inside) => (inside && this.#folder.excludedAt(inside)) || [])
     return { stamp, isLive: isLive(file, text, this.#path), excluded: [...new Set(excluded)] }
   }
+}
+
+/** The packages in a `node_modules` that are links to a project's own code, as npm and pnpm make for workspaces. */
+export function workspaceLinksIn(folder: string, project: string): string[] {
+  if (basename(folder) !== 'node_modules') return []
+  return namesIn(folder)
+    .flatMap((name) => (name.startsWith('@') ? namesIn(join(folder, name)).map((inner) => join(name, inner)) : name))
+    .map((name) => join(folder, name))
+    .filter((link) => {
+      const target = realPathOf(link)
+      return isWithin(target, project) && !target.slice(project.length).includes('/node_modules/')
+    })
 }
 
 /** A file that tells Python where to import a package from. */

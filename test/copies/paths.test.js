@@ -26,4 +26,18 @@ test("a fork is refused for a script whose interpreter is in its parent's folder
   assert.match((await account.belay('run', '--session', 'fork', '--', 'true')).stderr, '"script" would use')
 })
 
+test("a left-out node_modules on PATH is used, unless it has links to the original's own packages", async () => {
+  const dir = account.folder({
+    '.gitignore': 'node_modules/\n',
+    'node_modules/.bin/tool': 'echo tool',
+    'own/index.js': '',
+  })
+  await account.sh('chmod +x "$1/node_modules/.bin/tool"', dir)
+  const withTools = account.with({ env: { PATH: `${dir}/node_modules/.bin:/usr/bin:/bin` } })
+  const run = () => withTools.belay('run', '--seed', dir, '--gitignore', ...sh('tool'))
+  assert.is((await run()).stdout, 'tool\n')
+  await account.sh('cd "$1/node_modules"; mkdir @team; ln -s ../../own @team/own', dir)
+  assert.match((await run()).stderr, 'node_modules/@team/own" would use')
+})
+
 test.run()

@@ -93,7 +93,12 @@ export class Folder extends CapturedFolder {
       const excludesSome =
         gitignore || entriesWhere(known.tree, ({ rules }) => !!rules).length > 0 || edits.some(isRuleFile)
       const times = excludesSome ? presentTimes(restore) : recordedTimes(restore)
-      await this.#rewrite(root, known, edits, { times, links: this.linksIn(root, source), durable: personal })
+      await this.#rewrite(root, known, edits, {
+        times,
+        links: this.linksIn(root, source),
+        durable: personal,
+        breaksLinks: !personal,
+      })
       this.inherit({ source, outer })
       if (excludesSome) await waitUntilAfter(times.values())
       const entries = [...edits.map(({ path }) => path), ...times.keys()]

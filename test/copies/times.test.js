@@ -209,4 +209,22 @@ for (const [shape, pathOf] of Object.entries({
   })
 }
 
+test('a restore does not change the time of a file outside, which a hard link shares', async () => {
+  const [outside, dir] = [join(scratch(), 'file'), scratch()]
+  fs.writeFileSync(outside, 'shared', { mode: 0o750 })
+  fs.mkdirSync(join(dir, 'package'))
+  fs.linkSync(outside, join(dir, 'package/file'))
+  for (const path of ['package/file', 'package']) fs.utimesSync(join(dir, path), 100, 100)
+  const folder = openFolder(await memoryStore(), dir, { own: true })
+  await folder.capture()
+  const { ref, capture } = folder.captured
+
+  fs.utimesSync(outside, 200, 200)
+  await folder.capture()
+  assert.is(await (await folder.planRestore(ref, capture)).apply(), ref)
+  assert.is(fs.statSync(outside).mtimeMs, 200_000)
+  for (const path of ['package/file', 'package']) assert.is(fs.statSync(join(dir, path)).mtimeMs, 100_000)
+  await folder.close()
+})
+
 test.run()

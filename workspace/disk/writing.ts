@@ -142,6 +142,23 @@ const actions = {
     return written(fs.lstatSync(native(path)))
   },
 
+  /** Puts a copy in the place of a file that has other names. Answers whether it did. */
+  breakHardLink(path: string): boolean {
+    const [file, draft] = [native(path), native(draftOf(path))]
+    const stats = unlessGone(path, lstat)
+    if (!stats?.isFile() || stats.nlink === 1) return false
+    try {
+      fs.rmSync(draft, { force: true })
+      fs.copyFileSync(file, draft, fs.constants.COPYFILE_EXCL)
+    } catch (error) {
+      if (hasCode(error, 'EACCES')) return false
+      throw error
+    }
+    giveOwner(draft, stats)
+    fs.renameSync(draft, file)
+    return true
+  },
+
   /** An entry that has gone, or is another user's, keeps the time that it has. */
   setTime(path: string, time: number): Written | false {
     try {

@@ -30,6 +30,8 @@ export interface RewriteOptions {
   readonly links?: Links | undefined
   /** The times to give to paths, edited or not. Without one, what is written has the present time. */
   readonly times?: ReadonlyMap<string, number>
+  /** Whether a file with other names gets its time on a copy. pnpm links one file into many projects. */
+  readonly breaksLinks?: boolean
   /** Whether to go on past an entry that has changed, leaving it. Otherwise that is a `conflict`. */
   readonly lenient?: boolean
 }
@@ -146,6 +148,17 @@ export async function rewrite(
     await replaceFiles(some.filter(({ after }) => after && !isFolder(after)))
   }
 
+  async function setTimes() {
+    const timed = new Map([...times].filter(([path]) => !blocked.has(path)))
+    const mayBeShared = options.breaksLinks ? [...timed.keys()] : []
+    for (const [path, wasShared] of await actOn(root, 'breakHardLink', mayBeShared, (path) => [path])) {
+      // Replacing a file has changed its folder's time.
+      const folder = wasShared && !timed.has(parentOf(path)) && seenAt(seen, parentOf(path))
+      if (folder && parentOf(path)) timed.set(parentOf(path), folder.time)
+    }
+    await actOn(root, 'setTime', [...timed], (pathAndTime) => pathAndTime)
+  }
+
   // Rule files in folders that stay go last. A second try after a kill then leaves alone what the first one did.
   const removed = new Set(edits.filter(({ after }) => !isFolder(after)).map(({ path }) => path))
   const isLast = (edit: Edit) =>
@@ -154,8 +167,7 @@ export async function rewrite(
     await actOn(root, 'removeDraft', drafts, (path) => [path])
     await carryOut(edits.filter((edit) => !isLast(edit)))
     await carryOut(edits.filter(isLast))
-    const timed = [...times].filter(([path]) => !blocked.has(path))
-    await actOn(root, 'setTime', timed, (pathAndTime) => pathAndTime)
+    await setTimes()
   } finally {
     for (const level of byDepth([...modes].map(([path, mode]) => ({ path, mode }))).reverse()) {
       await actOn(root, 'setMode', level, ({ path, mode }) => [path, mode])

@@ -5,6 +5,8 @@ import crypto from 'node:crypto'
 import fs from 'node:fs'
 import { syncBuiltinESMExports } from 'node:module'
 import timers from 'node:timers/promises'
+import { callbackify } from 'node:util'
+import zlib from 'node:zlib'
 
 /** In the past, so that real files always look newly changed, and no scan depends on when the kernel ticks. */
 const EPOCH = Date.UTC(2001, 0)
@@ -168,6 +170,8 @@ hooks.AsyncLocalStorage = class {
 // The thread pool would finish its work whenever it likes.
 for (const name of ['lstat', 'mkdir', 'readdir', 'realpath', 'rm', 'rmdir', 'stat'])
   fs.promises[name] = async (...args) => fs[`${name}Sync`](...args)
+for (const name of ['brotliCompress', 'brotliDecompress'])
+  Object.defineProperty(zlib, name, { value: callbackify(async (...args) => zlib[`${name}Sync`](...args)) })
 fs.promises.open = async () => ({ sync: async () => {}, close: async () => {} })
 
 // A process can die between any two writes. Its code cannot be stopped there, but from then on it changes nothing.

@@ -1,12 +1,13 @@
 import fs from 'node:fs'
 import { join } from 'node:path'
+import { brotliCompressSync } from 'node:zlib'
 import fc from 'fast-check'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
 import { BelayError } from '../../dist/errors.js'
 import { idOf } from '../../dist/workspace/format/bytes.js'
 import { MAX_CHUNK } from '../../dist/workspace/format/chunks.js'
-import { compress, encodePack } from '../../dist/workspace/format/packs.js'
+import { encodePack } from '../../dist/workspace/format/packs.js'
 import { MAX_ENTRIES, MAX_FILE_BYTES, pagesOfFolder, pagesOver } from '../../dist/workspace/format/pages.js'
 import {
   checkout,
@@ -30,7 +31,7 @@ const named = (bytes) => ({ name: idOf(bytes), bytes })
 
 function packOf(objects, raw = Buffer.concat(objects)) {
   return encodePack([
-    { objects: objects.map((bytes) => ({ id: idOf(bytes), size: bytes.length })), stored: compress(raw) },
+    { objects: objects.map((bytes) => ({ id: idOf(bytes), size: bytes.length })), stored: brotliCompressSync(raw) },
   ]).bytes
 }
 

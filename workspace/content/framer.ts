@@ -1,5 +1,5 @@
-import { LANES, runnerFor } from '../disk/pool.js'
-import { MAX_FRAME_BYTES, MAX_PACK_OBJECTS, type PackedFrame } from '../format/packs.js'
+import { LANES } from '../disk/pool.js'
+import { compress, MAX_FRAME_BYTES, MAX_PACK_OBJECTS, type PackedFrame } from '../format/packs.js'
 import type { Part } from '../format/pages.js'
 
 /** Takes the objects of a tree as they are found. */
@@ -17,7 +17,6 @@ export const DISCARD: Sink = { add() {}, async ready() {} }
 const PAGE_FRAME_BYTES = 64 * 1024
 const CHUNK_FRAME_BYTES = 1024 * 1024
 export const MAX_FRAME_OBJECTS = MAX_PACK_OBJECTS / 6
-const BYTES_PER_MS = 150_000
 
 class OpenFrame {
   objects: Part[] = []
@@ -78,7 +77,7 @@ export class Framer implements Sink {
     const { objects, raw, size } = frame
     if (objects.length === 0) return
     Object.assign(frame, new OpenFrame(), this.#spare.length > 0 && { raw: this.#spare.pop() })
-    const job = runnerFor(size / BYTES_PER_MS)('compress', raw.subarray(0, size))
+    const job = compress(raw.subarray(0, size))
       .then((stored) => {
         this.#spare.push(raw)
         return this.#emit({ objects, stored })

@@ -78,9 +78,13 @@ function writePiece(path: string | Buffer, bytes: Buffer, { mode, position = 0, 
   }
 }
 
+/** A frame as it is stored, or already decompressed. */
+type FrameBytes = { stored: Uint8Array; size: number } | { raw: Buffer | undefined }
+
 /** Answers false for each piece that is damaged, and writes nothing of it. */
-export function unpack(job: { stored: Uint8Array; size: number; pieces: readonly Piece[] }): (Written | boolean)[] {
-  const raw = decompress(job.stored, job.size)
+export function unpack(job: { frame: FrameBytes; pieces: readonly Piece[] }): (Written | boolean)[] {
+  const { frame } = job
+  const raw = 'raw' in frame ? frame.raw : decompress(frame.stored, frame.size)
   const checked = new Map<string, Buffer | undefined>()
   return job.pieces.map((piece) => {
     const bytes = checked.get(piece.id) ?? objectIn(raw, piece)
@@ -168,6 +172,11 @@ const actions = {
       if (!hasCode(error, 'ENOENT', 'ENOTDIR', 'EPERM')) throw error
       return false
     }
+  },
+
+  finishFolder(path: string, [mode, time]: readonly [number, number]): Written | false {
+    fs.lutimesSync(native(path), secondsOf(time), secondsOf(time))
+    return actions.setMode(path, mode)
   },
 
   makeFolder(path: string, mode: number): boolean {

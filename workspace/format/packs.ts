@@ -1,4 +1,5 @@
-import { brotliCompressSync, brotliDecompressSync, constants } from 'node:zlib'
+import { promisify } from 'node:util'
+import { brotliCompress, brotliCompressSync, brotliDecompress, brotliDecompressSync, constants } from 'node:zlib'
 import { sumOf } from '../../iterables.js'
 import { ByteReader, ByteWriter, compact, headerOf, ID_BYTES, idOf } from './bytes.js'
 import { type Part, type SnapshotRef, totalSize } from './pages.js'
@@ -85,17 +86,28 @@ export function decodeTable(bytes: Uint8Array, what: string): PackTable {
 /** The lowest quality whose output is quick to decompress, with a window the size of a frame. */
 const SETTINGS = { [constants.BROTLI_PARAM_QUALITY]: 2, [constants.BROTLI_PARAM_LGWIN]: 20 }
 
-export const compress = (raw: Uint8Array): Uint8Array =>
-  compact(brotliCompressSync(raw, { params: SETTINGS, chunkSize: raw.length + 1024 }))
+/** Below this, handing a frame to one of Node's threads takes longer than compressing it. */
+const WORTH_A_THREAD = 32 * 1024
+
+export async function compress(raw: Uint8Array): Promise<Uint8Array> {
+  const run = raw.length < WORTH_A_THREAD ? brotliCompressSync : promisify(brotliCompress)
+  return compact(await run(raw, { params: SETTINGS, chunkSize: raw.length + 1024 }))
+}
+
+const limitedTo = (size: number) => ({ maxOutputLength: size + 1, chunkSize: size + 64 })
 
 /** A frame's objects, or nothing if it is damaged. It never grows past the size that its table gives. */
 export function decompress(stored: Uint8Array, size: number): Buffer | undefined {
   try {
-    return brotliDecompressSync(stored, { maxOutputLength: size + 1, chunkSize: size + 64 })
+    return brotliDecompressSync(stored, limitedTo(size))
   } catch {
     return undefined
   }
 }
+
+/** The same, on one of Node's own threads. */
+export const decompressAside = (stored: Uint8Array, size: number): Promise<Buffer | undefined> =>
+  promisify(brotliDecompress)(stored, limitedTo(size)).catch(() => undefined)
 
 /** An object out of a decompressed frame, if it is what its id says. */
 export function objectIn(raw: Buffer | undefined, { id, offset, size }: Part & { offset: number }): Buffer | undefined {

@@ -103,10 +103,9 @@ export async function materialize(
       await removeStage(root)
     }
     const settling = letSettle(totalSize(drafted.map(({ entry }) => entry)))
-    expectAll(await actOn(root, 'setTime', levels.flat(), ({ path, entry }) => [path, entry.time]))
     // Until now, each folder has had to let its owner in.
     for (const level of levels.reverse())
-      expectAll(await actOn(root, 'setMode', level, ({ path, entry }) => [path, entry.mode]))
+      expectAll(await actOn(root, 'finishFolder', level, ({ path, entry }) => [path, [entry.mode, entry.time]]))
     if (options.durable) await syncPaths(root, ['', '..', ...entries.map(({ path }) => path)])
     await settling
     options.signal?.throwIfAborted()

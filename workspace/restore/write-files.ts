@@ -10,6 +10,7 @@ import { batchesOf, LANES, runInline, runnerFor } from '../disk/pool.js'
 import { draftOf, type Piece, type Written } from '../disk/writing.js'
 import { compact } from '../format/bytes.js'
 import { childPath } from '../format/names.js'
+import { decompressAside } from '../format/packs.js'
 import { type Entry, isChunk, type Part } from '../format/pages.js'
 import { type Located, progressMeter, type Watched } from '../seen.js'
 
@@ -24,7 +25,7 @@ interface Writing<File> extends Watched {
 }
 
 const costOf = ({ entry }: { entry: Part }) => 0.03 + entry.size / 300_000
-/** Each task decompresses its frame, so a frame is shared out only to keep the main thread's turns short. */
+/** Keeps the main thread's turns short. A worker takes far more at once, since it decompresses a frame for each task. */
 const INLINE_TASK_COST = 10
 
 /** Gives each lane a stretch of its own. Neighbouring frames fill the same folders, whose locks would be fought over. */
@@ -65,9 +66,12 @@ async function unpack<File extends Located<Entry>>(
   async function unpackFrame({ frame, placed }: Framed<Need<File>>, unread: (need: Need<File>, frame: Frame) => void) {
     signal?.throwIfAborted()
     const stored = compact(await fetchFrame(store, frame))
+    const { size } = frame
+    // Without workers, this is how another core shares the job.
+    const source = run === runInline ? { raw: await decompressAside(stored, size) } : { stored, size }
     for (const batch of batchesOf(placed, ({ item }) => costOf(item), run === runInline ? INLINE_TASK_COST : 100)) {
       signal?.throwIfAborted()
-      const results = await run('unpack', { stored, size: frame.size, pieces: batch.map(pieceOf) })
+      const results = await run('unpack', { frame: source, pieces: batch.map(pieceOf) })
       let [finished, bytes] = [0, 0]
       for (const [i, { item }] of batch.entries()) {
         const [result, file] = [results[i], fileOf(item)]

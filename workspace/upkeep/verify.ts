@@ -36,7 +36,7 @@ async function badPlacesIn(store: Store, pack: string, places: readonly Place[])
     const { offset, length, size } = (inFrame[0] as Place).frame
     const stored = compact(bytes.subarray(offset, offset + length))
     const pieces = inFrame.map(({ id, offset, size }) => ({ id, offset, size }))
-    const results = await run('unpack', { stored, size, pieces })
+    const results = await run('unpack', { frame: { stored, size }, pieces })
     bad.push(...inFrame.filter((_, i) => !results[i]))
   }
   return bad

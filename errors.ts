@@ -104,6 +104,22 @@ export class HistoryError extends BelayError<
   'invalid_archive' | 'secrets_found' | 'bisect_inconclusive' | 'binary_file'
 > {}
 
+/** Trouble that fails no call. It is never thrown, but given to the store's `onWarning`. */
+export class BelayWarning extends BelayError<
+  | 'store_waiting'
+  | 'heartbeat_failed'
+  | 'record_damaged'
+  | 'watch_failed'
+  | 'cache_failed'
+  | 'cleanup_failed'
+  | 'callback_threw'
+  | 'unhandled_error'
+  | 'session_parked'
+  | 'version_missing'
+> {
+  readonly sessionId: string | undefined
+}
+
 /** Refuses a bare value in place of options, as in `send(input, 'key')`, which would otherwise be ignored. */
 export function checkOptions<T extends object | undefined>(options: T): T {
   if (options === undefined) return options

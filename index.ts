@@ -38,6 +38,7 @@ export { rewindSession } from './actors/tending.js'
 export { secretsIn } from './actors/turn/secrets.js'
 export {
   BelayError,
+  BelayWarning,
   HistoryError,
   LifecycleError,
   SessionError,

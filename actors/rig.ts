@@ -52,6 +52,7 @@ function checkRig({ store, loop, workspace, secrets = [] }: RigOptions): void {
   if (!PLACEMENTS.includes(workspace?.placement)) {
     throw refuse(`a placement of ${PLACEMENTS.slice(0, -1).join(', ')} or ${PLACEMENTS.at(-1)}`)
   }
+  if (!['undefined', 'boolean'].includes(typeof workspace.cover)) throw refuse('true or false as its cover')
   if (typeof workspace.dir !== 'string' || workspace.dir === '') throw refuse("its workspace's dir")
 }
 

@@ -1,4 +1,4 @@
-import { hasKind } from '../errors.js'
+import { hasKind, messageOf } from '../errors.js'
 import { packValue, unpackValue } from '../events/codec.js'
 import { fold } from '../events/fold.js'
 import { blankState, type SessionState } from '../events/state.js'
@@ -108,9 +108,11 @@ export class Summary {
     // Waiting for as many new bytes as the fold has keeps the cost per event flat, however large the memory grows.
     if (this.saving || !isLong || Math.max(this.weight, unsaved * USUAL_EVENT_BYTES) < this.saved.size) return
     this.weight = 0
-    // A cache that could not be saved costs time later, and nothing else.
     this.saving = this.save()
-      .catch(() => {})
+      .catch((cause: unknown) => {
+        const message = `The cached state of session ${after.id} could not be saved, so it will resume more slowly`
+        this.store.warn('cache_failed', `${message}: ${messageOf(cause)}`, { cause, sessionId: after.id })
+      })
       .finally(() => (this.saving = undefined))
   }
 

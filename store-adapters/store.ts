@@ -1,8 +1,9 @@
 import { randomUUID } from 'node:crypto'
-import { StoreError, UsageError } from '../errors.js'
+import { type BelayWarning, StoreError, UsageError } from '../errors.js'
 import { type Processes, systemProcesses } from '../processes.js'
 import type { StoreAdapter } from './port.js'
 import { readRecord, writeRecord } from './records.js'
+import { type Warn, warner } from './warnings.js'
 
 const STORE_FORMAT = 1
 
@@ -11,17 +12,21 @@ export interface StoreSettings {
   lease?: number
   /** Milliseconds that callers wait for a store that is down or full. Default 60,000. */
   patience?: number
+  /** Told of trouble that fails no call. By default, each is a process warning. */
+  onWarning?: (warning: BelayWarning) => void
   /** For simulations, which stand in for the operating system. */
   processes?: Processes
 }
 
 /** An open store: an adapter, and what everything above the port shares. */
-export interface Store extends StoreAdapter, Readonly<Required<StoreSettings>>, AsyncDisposable {
+export interface Store extends StoreAdapter, Readonly<Required<Omit<StoreSettings, 'onWarning'>>>, AsyncDisposable {
   /** Random, and made with the store: tells what happened here from what was imported. */
   readonly id: string
   /** Aborts once the store has closed. */
   readonly signal: AbortSignal
   isClosing(): boolean
+  /** Reports trouble that fails no call. */
+  readonly warn: Warn
   /**
    * Runs `cleanUp` at `close`, while the store still works: all side by side, and after them those that are `last`.
    * Returns a way to take it back.
@@ -63,6 +68,7 @@ export async function wrapAdapter(adapter: StoreAdapter, settings: StoreSettings
       processes,
       signal: closed.signal,
       isClosing: () => isClosing,
+      warn: warner(settings.onWarning),
       compact: () => adapter.compact(),
       onClose(cleanUp, options) {
         const among = cleanUps[options?.last ? 'last' : 'first'].add(cleanUp)

@@ -96,7 +96,8 @@ export class Controller implements Session {
       if (view) caller.run(undefined, () => view.send({ type: 'committed', state }))
     } catch (error) {
       // A subscriber's fault is its own, and not the session's.
-      process.emitWarning(`A subscriber to the view of session ${this.id} threw: ${messageOf(error)}`)
+      const message = `A subscriber to the view of session ${this.id} threw: ${messageOf(error)}`
+      this.#store.warn('callback_threw', message, { cause: error, sessionId: this.id })
     }
     this.#life.onActivity?.()
   }

@@ -1,4 +1,4 @@
-import { storeError } from '../../events/stored-error.js'
+import { reviveError, storeError } from '../../events/stored-error.js'
 import { type Calling, caller } from './caller.js'
 import { maskerFor } from './secrets.js'
 
@@ -11,11 +11,10 @@ const unhandled = new WeakMap<Promise<unknown>, { report: (() => void) | undefin
 let isInstalled = false
 
 function warn({ session: { rig, journal } }: Calling, error: unknown) {
-  const { message, stack } = storeError(error, maskerFor(rig).text)
-  process.emitWarning(`The code of session ${journal.state.id} left an error unhandled: ${message}`, {
-    type: 'BelayWarning',
-    detail: stack,
-  })
+  const masked = storeError(error, maskerFor(rig).text)
+  const { id: sessionId } = journal.state
+  const message = `The code of session ${sessionId} left an error unhandled: ${masked.message}`
+  rig.store.warn('unhandled_error', message, { cause: reviveError(masked), sessionId })
 }
 
 /** A turn often awaits a promise some steps after making it, so a rejection counts only once the turn is over. */

@@ -1,5 +1,5 @@
 import { closeSync, openSync, readSync } from 'node:fs'
-import { setLock } from './file-lock.js'
+import { setLock } from '../file-lock.js'
 
 // SQLite keeps processes apart with POSIX locks, and a process loses all of those on a file when any of its threads
 // closes any descriptor of it, as reading or copying the store does. Others would then delete the WAL, or write at the

@@ -51,10 +51,7 @@ test('events and statecharts do no I/O, and each store library stays in its adap
     [],
   )
   assert.equal(
-    offenders(
-      ({ file, name }) =>
-        ['@photostructure/sqlite', 'koffi'].includes(name) && !file.startsWith('store-adapters/sqlite/'),
-    ),
+    offenders(({ file, name }) => name === '@photostructure/sqlite' && !file.startsWith('store-adapters/sqlite/')),
     [],
   )
 })

@@ -11,11 +11,13 @@ const SYSTEM =
   process.platform === 'darwin'
     ? {
         F_OFD_SETLK: 90,
+        F_OFD_GETLK: 92,
         types: { shared: 1, exclusive: 3, none: 2 },
         flock: { start: 'int64', length: 'int64', pid: 'int', type: 'short', whence: 'short' },
       }
     : {
         F_OFD_SETLK: 37,
+        F_OFD_GETLK: 36,
         types: { shared: 0, exclusive: 1, none: 2 },
         flock: { type: 'short', whence: 'short', start: 'int64', length: 'int64', pid: 'int' },
       }
@@ -29,4 +31,10 @@ export function setLock(descriptor: number, byte: number, type: keyof typeof SYS
   const errno = koffi.errno()
   if (errno === constants.errno.EAGAIN || errno === constants.errno.EACCES) return false
   throw new Error(`its file system cannot lock files: errno ${errno}`)
+}
+
+/** Whether another descriptor has a lock of either kind on that byte. */
+export function isLockedByOthers(descriptor: number, byte: number): boolean {
+  const lock = { type: SYSTEM.types.exclusive, whence: 0, start: byte, length: 1, pid: 0 }
+  return fcntl(descriptor, SYSTEM.F_OFD_GETLK, koffi.inout(FLOCK), lock) === 0 && lock.type !== SYSTEM.types.none
 }

@@ -143,3 +143,8 @@ export const hasCode = (error: unknown, ...codes: string[]): boolean =>
 /** Whether the store may do the same thing later, judged through the chain of causes. */
 export const isOutage = (error: unknown): boolean =>
   hasKind(error, 'store_unavailable', 'store_full') || (error instanceof Error && isOutage(error.cause))
+
+/** For `catch`, after a write that can be done without when the store has no room for it. */
+export function ignoreFull(error: unknown): undefined {
+  if (!hasKind(error, 'store_full')) throw error
+}

@@ -1,10 +1,10 @@
-import { checkOptions, SessionError } from '../errors.js'
+import { checkOptions, ignoreFull, SessionError } from '../errors.js'
 import { fold } from '../events/fold.js'
 import { blankState, holderOf, leadersOf, type SessionState } from '../events/state.js'
 import type { Workspace } from '../events/types.js'
 import { collect, inLanes } from '../iterables.js'
 import { AGENDA, agendaOf } from '../journal/agenda.js'
-import { intrude, readBatches } from '../journal/batches.js'
+import { appendBatch, readBatches, sealBatch } from '../journal/batches.js'
 import { valuesOf } from '../journal/envelope.js'
 import { checkSessionId, sessionNotFound } from '../journal/ids.js'
 import { addresseeOf, MAIL, mailOf } from '../journal/mail.js'
@@ -49,7 +49,10 @@ async function incarnationAt(store: Store, id: string, seq: number): Promise<num
   return 0
 }
 
-/** Ends the journal in `failed`, so that no owner, old or new, can go on with a session that is partly gone. */
+/**
+ * Ends the journal in `failed`, so that no owner, old or new, can go on with a session that is partly gone.
+ * A store with no room for that is left as it is, and `unfencedAt` says where the journal ended.
+ */
 async function fence(store: Store, id: string, force: boolean) {
   for (;;) {
     const last = await store.logs.last(id)
@@ -66,10 +69,12 @@ async function fence(store: Store, id: string, force: boolean) {
       )
     }
     const error = { name: 'Error', message: `It is being removed. If that was cut off, run "belay rm ${id}" again.` }
-    const end = { id, seq: last, incarnation: await incarnationAt(store, id, last) }
-    if (!(await intrude(store, end, { type: 'session.entered', state: 'failed', error }))) continue
-    if (force && owner) await alertOwner(store, id, owner)
-    return found
+    const failed = { sessionId: id, seq: last + 1, at: Date.now(), type: 'session.entered', state: 'failed' } as const
+    const batch = sealBatch({ id, incarnation: await incarnationAt(store, id, last) }, [{ ...failed, error }])
+    const isFenced = await appendBatch(store, id, batch).catch(ignoreFull)
+    if (isFenced === false) continue
+    if (force && owner) await alertOwner(store, id, owner).catch(ignoreFull)
+    return { ...found, unfencedAt: isFenced ? undefined : last }
   }
 }
 
@@ -81,12 +86,21 @@ export async function removeSession(store: Store, id: string, options: RemoveOpt
   checkStore(store)
   const { force = false } = checkOptions(options)
   checkSessionId(id)
+  return { folders: await store.withReserve(() => remove(store, id, force)) }
+}
+
+/** Even without a fence, each step leaves a session that could be resumed: its folder and caches can be rebuilt. */
+async function remove(store: Store, id: string, force: boolean): Promise<string[]> {
   // Without its journal, the note of a start that crashed would have its seed taken out of a person's folder.
   await sweepStarts(store)
-  const { state, folders } = await fence(store, id, force)
+  const { state, folders, unfencedAt } = await fence(store, id, force)
   // The processes of an imported session belong to the original.
   if (state.owner?.store === store.id) await killTrees(leadersOf(state))
   const roots = await release(store, id, folders)
+
+  // Removing its folders may have made room for someone to take the session up.
+  if (unfencedAt !== undefined && (await store.logs.last(id)) > unfencedAt)
+    return [...roots, ...(await remove(store, id, force))]
 
   // A cached fold vouches for the cached keys, so it goes before them.
   await store.records.remove(foldRecordOf(id))
@@ -96,5 +110,5 @@ export async function removeSession(store: Store, id: string, options: RemoveOpt
   const values = await namesOf(store.blobs.list(valuesOf(id)))
   await store.logs.remove(id)
   await inLanes(values, 8, (name) => store.blobs.remove(name))
-  return { folders: roots }
+  return roots
 }

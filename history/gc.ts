@@ -71,6 +71,10 @@ async function deadValues(store: Store, id: string, blobs: readonly Blob[], impo
 export async function gc(store: Store, options: GcOptions = {}): Promise<GcResult> {
   checkStore(store)
   const { dryRun = false } = checkOptions(options)
+  return dryRun ? collect(store, true) : store.withReserve(() => collect(store, false))
+}
+
+async function collect(store: Store, dryRun: boolean): Promise<GcResult> {
   // Taking a seed back out of a folder needs that seed, which may be about to go.
   if (!dryRun) await sweepStarts(store)
   // Blobs, then notes, then journals: an import drops its note only once its journal points at its blobs.

@@ -1,4 +1,4 @@
-import { existsSync, mkdirSync } from 'node:fs'
+import { existsSync, mkdirSync, renameSync } from 'node:fs'
 import { basename, dirname, join } from 'node:path'
 import envPaths from 'env-paths'
 import { hasCode } from '../errors.js'
@@ -89,8 +89,12 @@ export const perSession: Strategy = {
   },
 
   async release(_, sessionId, workspace) {
-    if (sessionIdOf(workspace.root) !== sessionId || !isHere(workspace)) return false
-    await removeTree(workspace.root)
+    if (sessionIdOf(workspace.root) !== sessionId) return false
+    // Moved aside first, so that a resume never takes half a folder for the session's files.
+    const aside = { ...workspace, root: `${workspace.root}.removed` }
+    if (isHere(workspace)) renameSync(workspace.root, aside.root)
+    if (!isHere(aside)) return false
+    await removeTree(aside.root)
     return true
   },
 }

@@ -1,5 +1,5 @@
 import { sep } from 'node:path'
-import { SessionError } from '../errors.js'
+import { ignoreFull, SessionError } from '../errors.js'
 import type { Owner } from '../events/types.js'
 import { patiently } from '../journal/patience.js'
 import { isDeadHere, presenceOf } from '../journal/presence.js'
@@ -23,8 +23,9 @@ function changeClaims(store: Store, change: (claims: RootClaim[]) => RootClaim[]
   })
 }
 
+/** In a full store they may stay, but a claim counts only while its owner lives. */
 export const dropRootClaims = (store: Store, sessionId: string) =>
-  changeClaims(store, (claims) => claims.filter((claim) => claim.sessionId !== sessionId))
+  changeClaims(store, (claims) => claims.filter((claim) => claim.sessionId !== sessionId)).catch(ignoreFull)
 
 /** Claims a real path. `displaced` are sessions whose owners died on it, and whose processes may still be there. */
 export async function claimRoot(store: Store, root: string, sessionId: string) {

@@ -1,3 +1,4 @@
+import { ignoreFull } from '../errors.js'
 import { patiently } from '../journal/patience.js'
 import { isDeadHere } from '../journal/presence.js'
 import { readEvents } from '../journal/read.js'
@@ -55,11 +56,13 @@ async function hasCommitted(store: Store, { sessionId, root }: Note): Promise<bo
 export async function sweepStarts(store: Store): Promise<void> {
   for (const { name, value: note, revision } of await listRecords<Note>(store, startsOf(store))) {
     if (!isDeadHere(store, note.process)) continue
-    // Taking the note over keeps a second sweeper from undoing a new start in the same place.
-    const taken = await writeRecord(store, name, { ...note, process: store.processes.self }, revision)
-    if (!taken) continue
-    // A folder that resists must not stop every later start on this machine.
-    if (!(await hasCommitted(store, note))) await undoFilling(store, note).catch(() => {})
+    if (!(await hasCommitted(store, note))) {
+      // Taking the note over keeps a second sweeper from undoing a new start in the same place.
+      const takeOver = writeRecord(store, name, { ...note, process: store.processes.self }, revision)
+      if (!(await takeOver.catch(ignoreFull))) continue
+      // A folder that resists must not stop every later start on this machine.
+      await undoFilling(store, note).catch(() => {})
+    }
     await store.records.remove(name)
   }
 }

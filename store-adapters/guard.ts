@@ -123,6 +123,7 @@ export function guard(inner: StoreAdapter, explain: (error: unknown) => unknown 
       remove: (name) => call(() => blobs.remove(check(name, 'name'))),
     },
     compact: () => call(() => inner.compact()),
+    withReserve: inner.withReserve?.bind(inner),
     close: () => (closing ??= inner.close()),
   }
 }

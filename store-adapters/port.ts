@@ -4,6 +4,7 @@
  * - A write resolves only once it would survive a power cut, and every read that starts later sees it, in any process.
  * - Trouble is a `StoreError`. After `store_unavailable` or `store_full`, a write may or may not have been stored.
  *   Adapters do not retry writes: only the caller knows how to tell.
+ * - A full store can still be opened and read, and removals work, since that is how room is made.
  * - A name is one or more segments of `A-Z a-z 0-9 _ -`, joined by `/`, up to 400 characters. Case matters.
  *   A log's id is one segment. A `prefix` of names is whole segments, and ends with `/`.
  * - Live iterables carry on through outages. They end quietly when their signal aborts or the store closes.
@@ -18,6 +19,11 @@ export interface StoreAdapter {
   readonly folders: { readonly data?: string; readonly cache?: string }
   /** Gives back to the disk the space of what was removed. */
   compact(): Promise<void>
+  /**
+   * While `work` runs, this adapter's writes may use room that it holds back from all others. Removing a session and
+   * gc run in it, because they write a little before they free anything. Without it they need the room of one record.
+   */
+  withReserve?<T>(work: () => Promise<T>): Promise<T>
   /** Afterwards nothing keeps the process alive, and calls fail with `store_closed`. Idempotent. */
   close(): Promise<void>
 }

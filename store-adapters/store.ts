@@ -25,6 +25,7 @@ export interface Store extends StoreAdapter, Readonly<Required<Omit<StoreSetting
   /** Aborts once the store has closed. */
   readonly signal: AbortSignal
   isClosing(): boolean
+  withReserve<T>(work: () => Promise<T>): Promise<T>
   /** Reports trouble that fails no call. */
   readonly warn: Warn
   /**
@@ -70,6 +71,7 @@ export async function wrapAdapter(adapter: StoreAdapter, settings: StoreSettings
       isClosing: () => isClosing,
       warn: warner(settings.onWarning),
       compact: () => adapter.compact(),
+      withReserve: (work) => adapter.withReserve?.(work) ?? work(),
       onClose(cleanUp, options) {
         const among = cleanUps[options?.last ? 'last' : 'first'].add(cleanUp)
         return () => among.delete(cleanUp)

@@ -1,4 +1,4 @@
-import { StoreError } from '../../errors.js'
+import { hasKind, ignoreFull, StoreError } from '../../errors.js'
 import { inLanes, sumOf } from '../../iterables.js'
 import type { Store } from '../../store-adapters/store.js'
 import { findFolder, pruneExclusions } from '../boundary.js'
@@ -97,19 +97,20 @@ async function choose(store: Store, stock: Stock, { live, hasGaps }: Marks) {
 }
 
 /** Copies objects into new packs. Resolves to the packs that must stay, because a copy in them could not be read. */
-async function rescue(writer: PackWriter, ids: Iterable<string>, { live }: Marks, store: Store): Promise<Set<string>> {
+async function rescue(hold: Hold, ids: Iterable<string>, { live }: Marks, tally: Tally): Promise<Set<string>> {
+  const writer = new PackWriter(hold, { has: () => false })
   const lost = await writer.copy(Array.from(ids, (id) => ({ id, isPage: !!live.get(id) }))).finally(writer.settled)
   await writer.finish()
-  const places = lost.flatMap(({ id }) => catalogOf(store).places(id))
+  tally.written += writer.written
+  const places = lost.flatMap(({ id }) => catalogOf(hold.store).places(id))
   return new Set(places.map(({ frame }) => frame.pack))
 }
 
+/** What one run of gc has done so far. */
+type Tally = { readonly removed: Map<string, number>; written: number }
+
 /** Condemns packs, looks again at what is needed, and removes them, with any that an earlier gc left condemned. */
-async function sweep(
-  hold: Hold,
-  marks: Marks,
-  packs: readonly string[],
-): Promise<{ removed: string[]; written: number }> {
+async function sweep(hold: Hold, marks: Marks, packs: readonly string[], tally: Tally): Promise<void> {
   const { store } = hold
   const catalog = catalogOf(store)
   await catalog.announce(({ condemned }) => ({
@@ -117,25 +118,39 @@ async function sweep(
   }))
   const condemned = [...catalog.condemned]
 
-  await marks.extend((await takeStock(store, { dryRun: false })).pins)
+  const stock = await takeStock(store, { dryRun: false })
+  await marks.extend(stock.pins)
   const exposed: string[] = []
   await pacedEach(marks.live.keys(), (id) => {
     if (!catalog.has(id) && catalog.places(id).some(({ frame }) => catalog.condemned.has(frame.pack))) exposed.push(id)
   })
-  const writer = new PackWriter(hold)
-  const spared = await rescue(writer, exposed, marks, store)
+  const spared = await rescue(hold, exposed, marks, tally)
 
   const removed = new Set(condemned.filter((pack) => !spared.has(pack)))
   await inLanes(removed, LANES, async (pack) => {
     await store.blobs.remove(PACKS + pack)
     await store.records.remove(PACKS + pack)
   })
+  for (const { pack, bytes } of stock.packs) if (removed.has(pack)) tally.removed.set(pack, bytes)
   await catalog.announce(({ condemned, damaged, generation }) => ({
     condemned: condemned.filter((pack) => !removed.has(pack)),
     damaged: damaged.filter((pack) => !removed.has(pack)),
     generation: generation + 1,
   }))
-  return { removed: [...removed], written: writer.written }
+}
+
+/** Sweeps as many packs at a time as the notices hold. If the store has no room for their names, the largest goes first. */
+async function sweepAll(hold: Hold, marks: Marks, packs: readonly StockedPack[], tally: Tally): Promise<void> {
+  const names = packs.toSorted((a, b) => b.bytes - a.bytes).map(({ pack }) => pack)
+  while (names.length > 0) {
+    try {
+      await sweep(hold, marks, names.slice(0, MAX_CONDEMNED), tally)
+      names.splice(0, MAX_CONDEMNED)
+    } catch (error) {
+      ignoreFull(error)
+      await sweep(hold, marks, names.splice(0, 1), tally)
+    }
+  }
 }
 
 async function removeOrphan(store: Store, name: string): Promise<void> {
@@ -145,54 +160,82 @@ async function removeOrphan(store: Store, name: string): Promise<void> {
   if (isTaken) await store.blobs.remove(name)
 }
 
-/**
- * Frees the content that no kept snapshot, pin or root needs. It is safe beside writers, readers and another gc, and
- * safe to kill. `findRoots` may be called several times, and must yield every ref that is on record when it is called.
- */
-export async function collectContent(store: Store, findRoots: FindRoots, { dryRun = false } = {}): Promise<Collected> {
+/** The packs that can go: `unused` ones as they are, and `mixed` ones once the objects that are `moving` have been copied. */
+async function plan(store: Store, findRoots: FindRoots, dryRun: boolean) {
   const stock = await takeStock(store, { dryRun })
   const marks = new Marks(store, findRoots)
   await marks.extend(stock.pins)
   const { kept, doomed } = await choose(store, stock, marks)
   const moving = new Map<string, number>()
+  const mixed = new Set<StockedPack>()
   for (const pack of doomed) {
     await pacedEach(objectsOf(pack), ({ id, bytes }) => {
-      if (marks.live.has(id) && !kept.has(id)) moving.set(id, bytes)
+      if (!marks.live.has(id) || kept.has(id)) return
+      moving.set(id, bytes)
+      mixed.add(pack)
     })
   }
-  const orphaned = totalSize(stock.orphans)
-  const outcome = (removed: readonly StockedPack[], written: number) => ({
-    freedBytes: Math.max(Math.round(totalBytes(removed) + orphaned - written), 0),
-    removedPacks: removed.length + stock.orphans.length,
-  })
-  const movingBytes = sumOf(moving.values(), (bytes) => bytes)
-  if (dryRun) return outcome(doomed, movingBytes)
+  return { stock, marks, moving, mixed: [...mixed], unused: doomed.filter((pack) => !mixed.has(pack)) }
+}
+type Plan = Awaited<ReturnType<typeof plan>>
 
+/** What needs no copying goes first, which makes room for the copies. */
+async function carryOut(store: Store, { stock, marks, moving, mixed, unused }: Plan, tally: Tally): Promise<void> {
   const hold = new Hold(store)
   try {
+    await sweepAll(hold, marks, unused, tally)
+    await inLanes(stock.orphans, LANES, async ({ name, size }) => {
+      await removeOrphan(store, name)
+      tally.removed.set(name, size)
+    })
     // Copying comes before condemning, so that writers never find live content condemned and copy it themselves.
-    const writer = new PackWriter(hold, { has: () => false })
-    const spared = await rescue(writer, moving.keys(), marks, store)
-    let { written } = writer
-    const removed = new Set<string>()
-    const names = doomed.map(({ pack }) => pack).filter((pack) => !spared.has(pack))
-    const rounds = Math.max(Math.ceil(names.length / MAX_CONDEMNED), Math.min(catalogOf(store).condemned.size, 1))
-    for (let round = 0; round < rounds; round++) {
-      const swept = await sweep(hold, marks, names.slice(round * MAX_CONDEMNED, (round + 1) * MAX_CONDEMNED))
-      for (const pack of swept.removed) removed.add(pack)
-      written += swept.written
-    }
-    await inLanes(stock.orphans, LANES, ({ name }) => removeOrphan(store, name))
-    await pruneExclusions(store)
-    await store.compact()
-    await pruneCached<StatCacheLabel | IndexLabel>(store, (label) =>
-      'root' in label
-        ? treesOf(label).every((id) => marks.live.has(id)) && !!findFolder(label.root)
-        : label.generation === catalogOf(store).generation,
-    )
-    const gone = stock.packs.filter(({ pack }) => removed.has(pack))
-    return outcome(gone, written)
+    const spared = await rescue(hold, moving.keys(), marks, tally)
+    const copied = mixed.filter(({ pack }) => !spared.has(pack))
+    await sweepAll(hold, marks, copied, tally)
+    if (unused.length + copied.length === 0 && catalogOf(store).condemned.size > 0) await sweep(hold, marks, [], tally)
   } finally {
     await hold.release()
   }
 }
+
+/**
+ * Frees the content that no kept snapshot, pin or root needs. It is safe beside writers, readers and another gc, and
+ * safe to kill. `findRoots` may be called several times, and must yield every ref that is on record when it is called.
+ */
+export async function collectContent(store: Store, findRoots: FindRoots, { dryRun = false } = {}): Promise<Collected> {
+  let next = await plan(store, findRoots, dryRun)
+  if (dryRun) {
+    const { stock, moving, mixed, unused } = next
+    const freed = totalBytes([...unused, ...mixed]) + totalSize(stock.orphans) - sumOf(moving.values(), (each) => each)
+    return outcome(freed, unused.length + mixed.length + stock.orphans.length)
+  }
+
+  const tally: Tally = { removed: new Map(), written: 0 }
+  for (;;) {
+    try {
+      await carryOut(store, next, tally)
+      break
+    } catch (error) {
+      if (!hasKind(error, 'store_full')) throw error
+      // The copies that did fit have left some packs unused, and removing those makes room for more.
+      await store.compact()
+      const before = next.stock.bytes
+      next = await plan(store, findRoots, false)
+      if (next.stock.bytes !== before) continue
+      if (tally.removed.size === 0) throw error
+      const message = 'gc had too little room to free all that it could. Remove more sessions, and run it again.'
+      store.warn('cleanup_failed', message, { cause: error })
+      break
+    }
+  }
+  await pruneExclusions(store)
+  await store.compact()
+  await pruneCached<StatCacheLabel | IndexLabel>(store, (label) =>
+    'root' in label
+      ? treesOf(label).every((id) => next.marks.live.has(id)) && !!findFolder(label.root)
+      : label.generation === catalogOf(store).generation,
+  )
+  return outcome(sumOf(tally.removed.values(), (bytes) => bytes) - tally.written, tally.removed.size)
+}
+
+const outcome = (freed: number, removedPacks: number) => ({ freedBytes: Math.max(Math.round(freed), 0), removedPacks })

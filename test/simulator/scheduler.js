@@ -168,7 +168,7 @@ hooks.AsyncLocalStorage = class {
 }
 
 // The thread pool would finish its work whenever it likes.
-for (const name of ['lstat', 'mkdir', 'readdir', 'realpath', 'rm', 'rmdir', 'stat'])
+for (const name of Object.keys(fs.promises).filter((name) => fs[`${name}Sync`]))
   fs.promises[name] = async (...args) => fs[`${name}Sync`](...args)
 for (const name of ['brotliCompress', 'brotliDecompress'])
   Object.defineProperty(zlib, name, { value: callbackify(async (...args) => zlib[`${name}Sync`](...args)) })

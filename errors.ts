@@ -120,17 +120,6 @@ export class BelayWarning extends BelayError<
   readonly sessionId: string | undefined
 }
 
-/** Refuses a bare value in place of options, as in `send(input, 'key')`, which would otherwise be ignored. */
-export function checkOptions<T extends object | undefined>(options: T): T {
-  if (options === undefined) return options
-  if (Object.prototype.toString.call(options) !== '[object Object]') {
-    throw new UsageError('invalid_argument', 'Options must be an object, as in { name: value }. Pass one, or none.')
-  }
-  const { signal } = options as { signal?: unknown }
-  if (signal === undefined || signal instanceof AbortSignal) return options
-  throw new UsageError('invalid_argument', 'signal must be an AbortSignal. Pass the signal of an AbortController.')
-}
-
 export const messageOf = (error: unknown): string => (error instanceof Error ? error.message : String(error))
 
 export const hasKind = (error: unknown, ...kinds: string[]): error is BelayError =>

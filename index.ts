@@ -1,3 +1,4 @@
+export { checkStepOptions } from './actors/checks.js'
 export type {
   Restored,
   RestoreOptions,

@@ -1,35 +1,47 @@
-import { checkOptions, SessionError, UsageError } from '../errors.js'
+import { SessionError } from '../errors.js'
 import type { SessionState } from '../events/state.js'
-import type { SendOptions } from './handles.js'
+import { checkOptions, checkValue, is, type Rules, rule } from '../options.js'
+import type { RestoreOptions, SendOptions } from './handles.js'
+import type { RetryOptions, StepOptions } from './loop.js'
 
 // What is refused in the same way by a live session, by a handle that works by mail, and inside a turn.
 
 const MAX_QUEUED_TURNS = 10_000
 
-const isName = (name: unknown) => typeof name === 'string' && name !== '' && name.length <= 1000
+export const NAME = rule<string>(
+  'a string of 1 to 1,000 characters',
+  (name) => typeof name === 'string' && name !== '' && name.length <= 1000,
+)
 
-export function checkName(what: string, name: string) {
-  if (isName(name)) return
-  throw new UsageError('invalid_argument', `${what} needs a name: a string of 1 to 1,000 characters.`)
+const RETRY = is.object<RetryOptions>({
+  attempts: is.required(is.atLeast(1)),
+  delay: is.duration,
+  maxDelay: is.duration,
+  when: is.function,
+})
+
+export const STEP_OPTIONS: Rules<StepOptions> = {
+  files: is.either(is.oneOf(false), is.strings),
+  input: is.anything,
+  once: is.boolean,
+  retry: is.either(is.atLeast(0), RETRY),
+  timeout: is.duration,
+  signal: is.signal,
 }
 
-export function checkDuration(name: string, ms: number | undefined): void {
-  if (ms === undefined || (typeof ms === 'number' && ms >= 0)) return
-  throw new UsageError('invalid_argument', `${name} must be a number of milliseconds, 0 or more, not ${String(ms)}.`)
-}
+export const RESTORE_OPTIONS: Rules<RestoreOptions> = { dryRun: is.boolean }
 
-export function checkSendOptions(options: SendOptions | undefined): void {
-  const key = checkOptions(options)?.key
-  if (key === undefined || isName(key)) return
-  throw new UsageError('invalid_argument', 'A key must be a string of 1 to 1,000 characters.')
-}
+/** Throws what `turn.step` would. For code that takes a step's options long before it runs the step. */
+export const checkStepOptions = (subject: string, options: StepOptions | undefined): StepOptions =>
+  checkOptions(subject, options, STEP_OPTIONS)
+
+export const checkName = (subject: string, name: string) => checkValue(subject, 'name', name, NAME)
+
+export const checkSendOptions = (options: SendOptions | undefined, subject = 'send') =>
+  checkOptions(subject, options, { key: NAME })
 
 export function checkTurnId(turnId: unknown): void {
-  if (turnId === undefined || (typeof turnId === 'string' && turnId !== '')) return
-  throw new UsageError(
-    'invalid_argument',
-    'interrupt needs the turnId that submit returned, or nothing for the current turn.',
-  )
+  if (turnId !== undefined) checkValue('interrupt', 'turnId', turnId, is.filledString)
 }
 
 export function checkQueue({ id, queue }: SessionState): void {

@@ -1,5 +1,5 @@
-import { UsageError } from '../errors.js'
 import type { Labels, Version } from '../events/types.js'
+import { checkKnown, checkOptions, is, type Rules } from '../options.js'
 import type { Change } from '../workspace/index.js'
 
 export interface RetryOptions {
@@ -134,20 +134,20 @@ export interface Loop<Input = unknown, Output = unknown, Resources = unknown, It
   stop?(resources: Resources): unknown
 }
 
-export function checkLoop(loop: Loop): void {
-  const refuse = (what: string) => new UsageError('invalid_argument', `A loop needs ${what}. See defineLoop.`)
-  if (typeof loop?.name !== 'string' || loop.name === '') throw refuse('a name')
-  if (typeof loop.turn !== 'function') throw refuse('a turn function')
-  if (!['undefined', 'string', 'number'].includes(typeof loop.version))
-    throw refuse('a string or number as its version')
-  if ([typeof loop.start, typeof loop.stop].some((type) => type !== 'undefined' && type !== 'function')) {
-    throw refuse('functions as its start and stop')
-  }
+const LOOP: Rules<Loop> = {
+  name: is.required(is.filledString),
+  version: is.version,
+  start: is.function,
+  turn: is.required(is.function),
+  stop: is.function,
 }
+
+export const checkLoop = (loop: Loop): void => checkKnown('A loop', loop, LOOP)
 
 export function defineLoop<Input = void, Output = void, Resources = undefined, Item = unknown>(
   loop: Loop<Input, Output, Resources, Item>,
 ): Loop<Input, Output, Resources, Item> {
-  checkLoop(loop)
+  // `tell` is what a loop from machineLoop has besides.
+  checkOptions<Loop & { tell?: unknown }>('A loop', loop, { ...LOOP, tell: is.function })
   return Object.freeze({ ...loop })
 }

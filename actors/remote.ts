@@ -116,7 +116,7 @@ export function mailHandle<Input, Output>(store: Store, id: string, route: Route
 
     async tell(name, given, options = {}) {
       checkName('tell', name)
-      checkSendOptions(options)
+      checkSendOptions(options, 'tell')
       const value = copyValue(given, 'value to tell')
       const key = `told:${options.key ?? randomSegment(12)}`
       await inOrder.hold(async () => {

@@ -1,4 +1,4 @@
-import { checkOptions, ignoreFull, SessionError } from '../errors.js'
+import { ignoreFull, SessionError } from '../errors.js'
 import { fold } from '../events/fold.js'
 import { blankState, holderOf, leadersOf, type SessionState } from '../events/state.js'
 import type { Workspace } from '../events/types.js'
@@ -11,6 +11,7 @@ import { addresseeOf, MAIL, mailOf } from '../journal/mail.js'
 import { alertOwner, isOn } from '../journal/presence.js'
 import { salvage } from '../journal/salvage.js'
 import { cacheOf, foldRecordOf } from '../journal/summary.js'
+import { checkOptions, is } from '../options.js'
 import { release, sweepStarts } from '../placement/index.js'
 import { killTrees } from '../process/index.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
@@ -84,7 +85,7 @@ async function fence(store: Store, id: string, force: boolean) {
  */
 export async function removeSession(store: Store, id: string, options: RemoveOptions = {}) {
   checkStore(store)
-  const { force = false } = checkOptions(options)
+  const { force = false } = checkOptions('removeSession', options, { force: is.boolean })
   checkSessionId(id)
   return { folders: await store.withReserve(() => remove(store, id, force)) }
 }

@@ -1,7 +1,8 @@
 import { resolve } from 'node:path'
-import { checkOptions, hasKind, UsageError } from '../errors.js'
+import { hasKind } from '../errors.js'
 import { checkSessionId } from '../journal/ids.js'
-import { PLACEMENTS, type WorkspaceOptions } from '../placement/index.js'
+import { checkOptions, is, type Rules } from '../options.js'
+import { WORKSPACE_OPTIONS, type WorkspaceOptions } from '../placement/index.js'
 import { checkStore } from '../store-adapters/store.js'
 import type { Session } from './handles.js'
 import { checkLoop } from './loop.js'
@@ -42,18 +43,13 @@ export const opener: Opener = {
   },
 }
 
-function checkRig({ store, loop, workspace, secrets = [] }: RigOptions): void {
-  const refuse = (what: string) => new UsageError('invalid_argument', `createRig needs ${what}.`)
-  checkStore(store)
-  checkLoop(loop)
-  if (!Array.isArray(secrets) || secrets.some((secret) => typeof secret !== 'string'))
-    throw refuse('its secrets as strings')
-  if (workspace === undefined) return
-  if (!PLACEMENTS.includes(workspace?.placement)) {
-    throw refuse(`a placement of ${PLACEMENTS.slice(0, -1).join(', ')} or ${PLACEMENTS.at(-1)}`)
-  }
-  if (!['undefined', 'boolean'].includes(typeof workspace.cover)) throw refuse('true or false as its cover')
-  if (typeof workspace.dir !== 'string' || workspace.dir === '') throw refuse("its workspace's dir")
+const RIG_OPTIONS: Rules<RigOptions> = {
+  store: is.required(is.anything),
+  loop: is.required(is.anything),
+  workspace: is.object(WORKSPACE_OPTIONS),
+  secrets: is.strings,
+  onProgress: is.function,
+  inspect: is.observer,
 }
 
 export function createRig<Input, Output>(
@@ -61,7 +57,11 @@ export function createRig<Input, Output>(
 ): Rig<Input, Output, string>
 export function createRig<Input, Output>(options: RigOptions<Input, Output>): Rig<Input, Output>
 export function createRig<Input, Output>(options: RigOptions<Input, Output>): Rig<Input, Output> {
-  checkRig(options ?? {})
+  // Another rig may be spread into the options.
+  const { newSession: _new, resumeSession: _resume, ...own } = { ...options } as RigOptions & Record<string, unknown>
+  checkOptions<RigOptions>('createRig', own, RIG_OPTIONS)
+  checkStore(options?.store)
+  checkLoop(options.loop)
   const { workspace, secrets = [] } = options
   const rig: Rig<Input, Output> = Object.freeze({
     ...options,
@@ -69,7 +69,7 @@ export function createRig<Input, Output>(options: RigOptions<Input, Output>): Ri
     secrets: Object.freeze([...secrets]),
     newSession: (...given: SessionOption[]) => opener.start(rig, given) as Promise<Session<Input, Output>>,
     async resumeSession(id: string, given: ResumeOptions = {}) {
-      const { signal, force } = checkOptions(given)
+      const { signal, force } = checkOptions('resumeSession', given, { signal: is.signal, force: is.boolean })
       return opener.resume(rig, id, { signal, force }) as Promise<Session<Input, Output>>
     },
   })

@@ -1,7 +1,8 @@
-import { checkOptions, SessionError } from '../errors.js'
+import { SessionError } from '../errors.js'
 import { currentTurn, filesOf, isAtRest, type SessionState } from '../events/state.js'
 import { presenceOf } from '../journal/presence.js'
 import { findState, loadState } from '../journal/summary.js'
+import { checkOptions } from '../options.js'
 import {
   clearFormerFolder,
   findWorkspace,
@@ -13,6 +14,7 @@ import {
 } from '../placement/index.js'
 import type { Store } from '../store-adapters/store.js'
 import { type Change, identityOf, openFolder, planBetween } from '../workspace/index.js'
+import { RESTORE_OPTIONS } from './checks.js'
 import type { RestoreOptions, Session } from './handles.js'
 import { opener } from './rig.js'
 import { readBoundary } from './session/moments.js'
@@ -43,11 +45,12 @@ async function tend<T>(store: Store, state: SessionState, discard: boolean, work
 
 /** `session.rewind` for a session that nobody has live. It needs none of the loop's code. */
 export async function rewindSession(store: Store, id: string, seq: number, options?: RestoreOptions) {
+  const { dryRun } = checkOptions('rewindSession', options, RESTORE_OPTIONS)
   const state = await loadState(store, id)
   // Owning the session is written in its journal, so a refusal or a dry run must come before that.
   checkCanRestore(state)
   const then = await readBoundary(store, id, seq)
-  if (!checkOptions(options)?.dryRun) return tend(store, state, false, (session) => session.rewind(seq))
+  if (!dryRun) return tend(store, state, false, (session) => session.rewind(seq))
   return {
     changes: await changesBackTo(store, state, then.restoring ?? then.ref),
     tornFiles: then.tornFiles,

@@ -2,6 +2,7 @@ import { statSync } from 'node:fs'
 import { resolve } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import { defineLoop, type Loop, type RigOptions, type SupervisorOptions, UsageError } from '../index.js'
+import { checkOptions, is } from '../options.js'
 
 /** What a MODULE's default export says, and all that it exports. */
 export interface LoopModule extends Pick<RigOptions, 'loop' | 'workspace' | 'secrets'> {
@@ -9,6 +10,9 @@ export interface LoopModule extends Pick<RigOptions, 'loop' | 'workspace' | 'sec
   readonly path: string
   readonly exports: Readonly<Record<string, unknown>>
 }
+
+/** Their values are checked by those who use them. */
+const FIELDS = { loop: is.required(is.anything), workspace: is.anything, secrets: is.anything, supervisor: is.anything }
 
 function explain(path: string, error: unknown): string {
   const { code, message = String(error) } = Object(error) as { code?: string; message?: string }
@@ -34,7 +38,10 @@ export async function loadModule(given: string): Promise<LoopModule> {
   try {
     defineLoop(loop as Loop)
   } catch (cause) {
-    throw refuse('has no loop. Its default export must be defineLoop({ name, turn }), or { loop, workspace }.', cause)
+    const advice = 'Its default export must be defineLoop({ name, turn }), or { loop, workspace }.'
+    throw refuse(`has no loop. ${loop ? (cause as Error).message : advice}`, cause)
   }
+  if (loop !== main)
+    checkOptions<Omit<LoopModule, 'path' | 'exports'>>(`The default export of ${path}`, main as LoopModule, FIELDS)
   return { loop: loop as Loop, workspace, secrets, supervisor, path, exports }
 }

@@ -1,8 +1,9 @@
 import { mkdtemp, realpath } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
-import { checkOptions, HistoryError, messageOf, SnapshotError, UsageError } from '../errors.js'
+import { HistoryError, messageOf, SnapshotError, UsageError } from '../errors.js'
 import type { SessionState } from '../events/state.js'
+import { checkOptions, is, type Rules } from '../options.js'
 import { type Copy, commandIn } from '../placement/earlier-paths.js'
 import { startProcess } from '../process/index.js'
 import { sendSignal } from '../processes.js'
@@ -132,6 +133,18 @@ function inconclusive(suspects: readonly Checkpoint[]) {
   return Object.assign(new HistoryError('bisect_inconclusive', message), { suspects })
 }
 
+const OPTIONS: Rules<BisectOptions> = {
+  from: is.whole(),
+  to: is.whole(1),
+  dir: is.string,
+  timeout: is.duration,
+  showOutput: is.boolean,
+  cover: is.boolean,
+  signal: is.signal,
+  onCovered: is.function,
+  onRun: is.function,
+}
+
 /** Finds the checkpoint, and so the step, after which a check fails. n checkpoints take at most 1 + ⌈log₂ n⌉ runs. */
 export async function bisect(
   store: Store,
@@ -139,15 +152,14 @@ export async function bisect(
   check: BisectCheck,
   options: BisectOptions = {},
 ): Promise<Bisection> {
-  const { from = 1, to, signal, onRun } = checkOptions(options)
+  const { from = 1, to, signal, onRun } = checkOptions('bisect', options, OPTIONS)
   if (
     typeof check !== 'function' &&
     !(Array.isArray(check) && check[0] && check.every((word) => typeof word === 'string'))
   )
     throw new UsageError('invalid_argument', "bisect needs a function, or a command such as ['npm', 'test'].")
   const { latest, state } = await readRevisions(store, id, to)
-  if (!(from >= 0 && from <= state.seq))
-    throw new UsageError('invalid_argument', `from must be a seq up to ${state.seq}, not ${from}.`)
+  if (from > state.seq) throw new UsageError('invalid_argument', `from must be a seq up to ${state.seq}, not ${from}.`)
   const lineage = lineageOf(latest, from)
   const runs: BisectRun[] = []
 

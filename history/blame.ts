@@ -1,5 +1,6 @@
-import { checkOptions, HistoryError, hasKind, SnapshotError } from '../errors.js'
+import { HistoryError, hasKind, SnapshotError } from '../errors.js'
 import { mapAhead } from '../iterables.js'
+import { checkOptions, is } from '../options.js'
 import type { Store } from '../store-adapters/store.js'
 import { type Entry, entryAt } from '../workspace/index.js'
 import { type Checkpoint, type Revision, readRevisions } from './checkpoints.js'
@@ -71,7 +72,7 @@ function traceBack(lines: readonly Traced[], replacements: readonly Replacement[
 
 /** For each line of a file, the step that last wrote it. A line that a rewind brought back is its first writer's. */
 export async function blame(store: Store, id: string, path: string, options: BlameOptions = {}): Promise<BlamedLine[]> {
-  const { to } = checkOptions(options)
+  const { to } = checkOptions('blame', options, { to: is.whole(1) })
   const versions = versionsOf(store, id, path, to)
   const { checkpoint: last, entry: file } = (await versions.next()).value as Version
   const named = `${JSON.stringify(path)} in session ${id} at seq ${to ?? last.seq}`

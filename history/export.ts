@@ -1,10 +1,11 @@
 import { existsSync } from 'node:fs'
 import { rename, rm, writeFile } from 'node:fs/promises'
 import { dirname } from 'node:path'
-import { BelayError, checkOptions, HistoryError, messageOf, SnapshotError, UsageError } from '../errors.js'
+import { BelayError, HistoryError, messageOf, SnapshotError, UsageError } from '../errors.js'
 import { encodeEvents } from '../events/codec.js'
 import { MAX_PARTS, tooManyParts } from '../journal/bundles.js'
 import { foldJournal, readRuns } from '../journal/read.js'
+import { checkOptions, is } from '../options.js'
 import { syncFolder, withFile } from '../store-adapters/disk.js'
 import { randomSegment } from '../store-adapters/records.js'
 import type { Store } from '../store-adapters/store.js'
@@ -80,7 +81,11 @@ export async function exportSession(
   file: string,
   options: ExportOptions = {},
 ): Promise<Archived> {
-  const { allowSecrets, overwrite, signal } = checkOptions(options)
+  const { allowSecrets, overwrite, signal } = checkOptions('exportSession', options, {
+    allowSecrets: is.either(is.boolean, is.strings),
+    overwrite: is.boolean,
+    signal: is.signal,
+  })
   if (typeof file !== 'string' || !file)
     throw new UsageError('invalid_argument', 'exportSession needs the path of a file.')
   if (!overwrite && existsSync(file))

@@ -1,4 +1,4 @@
-import { checkOptions, StoreError } from '../errors.js'
+import { StoreError } from '../errors.js'
 import { groupInto } from '../iterables.js'
 import { readBatches } from '../journal/batches.js'
 import { IMPORTS, type ImportNote, unbundle } from '../journal/bundles.js'
@@ -6,6 +6,7 @@ import { blobOf, VALUES } from '../journal/envelope.js'
 import { requestedSeeds } from '../journal/mail.js'
 import { sweepOwners } from '../journal/presence.js'
 import { foldRecordOf } from '../journal/summary.js'
+import { checkOptions, is } from '../options.js'
 import { sweepStarts } from '../placement/index.js'
 import { listRecords } from '../store-adapters/records.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
@@ -70,7 +71,7 @@ async function deadValues(store: Store, id: string, blobs: readonly Blob[], impo
 /** Frees what no session, request or kept snapshot needs. It is safe beside running sessions, and safe to kill. */
 export async function gc(store: Store, options: GcOptions = {}): Promise<GcResult> {
   checkStore(store)
-  const { dryRun = false } = checkOptions(options)
+  const { dryRun = false } = checkOptions('gc', options, { dryRun: is.boolean })
   return dryRun ? collect(store, true) : store.withReserve(() => collect(store, false))
 }
 

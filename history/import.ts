@@ -1,5 +1,5 @@
 import { constants, open } from 'node:fs/promises'
-import { checkOptions, messageOf, SessionError, SnapshotError, UsageError } from '../errors.js'
+import { messageOf, SessionError, SnapshotError, UsageError } from '../errors.js'
 import { decodeEvents, encodeEvents } from '../events/codec.js'
 import { fold } from '../events/fold.js'
 import { blankState, isAtRest, type SessionState } from '../events/state.js'
@@ -7,6 +7,7 @@ import { appendBatch } from '../journal/batches.js'
 import { BundleWriter } from '../journal/bundles.js'
 import { findLetter } from '../journal/mail.js'
 import { patiently } from '../journal/patience.js'
+import { checkOptions, is } from '../options.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
 import { importContent, MAX_IMPORT_BYTES } from '../workspace/index.js'
 import { invalidArchive, openArchive } from './archive.js'
@@ -92,7 +93,7 @@ async function importArchive(store: Store, file: string, archive: Archive, optio
  */
 export async function importSession(store: Store, file: string, options: ImportOptions = {}): Promise<Archived> {
   checkStore(store)
-  checkOptions(options)
+  checkOptions('importSession', options, { maxBytes: is.atLeast(0), signal: is.signal })
   const unreadable = (why: string, cause?: unknown) =>
     new SnapshotError('file_not_found', `Could not read ${file}: ${why}. Give the path of an archive.`, { cause })
   // Opening a pipe would otherwise wait for its writer.

@@ -1,10 +1,11 @@
-import { checkOptions, hasKind } from '../errors.js'
+import { hasKind } from '../errors.js'
 import { blankState, isAtRest, type SessionState } from '../events/state.js'
 import { storeError } from '../events/stored-error.js'
 import type { Labels, Phase } from '../events/types.js'
 import { mapAhead } from '../iterables.js'
 import { isSessionId } from '../journal/ids.js'
 import { findState } from '../journal/summary.js'
+import { checkOptions, is, type Rules } from '../options.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
 
 export interface SessionFilter {
@@ -44,10 +45,30 @@ const matches = (session: ListedSession, filter: SessionFilter) =>
     (field) => filter[field] === undefined || filter[field] === session[field],
   ) && Object.entries(filter.labels ?? {}).every(([name, value]) => session.labels[name] === value)
 
+const FILTER: Rules<SessionFilter> = {
+  state: is.oneOf(
+    'resolvingOptions',
+    'allocating',
+    'materializing',
+    'checkpointing',
+    'startingLoop',
+    'live',
+    'unwinding',
+    'stopped',
+    'failed',
+    'damaged',
+  ),
+  loop: is.string,
+  parent: is.string,
+  labels: is.labels,
+  after: is.string,
+  limit: is.atLeast(0),
+}
+
 /** The sessions of a store, newest first, each with its latest state. */
 export async function* listSessions(store: Store, filter: SessionFilter = {}): AsyncGenerator<ListedSession> {
   checkStore(store)
-  let { limit = Infinity } = checkOptions(filter)
+  let { limit = Infinity } = checkOptions('listSessions', filter, FILTER)
   if (limit <= 0) return
   const describe = ({ id, cursor }: { id: string; cursor: string }) =>
     describeSession(store, id).then((session) => session && { ...session, cursor })

@@ -1,9 +1,10 @@
-import { checkOptions } from '../errors.js'
 import { sumOf } from '../iterables.js'
+import { checkOptions, is } from '../options.js'
 import type { Store } from '../store-adapters/store.js'
 import {
   type Change,
   changeBetween,
+  DIFF_OPTIONS,
   type DiffOptions,
   diff,
   type Entry,
@@ -96,7 +97,7 @@ export async function* patch(
   refB: SnapshotRef,
   options: PatchOptions = {},
 ): AsyncGenerator<FilePatch> {
-  const { binary = true, ...scope } = checkOptions(options)
+  const { binary = true, ...scope } = checkOptions('patch', options, { ...DIFF_OPTIONS, binary: is.boolean })
   for (const { path } of await diff(store, refA, refB, scope)) {
     const [before, after] = await Promise.all([sideOf(store, refA, path), sideOf(store, refB, path)])
     const changesType = before && after && before.type !== after.type

@@ -1,7 +1,7 @@
-import { checkOptions } from '../errors.js'
 import type { SessionState } from '../events/state.js'
 import { Timeline, type TurnRecord } from '../events/timeline.js'
 import { foldJournal } from '../journal/read.js'
+import { checkOptions, is } from '../options.js'
 import type { Store } from '../store-adapters/store.js'
 
 export interface ReplayOptions {
@@ -19,7 +19,7 @@ export function replay(
 ): Promise<SessionState & { turns: TurnRecord[] }>
 export function replay(store: Store, id: string, options?: ReplayOptions): Promise<SessionState>
 export async function replay(store: Store, id: string, options: ReplayOptions = {}) {
-  const { to, turns } = checkOptions(options)
+  const { to, turns } = checkOptions('replay', options, { to: is.whole(1), turns: is.boolean })
   if (!turns) return foldJournal(store, id, to)
   const timeline = new Timeline()
   const state = await foldJournal(store, id, to, (event) => timeline.add(event))

@@ -1,6 +1,7 @@
-import { checkOptions, hasKind, UsageError } from '../errors.js'
+import { hasKind } from '../errors.js'
 import { checkSessionId, sessionNotFound } from '../journal/ids.js'
 import { addresseeOf, allMail, openLetter } from '../journal/mail.js'
+import { checkOptions, is } from '../options.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
 import { type ContentProblem, listSnapshots, treesOf, verifyContent } from '../workspace/index.js'
 import { census, type Refs } from './census.js'
@@ -48,9 +49,7 @@ async function* damagedLetters(store: Store, sessions: readonly string[] | undef
 /** Reads back every journal, letter and snapshot, and checks each against its checksum or hash. */
 export async function verify(store: Store, options: VerifyOptions = {}) {
   checkStore(store)
-  const { sessions } = checkOptions(options)
-  if (sessions !== undefined && !Array.isArray(sessions))
-    throw new UsageError('invalid_argument', 'verify needs a list of ids as its sessions.')
+  const { sessions } = checkOptions('verify', options, { sessions: is.strings })
   for (const id of sessions ?? []) {
     checkSessionId(id)
     if ((await store.logs.last(id)) === 0) throw sessionNotFound(id)

@@ -1,15 +1,11 @@
-import { checkOptions, SessionError, UsageError } from '../errors.js'
+import { SessionError } from '../errors.js'
 import { fold } from '../events/fold.js'
 import { blankState } from '../events/state.js'
 import type { SessionEvent } from '../events/types.js'
+import { checkOptions, is } from '../options.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
 import { openRuns } from './batches.js'
 import { checkSessionId, sessionNotFound } from './ids.js'
-
-export function checkSeq(name: string, seq: number, least = 0): void {
-  if (Number.isSafeInteger(seq) && seq >= least) return
-  throw new UsageError('invalid_argument', `${name} must be a whole number from ${least} up, not ${String(seq)}.`)
-}
 
 export interface ReadOptions {
   /** Begin after this seq. */
@@ -21,10 +17,8 @@ export interface ReadOptions {
 /** The stored events of a session, many at a time. */
 export async function* readRuns(store: Store, id: string, options: ReadOptions = {}) {
   checkStore(store)
-  const { after = 0, to } = checkOptions(options)
+  const { after = 0, to } = checkOptions('readEvents', options, { after: is.whole(), to: is.whole(1) })
   checkSessionId(id)
-  checkSeq('after', after)
-  if (to !== undefined) checkSeq('to', to, 1)
   let isEmpty = true
   for await (const events of openRuns(store, id, store.logs.read(id, after), after, to)) {
     isEmpty = false

@@ -1,13 +1,13 @@
 import { setMaxListeners } from 'node:events'
-import { checkOptions, hasKind, UsageError } from '../errors.js'
+import { hasKind, UsageError } from '../errors.js'
 import type { SessionEvent } from '../events/types.js'
+import { checkOptions, is } from '../options.js'
 import type { Batch } from '../store-adapters/port.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
 import { openBatch } from './batches.js'
 import { partsOf, unbundle } from './bundles.js'
 import { checkSessionId, sessionNotFound } from './ids.js'
 import { patiently } from './patience.js'
-import { checkSeq } from './read.js'
 
 /**
  * A batch's events past `after`, or undefined if its large value has gone with its session. A follower outlasts an
@@ -40,10 +40,12 @@ export interface SubscribeOptions {
  */
 export async function* subscribe(store: Store, id: string, options: SubscribeOptions = {}) {
   checkStore(store)
-  const { after = 0, incarnation, signal } = checkOptions(options)
+  const {
+    after = 0,
+    incarnation,
+    signal,
+  } = checkOptions('subscribe', options, { after: is.whole(), incarnation: is.whole(), signal: is.signal })
   checkSessionId(id)
-  checkSeq('after', after)
-  if (incarnation !== undefined) checkSeq('incarnation', incarnation)
   yield* follow(store, { id, seq: after, incarnation, isToCome: () => after === 0 }, signal)
 }
 
@@ -134,7 +136,7 @@ function parseCursor(text: string | undefined): Cursor {
 /** The events of every session, each session's in order, with a cursor to carry on from. */
 export async function* subscribeAll(store: Store, options: SubscribeAllOptions = {}) {
   checkStore(store)
-  const { after, signal } = checkOptions(options)
+  const { after, signal } = checkOptions('subscribeAll', options, { after: is.string, signal: is.signal })
   const start: Cursor = after === 'now' ? [await store.logs.cursor(), []] : parseCursor(after)
   let [place] = start
   const partly = new Map(start[1])

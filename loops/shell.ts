@@ -1,20 +1,30 @@
 import { defineLoop, type ExecOptions, type ExecResult } from '../index.js'
+import { checkOptions, is, isObject, type Rules } from '../options.js'
+
+type Command = { command: string | readonly string[] } & Pick<
+  ExecOptions,
+  'cwd' | 'stdin' | 'timeout' | 'once' | 'maxOutput'
+>
 
 /** A line for `sh -c`, a command with its arguments, or either with options. */
-export type ShellInput =
-  | string
-  | readonly string[]
-  | ({ command: string | readonly string[] } & Pick<ExecOptions, 'cwd' | 'stdin' | 'timeout' | 'once' | 'maxOutput'>)
+export type ShellInput = Command['command'] | Command
+
+const COMMAND: Rules<Command> = {
+  command: is.required(is.either(is.string, is.strings)),
+  cwd: is.string,
+  stdin: is.anything,
+  timeout: is.duration,
+  once: is.boolean,
+  maxOutput: is.atLeast(0),
+}
 
 /** Each turn runs one command in the workspace, as one step. It takes no `env`, because inputs are journaled. */
 export const shellLoop = defineLoop({
   name: 'shell',
   turn(turn, input: ShellInput): Promise<ExecResult> {
-    const { command, cwd, stdin, timeout, once, maxOutput } =
-      typeof input === 'object' && input !== null && 'command' in input
-        ? input
-        : ({ command: input } as Extract<ShellInput, { command: unknown }>)
-    const [program = '', ...args] = Array.isArray(command) ? (command as string[]) : ['sh', '-c', command as string]
-    return turn.exec(program, args, { cwd, stdin, timeout, once, maxOutput })
+    const given = isObject(input) ? input : { command: input }
+    const { command, ...options } = checkOptions("The shell loop's input", given as Command, COMMAND)
+    const [program = '', ...args] = typeof command === 'string' ? ['sh', '-c', command] : command
+    return turn.exec(program, args, options)
   },
 })

@@ -1,5 +1,5 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
-import { type StepContext, type StepOptions, type Turn, UsageError } from '../index.js'
+import { checkStepOptions, type StepContext, type StepOptions, type Turn, UsageError } from '../index.js'
 
 // The adapters run other libraries' functions as steps. Those have no parameter for a step, so it is found here.
 
@@ -37,10 +37,15 @@ export function currentStep(): CurrentStep {
 export const runStep = <T>(turn: Turn, name: string, fn: (step: StepContext) => T | Promise<T>, options: StepOptions) =>
   turn.step(name, (step) => running.run({ turn, step }, fn, step), options)
 
-export const withSettings = <T extends object>(subject: T, settings: StepSettingsFor<never>): T => ({
-  ...subject,
-  [SETTINGS]: settings,
-})
+export function checkSettings(subject: string, settings: StepSettings | undefined): void {
+  if (checkStepOptions(subject, settings).signal === undefined) return
+  throw new UsageError('invalid_argument', `${subject} does not take "signal". Use session.interrupt.`)
+}
+
+export function withSettings<T extends object>(subject: T, settings: StepSettingsFor<never>): T {
+  if (typeof settings !== 'function') checkSettings('asStep', settings)
+  return { ...subject, [SETTINGS]: settings }
+}
 
 export function settingsOf(subject: object, input: unknown): StepSettings | undefined {
   const settings = (subject as { [SETTINGS]?: StepSettingsFor<unknown> })[SETTINGS]

@@ -2,6 +2,7 @@ import { existsSync } from 'node:fs'
 import { dirname } from 'node:path'
 import type { SessionState } from '../events/state.js'
 import type { Placement, Workspace } from '../events/types.js'
+import { checkOptions, is, type Rules } from '../options.js'
 import type { Store } from '../store-adapters/store.js'
 import { ensureFolder, type FolderOptions, identityOf, removeIfEmpty } from '../workspace/index.js'
 import { exclusive } from './exclusive.js'
@@ -19,7 +20,12 @@ export { type Acquired, type Holder, hasFolderHere, type Strategy, type Workspac
 
 const STRATEGIES: Record<Placement, Strategy> = { 'per-session': perSession, exclusive, shared }
 
-export const PLACEMENTS = Object.keys(STRATEGIES)
+export const WORKSPACE_OPTIONS: Rules<WorkspaceOptions> = {
+  placement: is.required(is.oneOf(...(Object.keys(STRATEGIES) as Placement[]))),
+  dir: is.required(is.filledString),
+  gitignore: is.boolean,
+  cover: is.boolean,
+}
 
 type Placed = { readonly placement: Placement }
 
@@ -77,7 +83,7 @@ export function findWorkspace(store: Store, { workspace, owner }: SessionState):
 
 /** The same options, but with a folder for each session: in their `dir` if that is what it is for, else with the store. */
 export const perSessionWorkspace = (store: Store, options?: WorkspaceOptions): WorkspaceOptions => ({
-  ...options,
+  ...(options && checkOptions('perSessionWorkspace', options, WORKSPACE_OPTIONS)),
   placement: 'per-session',
   dir: options && strategyOf(options).isOwn ? options.dir : defaultSessionsDir(store),
 })

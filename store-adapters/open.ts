@@ -1,5 +1,6 @@
 import envPaths from 'env-paths'
-import { checkOptions, StoreError, UsageError } from '../errors.js'
+import { StoreError, UsageError } from '../errors.js'
+import { checkOptions, is, type Rules } from '../options.js'
 import { memoryAdapter } from './memory/index.js'
 import type { NatsOptions } from './nats/options.js'
 import type { StoreAdapter } from './port.js'
@@ -12,6 +13,25 @@ export interface StoreOptions extends StoreSettings, NatsOptions {
 }
 type Opening = Pick<StoreOptions, 'create'>
 
+const NATS_OPTIONS: Rules<NatsOptions & Opening> = {
+  create: is.boolean,
+  namespace: is.string,
+  user: is.string,
+  pass: is.string,
+  token: is.string,
+  creds: is.string,
+  nkey: is.string,
+  tls: is.object<NatsOptions['tls'] & {}>({ ca: is.string, cert: is.string, key: is.string }),
+  replicas: is.whole(),
+}
+const STORE_OPTIONS: Rules<StoreOptions> = {
+  ...NATS_OPTIONS,
+  lease: is.positive,
+  patience: is.positive,
+  onWarning: is.function,
+  processes: is.having<Store['processes']>('isProvablyDead', '{ self, isProvablyDead }'),
+}
+
 /**
  * Opens a store, making it if need be: a folder, `nats://host:port`, `memory:`, or an adapter of your own.
  * Closing the store closes the adapter.
@@ -20,7 +40,7 @@ export async function openStore(location: string | StoreAdapter, options: StoreO
   if (process.platform !== 'linux' && process.platform !== 'darwin') {
     throw new UsageError('unsupported_system', 'Belay runs on Linux and macOS. On Windows, run it inside WSL.')
   }
-  checkOptions(options)
+  checkOptions('openStore', options, STORE_OPTIONS)
   const isAdapter = typeof location === 'object' && location?.logs !== undefined
   return wrapAdapter(isAdapter ? location : await adapterAt(location, options), options)
 }
@@ -29,12 +49,14 @@ export async function openStore(location: string | StoreAdapter, options: StoreO
 export const defaultLocation = (): string => process.env.BELAY_STORE || envPaths('belay', { suffix: '' }).data
 
 /** The embedded store in a folder. */
-export async function sqliteAdapter(folder: string, { create = true }: Opening = {}): Promise<StoreAdapter> {
+export async function sqliteAdapter(folder: string, options: Opening = {}): Promise<StoreAdapter> {
+  const { create = true } = checkOptions('sqliteAdapter', options, { create: is.boolean })
   return (await import('./sqlite/index.js')).openSqlite(folder, create)
 }
 
 /** The store on JetStream, at `nats://…` or `tls://…`. */
 export async function natsAdapter(location: string, options: NatsOptions & Opening = {}): Promise<StoreAdapter> {
+  checkOptions('natsAdapter', options, NATS_OPTIONS)
   return (await import('./nats/index.js')).openNats(location, options, options.create ?? true)
 }
 
@@ -48,8 +70,9 @@ async function adapterAt(location: unknown, options: StoreOptions): Promise<Stor
   // shown.
   const scheme = /^\s*([a-z][a-z\d+.-]*):/i.exec(location)?.[1]?.toLowerCase()
   if (location === 'memory:') return memoryAdapter()
-  if (scheme === 'nats' || scheme === 'tls') return natsAdapter(location, options)
+  const { lease: _lease, patience: _patience, onWarning: _onWarning, processes: _processes, ...nats } = options
+  if (scheme === 'nats' || scheme === 'tls') return natsAdapter(location, nats)
   if (scheme) throw refuse(`A store cannot be at "${scheme}:…".`)
   if (options.namespace !== undefined) throw refuse('Only a NATS store has namespaces: use another folder instead.')
-  return sqliteAdapter(location, options)
+  return sqliteAdapter(location, { create: options.create })
 }

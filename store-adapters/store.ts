@@ -53,9 +53,6 @@ export async function wrapAdapter(adapter: StoreAdapter, settings: StoreSettings
   const close = () => (closing ??= closeOnce())
 
   try {
-    for (const [name, ms] of Object.entries({ lease, patience })) {
-      if (!(ms > 0)) throw new UsageError('invalid_argument', `${name} must be a positive number of milliseconds.`)
-    }
     const { logs, records, blobs, location, folders } = adapter
     return {
       logs,

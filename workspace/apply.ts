@@ -1,4 +1,5 @@
-import { checkOptions, messageOf, SnapshotError } from '../errors.js'
+import { messageOf, SnapshotError } from '../errors.js'
+import { checkOptions, is } from '../options.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
 import { checkFolderArgument, realFolder } from './boundary.js'
 import { entryAt } from './browse.js'
@@ -117,7 +118,12 @@ export async function applyChanges(
   options: ApplyOptions = {},
 ): Promise<Applied> {
   checkStore(store)
-  const { capture = await captureOf(store, ref) } = checkOptions(options)
+  const { capture = await captureOf(store, ref) } = checkOptions('applyChanges', options, {
+    dryRun: is.boolean,
+    includeIgnored: is.boolean,
+    baseCapture: is.string,
+    capture: is.string,
+  })
   const source = capture === undefined ? undefined : (await readCapture(store, ref, capture)).source
   const outer = await outerRulesOf(store, [baseRef, ref], options)
   return applyTo(store, [baseRef, ref], dir, { ...options, source, outer }, true)

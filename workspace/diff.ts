@@ -1,4 +1,4 @@
-import { checkOptions, UsageError } from '../errors.js'
+import { checkOptions, is, type Rules as OptionRules } from '../options.js'
 import type { Store } from '../store-adapters/store.js'
 import { type CaptureId, readCapture } from './capture/stored.js'
 import { type Blinds, type Change, changesIn, compareRefs, type Pair } from './compare.js'
@@ -51,11 +51,16 @@ export interface DiffOptions extends Captures {
   readonly hideIgnored?: boolean | undefined
 }
 
+export const DIFF_OPTIONS: OptionRules<DiffOptions> = {
+  paths: is.strings,
+  hideIgnored: is.boolean,
+  baseCapture: is.string,
+  capture: is.string,
+}
+
 /** The files and links that differ between two snapshots, sorted by path. */
 export async function diff(store: Store, a: SnapshotRef, b: SnapshotRef, options: DiffOptions = {}): Promise<Change[]> {
-  const { hideIgnored, paths } = checkOptions(options)
-  if (paths !== undefined && !Array.isArray(paths))
-    throw new UsageError('invalid_argument', 'paths must be a list of paths.')
+  const { hideIgnored, paths } = checkOptions('diff', options, DIFF_OPTIONS)
   const blinds = {
     ...(hideIgnored && ignoredIn(store, [a, b], await outerRulesOf(store, [a, b], options))),
     paths: paths?.map(cleanPath),

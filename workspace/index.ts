@@ -7,7 +7,7 @@ export { type Captured, type CaptureId, readCapture, treesOf } from './capture/s
 export { type Change, changeBetween } from './compare.js'
 export { holdSnapshot, type SnapshotHold } from './content/protect.js'
 export { isRef } from './content/trees.js'
-export { type DiffOptions, diff } from './diff.js'
+export { DIFF_OPTIONS, type DiffOptions, diff } from './diff.js'
 export { type Folder, openFolder, planBetween } from './folder.js'
 export { idOf } from './format/bytes.js'
 export { decodeExactly, listPaths, nameFromBytes, nameToBytes } from './format/names.js'

@@ -1,5 +1,6 @@
 import { join } from 'node:path'
-import { checkOptions, SnapshotError } from '../errors.js'
+import { SnapshotError } from '../errors.js'
+import { checkOptions, is, type Rules } from '../options.js'
 import { listRecords } from '../store-adapters/records.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
 import { checkFolderArgument, realFolder } from './boundary.js'
@@ -11,7 +12,7 @@ import { checkRef } from './content/trees.js'
 import type { SnapshotRef } from './format/pages.js'
 import { findKept, KEPT, type KeptSnapshot, keepSnapshot, rememberCapture } from './kept.js'
 
-export interface SnapshotOptions extends Omit<CaptureOptions, 'paths'>, Pick<FolderOptions, 'gitignore'> {
+export interface SnapshotOptions extends Omit<CaptureOptions, 'paths' | 'kept'>, Pick<FolderOptions, 'gitignore'> {
   /** With false, it is safe from gc only until the store closes, and after that for as long as a session needs it. */
   readonly keep?: boolean | undefined
   /** Told of each file that kept changing while it was read, so that its stored bytes may be a mixture. */
@@ -29,10 +30,27 @@ export async function keepForUndo(store: Store, ref: SnapshotRef, source: string
 export const isUndo = async (store: Store, from: SnapshotRef, to: SnapshotRef) =>
   !!(await findKept(store, from))?.undoesTo?.includes(to)
 
+const OPTIONS: Rules<SnapshotOptions> = {
+  gitignore: is.boolean,
+  keep: is.boolean,
+  signal: is.signal,
+  onProgress: is.function,
+  onSkipped: is.function,
+  onTorn: is.function,
+  onSubfolder: is.function,
+}
+
 /** Captures a folder, and keeps the snapshot until `removeSnapshot`. */
 export async function snapshot(store: Store, dir: string, given: SnapshotOptions = {}): Promise<SnapshotRef> {
   checkStore(store)
-  const { gitignore, keep = true, onTorn, onSkipped, onSubfolder, ...options } = checkOptions(given)
+  const {
+    gitignore,
+    keep = true,
+    onTorn,
+    onSkipped,
+    onSubfolder,
+    ...options
+  } = checkOptions('snapshot', given, OPTIONS)
   const source = checkFolderArgument(dir)
   const folder = new CapturedFolder(store, source, { gitignore })
   try {

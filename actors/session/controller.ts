@@ -1,12 +1,13 @@
 import { createStore } from '@xstate/store'
-import { checkOptions, messageOf, SessionError, UsageError } from '../../errors.js'
+import { messageOf, SessionError, UsageError } from '../../errors.js'
 import { currentTurn, isUnfinished, type SessionState } from '../../events/state.js'
 import { outcomeOf } from '../../events/timeline.js'
 import type { SessionEvent } from '../../events/types.js'
 import { copyValue } from '../../events/value.js'
 import { turnIdFor } from '../../journal/ids.js'
+import { checkOptions, is } from '../../options.js'
 import { rememberCapture } from '../../workspace/index.js'
-import { checkDuration, checkQueue, checkSendOptions, checkTurnId } from '../checks.js'
+import { checkQueue, checkSendOptions, checkTurnId, RESTORE_OPTIONS } from '../checks.js'
 import type { RestoreOptions, SendOptions, Session, SessionHandle, ShutdownOptions, Submission } from '../handles.js'
 import type { SessionHooks } from '../parts.js'
 import { mailHandle } from '../remote.js'
@@ -224,14 +225,14 @@ export class Controller implements Session {
   }
 
   async restoreWorkspace(ref: string, options: RestoreOptions = {}) {
-    checkOptions(options)
+    checkOptions('restoreWorkspace', options, RESTORE_OPTIONS)
     const session = this.#checkLive()
     if (!session.files) throw noWorkspace(this.id)
     return this.#betweenTurns(() => restoreRef(session, ref, options))
   }
 
   async rewind(seq: number, options: RestoreOptions = {}) {
-    checkOptions(options)
+    checkOptions('rewind', options, RESTORE_OPTIONS)
     return this.#betweenTurns(() => rewind(this.#checkLive(), seq, options))
   }
 
@@ -264,8 +265,7 @@ export class Controller implements Session {
   }
 
   async shutdown(options: ShutdownOptions = {}): Promise<void> {
-    const { grace, discard } = checkOptions(options)
-    checkDuration('grace', grace)
+    const { grace, discard } = checkOptions('shutdown', options, { grace: is.duration, discard: is.boolean })
     const life = this.#life
     const wasLive = life.isLive
     life.end({ grace, discard })

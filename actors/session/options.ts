@@ -1,6 +1,7 @@
-import { checkOptions, hasKind, messageOf, SessionOptionError } from '../../errors.js'
+import { hasKind, messageOf, SessionOptionError } from '../../errors.js'
 import type { Labels } from '../../events/types.js'
 import { describeBadId, isSessionId } from '../../journal/ids.js'
+import { checkOptions, is } from '../../options.js'
 import { strategyOf } from '../../placement/index.js'
 import { type Captured, hasSnapshot, isRef, readCapture } from '../../workspace/index.js'
 import type { RigOptions } from '../parts.js'
@@ -34,12 +35,14 @@ const wish =
 export const withSeedSnapshot =
   (ref: string, options?: { capture?: string | undefined }): SessionOption =>
   (draft) =>
-    wish({ type: 'seed', ref, capture: checkOptions(options)?.capture })(draft)
+    wish({ type: 'seed', ref, capture: checkOptions('withSeedSnapshot', options, { capture: is.string }).capture })(
+      draft,
+    )
 /** Starts the session with another's files and memory, as they were at the seq `at`, or are now. */
 export const withForkOf =
   (id: string, options?: { at?: number }): SessionOption =>
   (draft) =>
-    wish({ type: 'fork', id, at: checkOptions(options)?.at })(draft)
+    wish({ type: 'fork', id, at: checkOptions('withForkOf', options, { at: is.anything }).at })(draft)
 export const withSessionId = (id: string) => wish({ type: 'id', id })
 /** Cancels the start. It has no effect once the session is live. */
 export const withSignal = (signal: AbortSignal) => wish({ type: 'signal', signal })
@@ -110,7 +113,7 @@ export async function resolveOptions(rig: Target, wishes: Wishes): Promise<Start
         if (!(wished.signal instanceof AbortSignal)) throw invalid('withSignal needs an AbortSignal.')
         break
       case 'labels':
-        if (!isLabels(wished.labels)) throw invalid('withLabels needs an object whose values are strings.')
+        if (!is.labels.fits(wished.labels)) throw invalid('withLabels needs an object whose values are strings.')
         plan.labels = { ...plan.labels, ...wished.labels }
         if (JSON.stringify(plan.labels).length > MAX_LABEL_BYTES) throw invalid('Labels can hold 64 KiB in all.')
         break
@@ -121,10 +124,6 @@ export async function resolveOptions(rig: Target, wishes: Wishes): Promise<Start
   }
   return plan
 }
-
-const isLabels = (labels: unknown) =>
-  Object.prototype.toString.call(labels) === '[object Object]' &&
-  Object.values(labels as object).every((value) => typeof value === 'string')
 
 async function findSeed({ store }: Target, { ref, capture }: Captured): Promise<Captured> {
   const advice = 'Pass the ref that snapshot(store, dir) returns.'

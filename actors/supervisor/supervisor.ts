@@ -1,10 +1,10 @@
 import { createActor, fromPromise, toPromise, waitFor } from 'xstate'
-import { checkOptions, messageOf, UsageError } from '../../errors.js'
+import { messageOf, UsageError } from '../../errors.js'
 import { patiently } from '../../journal/patience.js'
 import { presenceOf, sweepOwners } from '../../journal/presence.js'
 import { supervisorMachine, type WardPolicy } from '../../machines/supervisor.js'
+import { checkOptions, is, type Rules } from '../../options.js'
 import { sweepStarts } from '../../placement/index.js'
-import { checkDuration } from '../checks.js'
 import type { SessionHandle } from '../handles.js'
 import type { RigOptions } from '../parts.js'
 import type { Rig } from '../rig.js'
@@ -28,7 +28,7 @@ export interface SupervisorOptions {
   /** Restarts in a row, with no step finishing, before a session is parked. Default 5. */
   maxRestarts?: number
   /** Milliseconds before a restart: `first`, doubling up to `most`. Default 100 and 10,000. */
-  backoff?: { first: number; most: number }
+  backoff?: { first?: number; most?: number }
   /** Told of each fault that a session is restarted or parked for. By default, parking is a process warning. */
   onFault?: (fault: SessionFault) => void
 }
@@ -44,8 +44,19 @@ export interface Supervisor<Input = unknown, Output = unknown> extends AsyncDisp
 
 const LONGEST_TIMER = 2 ** 31 - 1
 
+const OPTIONS: Rules<SupervisorOptions> = {
+  idleAfter: is.duration,
+  maxLive: is.atLeast(1),
+  maxStarting: is.atLeast(1),
+  maxWaiting: is.atLeast(0),
+  maxFolders: is.atLeast(0),
+  maxRestarts: is.atLeast(0),
+  backoff: is.object<SupervisorOptions['backoff'] & {}>({ first: is.duration, most: is.duration }),
+  onFault: is.function,
+}
+
 function settingsOf({ workspace }: RigOptions, options: SupervisorOptions): KeeperSettings {
-  const { idleAfter = 60_000, backoff = { first: 100, most: 10_000 }, onFault = warnIfParked } = options
+  const { idleAfter = 60_000, onFault = warnIfParked } = options
   const {
     maxLive = 10_000,
     maxStarting = workspace ? 8 : 64,
@@ -53,12 +64,8 @@ function settingsOf({ workspace }: RigOptions, options: SupervisorOptions): Keep
     maxFolders = 100,
     maxRestarts = 5,
   } = options
-  for (const [name, ms] of Object.entries({ idleAfter, ...backoff })) checkDuration(name, ms)
-  for (const [name, count] of Object.entries({ maxLive, maxStarting, maxWaiting, maxFolders, maxRestarts })) {
-    const least = name === 'maxLive' || name === 'maxStarting' ? 1 : 0
-    if (!(count >= least)) throw new UsageError('invalid_argument', `${name} must be ${least} or more, not ${count}.`)
-  }
-  const policy: WardPolicy = { idleAfter: Math.min(idleAfter, LONGEST_TIMER), maxRestarts, backoff }
+  const { first = 100, most = Math.max(first, 10_000) } = options.backoff ?? {}
+  const policy: WardPolicy = { idleAfter: Math.min(idleAfter, LONGEST_TIMER), maxRestarts, backoff: { first, most } }
   return { policy, maxLive, maxStarting, maxWaiting, maxFolders, onFault }
 }
 
@@ -74,7 +81,7 @@ export async function createSupervisor<Input, Output>(
   if (typeof rig?.newSession !== 'function')
     throw new UsageError('invalid_argument', 'createSupervisor needs a rig, from createRig.')
   const { store, workspace } = rig
-  const keeper = new Keeper(rig, settingsOf(rig, checkOptions(options)))
+  const keeper = new Keeper(rig, settingsOf(rig, checkOptions('createSupervisor', options, OPTIONS)))
   const prepare = () => Promise.all([presenceOf(store).announce(), sweepStarts(store), sweepOwners(store)]).then(ignore)
   const actor = createActor(
     supervisorMachine.provide({
@@ -99,8 +106,7 @@ export async function createSupervisor<Input, Output>(
   const stopped = toPromise(actor)
   const get = (id: string) => supervisedHandle(store, id, keeper) as SessionHandle<Input, Output>
   async function stop(given: { grace?: number } = {}) {
-    const { grace } = checkOptions(given)
-    checkDuration('grace', grace)
+    const { grace } = checkOptions('stop', given, { grace: is.duration })
     if (!keeper.isStopping) actor.send({ type: 'stop', grace })
     await stopped
     forgetStore()

@@ -1,20 +1,25 @@
 import { basename } from 'node:path'
-import { checkOptions, UsageError } from '../../errors.js'
+import { UsageError } from '../../errors.js'
 import { copyValue } from '../../events/value.js'
-import { checkDuration, checkName } from '../checks.js'
+import { checkOptions, checkValue, is, type Rules } from '../../options.js'
+import { checkName, checkStepOptions, NAME, STEP_OPTIONS } from '../checks.js'
 import { sharedGetters } from '../getters.js'
-import type { Turn } from '../loop.js'
+import type { AskOptions, ExecOptions, Turn } from '../loop.js'
 import { noWorkspace } from '../session/files.js'
 import { handled } from '../waiting.js'
 import { caller } from './caller.js'
 import { spawnChild } from './children.js'
-import { checkProcess } from './exec.js'
+import { checkCommand, PROCESS_OPTIONS } from './exec.js'
 import type { TurnRun } from './run.js'
 import { secretsIn } from './secrets.js'
 import { callStep } from './step.js'
 import { performAsk, performSleep } from './waits.js'
 
 const MAX_NAME = 200
+
+const { input: _input, ...EXEC_STEP_OPTIONS } = STEP_OPTIONS
+const EXEC_OPTIONS: Rules<ExecOptions> = { ...PROCESS_OPTIONS, ...EXEC_STEP_OPTIONS, name: NAME }
+const ASK_OPTIONS: Rules<AskOptions> = { timeout: is.duration, fresh: is.boolean, signal: is.signal }
 
 function attemptIn(run: TurnRun) {
   const calling = caller.getStore()
@@ -60,40 +65,54 @@ export function createTurn(run: TurnRun, resources: unknown): Turn {
     hasFiles: files !== undefined,
 
     step: (name, fn, options) =>
-      calling(run, 'step', () =>
-        callStep(run, { ...checkOptions(options), name, fn: typeof fn === 'function' ? (step) => fn(step) : fn }),
-      ),
+      calling(run, 'step', () => {
+        checkValue('turn.step', 'second argument', fn, is.function)
+        return callStep(run, { ...checkStepOptions('turn.step', options), name, fn: (step) => fn(step) })
+      }),
 
     exec: (command, args = [], options = {}) =>
       calling(run, 'exec', () => {
-        checkProcess(command, args, options)
+        checkCommand(command, args)
+        const {
+          files: paths,
+          once,
+          retry,
+          timeout,
+          signal,
+          name: named,
+          ...own
+        } = checkOptions('turn.exec', options, EXEC_OPTIONS)
         const { text: mask } = run.masker.and(secretsIn(options.env ?? {}))
         // The name must be the same wherever the session is resumed, so it leaves out where things are.
         const line = mask([basename(command), ...args].join(' '))
-        const name = options.name ?? (files ? line.replaceAll(files.workspace.root, '.') : line).slice(0, MAX_NAME)
+        const name = named ?? (files ? line.replaceAll(files.workspace.root, '.') : line).slice(0, MAX_NAME)
         const input = { command: mask(command), args: args.map(mask), ...(options.cwd && { cwd: options.cwd }) }
-        return callStep(run, { ...options, name, input, fn: ({ exec }) => exec(command, args, options) })
+        const settings = { files: paths, once, retry, timeout, signal, name, input }
+        return callStep(run, { ...settings, fn: ({ exec }) => exec(command, args, own) })
       }),
 
     sleep: (ms, options = {}) =>
       calling(run, 'sleep', () => {
-        const { signal } = checkOptions(options)
-        checkDuration('The time to sleep', ms ?? Number.NaN)
+        const { signal } = checkOptions('turn.sleep', options, { signal: is.signal })
+        checkValue('turn.sleep', 'time', ms, is.duration)
         return sequencer.call({ kind: 'sleep', name: 'sleep' }, signal, (operation) => performSleep(run, operation, ms))
       }),
 
     ask: (name, data, options = {}) =>
       calling(run, 'ask', () => {
-        const { signal, timeout, fresh } = checkOptions(options)
+        const { signal, timeout, fresh } = checkOptions('turn.ask', options, ASK_OPTIONS)
         checkName('A question', name)
-        checkDuration('timeout', timeout)
         const shown = run.masker.value(copyValue(data, `data of question "${name}"`))
         return sequencer.call({ kind: 'ask', name }, signal, (operation) =>
           performAsk(run, operation, shown, { timeout, fresh }),
         )
       }),
 
-    spawn: (loop, input, options) => calling(run, 'spawn', () => handled(spawnChild(run, loop, input, options))),
+    spawn: (loop, input, options) =>
+      calling(run, 'spawn', () => {
+        checkOptions('turn.spawn', options, { labels: is.anything })
+        return handled(spawnChild(run, loop, input, options))
+      }),
 
     emit(name, data) {
       checkName('Progress', name)

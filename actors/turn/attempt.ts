@@ -1,13 +1,14 @@
 import { StepError } from '../../errors.js'
 import { stepKey } from '../../events/state.js'
 import { copyValue } from '../../events/value.js'
+import { checkOptions } from '../../options.js'
 import type { Copy } from '../../placement/earlier-paths.js'
 import { sharedGetters } from '../getters.js'
 import type { ProcessOptions, StepContext, StepOptions } from '../loop.js'
 import type { SessionParts } from '../parts.js'
 import type { SessionFiles } from '../session/files.js'
 import { at, Cancellation, settlesWithin } from '../waiting.js'
-import { checkProcess, runProcess } from './exec.js'
+import { checkCommand, PROCESS_OPTIONS, runProcess } from './exec.js'
 import type { StepHost } from './host.js'
 import { runAs } from './stray-errors.js'
 
@@ -122,7 +123,8 @@ export class Attempt extends Cancellation {
     const { host, stepId } = this
     const { turnId, session } = host
     if (this.reason || this.isOver) throw this.reason ?? new StepError('cancelled', 'This step has ended.')
-    checkProcess(command, args, options)
+    checkCommand(command, args)
+    checkOptions("A step's exec", options, PROCESS_OPTIONS)
     const running = runProcess(
       {
         copy: copyOf(session),

@@ -1,11 +1,11 @@
 import { resolve } from 'node:path'
 import type { Readable, Writable } from 'node:stream'
-import { checkOptions, UsageError } from '../../errors.js'
+import { UsageError } from '../../errors.js'
+import { is, type Rules, rule } from '../../options.js'
 import { type Copy, commandIn } from '../../placement/earlier-paths.js'
 import { startProcess } from '../../process/index.js'
 import type { ProcessIdentity } from '../../processes.js'
 import { decodeExactly } from '../../workspace/index.js'
-import { checkDuration } from '../checks.js'
 import type { ExecResult, ProcessOptions } from '../loop.js'
 import { type Cancellation, handled, ignore, settlesWithin } from '../waiting.js'
 import { MASK, type Masker, secretsIn } from './secrets.js'
@@ -18,21 +18,24 @@ const OUTPUT_AHEAD = 256 * 1024
 
 const isText = (value: unknown) => typeof value === 'string' && !value.includes('\0')
 
-export function checkProcess(command: string, args: readonly string[], options: ProcessOptions): void {
-  const refuse = (what: string) => new UsageError('invalid_argument', `exec needs ${what}.`)
-  if (!command || !Array.isArray(args) || ![command, ...args].every(isText)) {
-    throw refuse('a command, and its arguments as a list of strings without NUL')
-  }
-  const { cwd = '', env = {}, stdin = '', maxOutput = 0, linger } = checkOptions(options)
-  if (!isText(cwd)) throw refuse('a path as its cwd')
-  if (!env || typeof env !== 'object' || Array.isArray(env) || !Object.entries(env).flat().map(String).every(isText)) {
-    throw refuse('an object of strings without NUL as its env')
-  }
-  if (!['string', 'function'].includes(typeof stdin) && !(stdin instanceof Uint8Array) && stdin !== false) {
-    throw refuse('a string, bytes, or a function that gives a stream as its stdin')
-  }
-  if (!(maxOutput >= 0)) throw refuse('a number of characters as its maxOutput')
-  checkDuration('linger', linger)
+export function checkCommand(command: string, args: readonly string[]): void {
+  if (command && Array.isArray(args) && [command, ...args].every(isText)) return
+  throw new UsageError('invalid_argument', 'exec needs a command, and its arguments as a list of strings without NUL.')
+}
+
+export const PROCESS_OPTIONS: Rules<ProcessOptions> = {
+  cwd: rule('a path', isText),
+  env: rule(
+    'an object of strings without NUL',
+    (env) =>
+      !!env && typeof env === 'object' && !Array.isArray(env) && Object.entries(env).flat().map(String).every(isText),
+  ),
+  stdin: rule(
+    'a string, bytes, false, or a function that gives a stream',
+    (stdin) => ['string', 'function'].includes(typeof stdin) || stdin instanceof Uint8Array || stdin === false,
+  ),
+  maxOutput: is.atLeast(0),
+  linger: is.duration,
 }
 
 /** What a process needs from the step that runs it. */

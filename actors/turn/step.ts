@@ -1,9 +1,9 @@
-import { StepOutcomeUnknownError, TurnError, UsageError } from '../../errors.js'
+import { StepOutcomeUnknownError, TurnError } from '../../errors.js'
 import { storeError } from '../../events/stored-error.js'
 import type { Fact } from '../../events/types.js'
 import { copyValue } from '../../events/value.js'
 import { perStore } from '../../store-adapters/store.js'
-import { checkDuration, checkName } from '../checks.js'
+import { checkName } from '../checks.js'
 import type { RetryOptions, StepOptions } from '../loop.js'
 import { Lock, never, settlesWithin } from '../waiting.js'
 import { Attempt, type StepSpec } from './attempt.js'
@@ -19,21 +19,9 @@ const trialsIn = perStore(() => new Lock())
 const retryOf = ({ retry = 0 }: StepOptions): RetryOptions =>
   typeof retry === 'number' ? { attempts: retry + 1 } : { ...retry }
 
-function checkStep(spec: StepSpec): void {
-  checkName('A step', spec.name)
-  const { attempts, delay, maxDelay } = retryOf(spec)
-  const refuse = (what: string) => new UsageError('invalid_argument', `Step "${spec.name}" needs ${what}.`)
-  if (typeof spec.fn !== 'function') throw refuse('a function')
-  if (!(attempts >= 1)) throw refuse('a number of retries, or { attempts } of 1 or more, as its retry')
-  if (spec.files && !Array.isArray(spec.files)) throw refuse('false or a list of paths as its files')
-  checkDuration('timeout', spec.timeout)
-  checkDuration('delay', delay)
-  checkDuration('maxDelay', maxDelay)
-}
-
 /** Gives a step its place in the turn, and resolves to its outcome, whether that is replayed or performed. */
 export function callStep<T>(host: StepHost, given: StepSpec): Promise<T> {
-  checkStep(given)
+  checkName('A step', given.name)
   const spec = { ...given }
   if (given.input !== undefined) spec.input = host.masker.value(copyValue(given.input, `input of step "${given.name}"`))
   if (given.files) spec.files = host.session.files?.resolve(given.files)

@@ -8,12 +8,15 @@ import {
   withSeedSnapshot,
   withSessionId,
 } from '../../index.js'
+import { is } from '../../options.js'
 import { json } from './errors.js'
 import { bodyOf, invalid, takes } from './request.js'
 import type { Settings } from './settings.js'
 
 /** Sessions that were asked for and may not have started, whose handles alone can take their inputs. */
 const MAX_REQUESTED = 1000
+
+type Spawn = { loop?: string; id?: string; seed?: string; labels?: Labels }
 
 /** The routes that start and steer sessions. */
 export function actingRoutes({ store, supervisor, maxBodyBytes, closed }: Settings) {
@@ -26,7 +29,10 @@ export function actingRoutes({ store, supervisor, maxBodyBytes, closed }: Settin
   }
 
   async function submit(c: Context) {
-    const { input, key } = await bodyOf(c, maxBodyBytes, { input: 'any', key: 'optional string' })
+    const { input, key } = await bodyOf<{ input: unknown; key?: string }>(c, maxBodyBytes, {
+      input: is.anything,
+      key: is.string,
+    })
     return handleOf(c).submit(input, { key })
   }
 
@@ -43,17 +49,16 @@ export function actingRoutes({ store, supervisor, maxBodyBytes, closed }: Settin
   return new Hono()
     .post('/sessions/*', takes())
     .post('/sessions', async (c) => {
-      const text = 'optional string'
-      const { loop, id, seed, labels } = await bodyOf(c, maxBodyBytes, {
-        loop: text,
-        id: text,
-        seed: text,
-        labels: 'any',
+      const { loop, id, seed, labels } = await bodyOf<Spawn>(c, maxBodyBytes, {
+        loop: is.string,
+        id: is.string,
+        seed: is.string,
+        labels: is.anything,
       })
       const options = [
         ...(id === undefined ? [] : [withSessionId(id)]),
         ...(seed === undefined ? [] : [withSeedSnapshot(seed)]),
-        ...(labels === undefined ? [] : [withLabels(labels as Labels)]),
+        ...(labels === undefined ? [] : [withLabels(labels)]),
       ]
       if (loop === undefined) {
         if (!supervisor) throw invalid('This server runs no loop. Give the name of one that a worker runs, as loop.')
@@ -70,21 +75,24 @@ export function actingRoutes({ store, supervisor, maxBodyBytes, closed }: Settin
       return json({ turnId, output: await unlessClosed(result) })
     })
     .post('/sessions/:id/answer', async (c) => {
-      const { askId, value } = await bodyOf(c, maxBodyBytes, { askId: 'string', value: 'any' })
+      const { askId, value } = await bodyOf<{ askId: string; value: unknown }>(c, maxBodyBytes, {
+        askId: is.required(is.string),
+        value: is.anything,
+      })
       await handleOf(c).answer(askId, value)
       return json({})
     })
     .post('/sessions/:id/tell', async (c) => {
-      const { name, value, key } = await bodyOf(c, maxBodyBytes, {
-        name: 'string',
-        value: 'any',
-        key: 'optional string',
+      const { name, value, key } = await bodyOf<{ name: string; value: unknown; key?: string }>(c, maxBodyBytes, {
+        name: is.required(is.string),
+        value: is.anything,
+        key: is.string,
       })
       await handleOf(c).tell(name, value, { key })
       return json({})
     })
     .post('/sessions/:id/interrupt', async (c) => {
-      const { turnId } = await bodyOf(c, maxBodyBytes, { turnId: 'optional string' })
+      const { turnId } = await bodyOf<{ turnId?: string }>(c, maxBodyBytes, { turnId: is.string })
       await handleOf(c).interrupt(turnId)
       return json({})
     })

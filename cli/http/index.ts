@@ -7,14 +7,14 @@ import { getRequestListener } from '@hono/node-server'
 import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response'
 import { Hono } from 'hono'
 import { cors } from 'hono/cors'
+import { checkOptions } from '../../options.js'
 import { actingRoutes } from './acting.js'
 import { errorResponse, HttpError } from './errors.js'
 import { fileRoutes } from './files.js'
 import { checkAccess, harden, refuseStrangers, requireToken } from './guard.js'
 import { addPage } from './page.js'
 import { readingRoutes } from './reading.js'
-import { invalid } from './request.js'
-import type { HandlerOptions } from './settings.js'
+import { HANDLER_OPTIONS, type HandlerOptions } from './settings.js'
 
 export type { Clipped } from './brief.js'
 export type { BlamedRange } from './files.js'
@@ -47,12 +47,15 @@ function listenerFor(fetch: Handler['fetch']): Handler['listener'] {
 
 /** The HTTP API and the inspector, over one store. */
 export function createHandler(options: HandlerOptions): Handler {
-  const { store, token, basePath = '', hosts = [], origins = [] } = options
+  const {
+    store,
+    token,
+    basePath = '',
+    hosts = [],
+    origins = [],
+  } = checkOptions('createHandler', options, HANDLER_OPTIONS)
   const { maxBodyBytes = 8 * 1024 * 1024, heartbeat = 15_000 } = options
   checkAccess(options)
-  if (typeof store?.onClose !== 'function') throw invalid('createHandler needs a store, from openStore.')
-  if (!/^(\/[\w.~-]+)*\/?$/.test(basePath)) throw invalid(`basePath must look like /belay, not ${basePath}.`)
-  if (!(maxBodyBytes > 0 && heartbeat > 0)) throw invalid('maxBodyBytes and heartbeat must be positive numbers.')
 
   const closing = new AbortController()
   setMaxListeners(0, closing.signal)

@@ -1,5 +1,6 @@
 import type { Context, MiddlewareHandler } from 'hono'
 import { UsageError } from '../../index.js'
+import { checkOptions, isObject, type Rules } from '../../options.js'
 import { checkIntegers } from '../text.js'
 import { HttpError } from './errors.js'
 
@@ -84,16 +85,11 @@ async function readText({ body, headers }: Request, maxBytes: number): Promise<B
   return Buffer.concat(pieces)
 }
 
-type Shape = Readonly<Record<string, 'string' | 'optional string' | 'any'>>
-type Fields<S extends Shape> = {
-  [K in keyof S]: { string: string; 'optional string': string | undefined; any: unknown }[S[K]]
-}
-
 /** A JSON object with only these fields: a misspelt `key` that was passed over would run a turn twice. */
-export async function bodyOf<const S extends Shape>(c: Context, maxBytes: number, shape: S): Promise<Fields<S>> {
+export async function bodyOf<Body extends object>(c: Context, maxBytes: number, rules: Rules<Body>): Promise<Body> {
   const bytes = await readText(c.req.raw, maxBytes)
-  const expected = `The body must be a JSON object, with ${Object.keys(shape).join(', ')}.`
-  let body: Record<string, unknown>
+  const expected = `The body must be a JSON object, with ${Object.keys(rules).join(', ')}.`
+  let body: Body
   try {
     const text = new TextDecoder('utf-8', { fatal: true }).decode(bytes).trim() || '{}'
     body = JSON.parse(text) as typeof body
@@ -101,12 +97,6 @@ export async function bodyOf<const S extends Shape>(c: Context, maxBytes: number
   } catch (cause) {
     throw invalid(`${expected} ${(cause as Error).message}.`, cause)
   }
-  if (typeof body !== 'object' || body === null || Array.isArray(body)) throw invalid(expected)
-  const unknown = Object.keys(body).find((name) => !Object.hasOwn(shape, name))
-  if (unknown !== undefined) throw invalid(`${JSON.stringify(unknown)} is not a field. ${expected}`)
-  for (const [name, type] of Object.entries(shape)) {
-    const isExcused = type === 'any' || (type === 'optional string' && body[name] === undefined)
-    if (!isExcused && typeof body[name] !== 'string') throw invalid(`${name} must be a string.`)
-  }
-  return body as Fields<S>
+  if (!isObject(body)) throw invalid(expected)
+  return checkOptions<Body>('This route', body, rules)
 }

@@ -1,4 +1,5 @@
 import type { Store, Supervisor } from '../../index.js'
+import { is, type Rules, rule } from '../../options.js'
 
 export interface HandlerOptions {
   store: Store
@@ -16,6 +17,17 @@ export interface HandlerOptions {
   maxBodyBytes?: number
   /** Milliseconds between the comments that keep a quiet stream open. Default 15,000. */
   heartbeat?: number
+}
+
+export const HANDLER_OPTIONS: Rules<HandlerOptions> = {
+  store: is.required(is.having<Store>('onClose', 'the result of openStore')),
+  token: is.required(is.string),
+  supervisor: is.having<Supervisor<never>>('spawn', 'the result of createSupervisor'),
+  basePath: rule('a path such as /belay', (path) => typeof path === 'string' && /^(\/[\w.~-]+)*\/?$/.test(path)),
+  hosts: is.strings,
+  origins: is.strings,
+  maxBodyBytes: is.positive,
+  heartbeat: is.positive,
 }
 
 export type Settings = HandlerOptions &

@@ -1,5 +1,6 @@
 import type { InferToolInput, ModelMessage, Tool, ToolSet } from 'ai'
 import { defineLoop, type Loop, UsageError } from '../../index.js'
+import { checkKnown, is } from '../../options.js'
 import { type StepSettingsFor, withSettings } from '../steps.js'
 import { type AgentReply, AgentRun } from './agent.js'
 import type { AgentInput } from './conversation.js'
@@ -22,10 +23,9 @@ function checkSettings(settings: AgentSettings | undefined) {
   for (const [name, instead] of Object.entries(UNSUPPORTED)) {
     if ((settings as Record<string, unknown>)[name] !== undefined) throw refuse(`does not take ${name}. ${instead}`)
   }
-  for (const name of ['maxRetries', 'retryDelay'] as const) {
-    const value = settings[name] ?? 0
-    if (typeof value !== 'number' || !(value >= 0)) throw refuse(`needs a number, 0 or more, as its ${name}`)
-  }
+  // Other names are the SDK's to judge: each version of it has more.
+  const { maxRetries, retryDelay } = settings
+  checkKnown('agentLoop', { maxRetries, retryDelay }, { maxRetries: is.atLeast(0), retryDelay: is.duration })
 }
 
 /** A loop whose turns are an agent's answers. The session's memory is the conversation. */

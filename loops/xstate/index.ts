@@ -1,6 +1,7 @@
 import type { AnyStateMachine, EventFromLogic, InputFrom, OutputFrom, PromiseActorLogic } from 'xstate'
 import { defineLoop, type Loop, type SendOptions, type SessionHandle, UsageError } from '../../index.js'
-import { type StepSettingsFor, withSettings } from '../steps.js'
+import { checkOptions, is } from '../../options.js'
+import { checkSettings, type StepSettingsFor, withSettings } from '../steps.js'
 import { EVENT } from './listener.js'
 import { checkMachine, isMachine, kindOf } from './logic.js'
 import { MachineRun, type RunOptions } from './run.js'
@@ -29,6 +30,14 @@ export function machineLoop<Machine extends AnyStateMachine>(
   options: MachineLoopOptions<Machine> = {},
 ): MachineLoop<Machine> {
   if (!isMachine(machine)) throw new UsageError('invalid_argument', 'machineLoop needs a machine, from createMachine.')
+  checkOptions<MachineLoopOptions<AnyStateMachine>>('machineLoop', options, {
+    name: is.filledString,
+    version: is.version,
+    step: is.anything,
+    events: is.strings,
+    inspect: is.observer,
+  })
+  checkSettings("machineLoop's step", options.step)
   checkMachine(machine)
   const loop: MachineLoop<Machine> = {
     name: options.name ?? machine.config.id ?? 'machine',

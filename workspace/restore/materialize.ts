@@ -1,6 +1,7 @@
 import { rmdir } from 'node:fs/promises'
 import { dirname } from 'node:path'
-import { checkOptions, hasCode, hasKind } from '../../errors.js'
+import { hasCode, hasKind } from '../../errors.js'
+import { checkOptions, is } from '../../options.js'
 import { checkStore, type Store } from '../../store-adapters/store.js'
 import { checkFolderArgument, ensureFolder, findFolder, folderNotEmpty } from '../boundary.js'
 import { scan } from '../capture/scan.js'
@@ -123,7 +124,8 @@ export async function materialize(
 /** Writes a snapshot into an empty or absent folder, as `cp -a` would. If it fails, it leaves nothing behind. */
 export async function checkout(store: Store, ref: SnapshotRef, dir: string, options: CheckoutOptions = {}) {
   checkStore(store)
-  const { capture = await captureOf(store, ref), signal, onProgress } = checkOptions(options)
+  checkOptions('checkout', options, { capture: is.string, signal: is.signal, onProgress: is.function })
+  const { capture = await captureOf(store, ref), signal, onProgress } = options
   const absolute = checkFolderArgument(dir)
   const { tree } = await loadCaptured(store, { ref, capture })
   const { root, made } = ensureFolder(absolute)

@@ -1,5 +1,6 @@
 import type { Schema, Tool } from 'ai'
-import { type ExecResult, UsageError } from '../../../index.js'
+import type { ExecResult } from '../../../index.js'
+import { checkOptions, is } from '../../../options.js'
 import { type CurrentStep, currentStep, type StepSettingsFor, withSettings } from '../../steps.js'
 import { type ListInput, list, type SearchInput, search } from './browse.js'
 import { type EditInput, edit, type ReadInput, read, type WriteInput, write } from './files.js'
@@ -30,14 +31,13 @@ function relativeTo(root: string, error: unknown): unknown {
 }
 
 /** Tools to read, write, edit, list and search the session's files, and to run commands among them. */
-export function workspaceTools({
-  needsApproval = true,
-  timeout = 600_000,
-  maxOutput = 50_000,
-}: WorkspaceToolOptions = {}) {
-  if (!(maxOutput >= 1 && timeout >= 1)) {
-    throw new UsageError('invalid_argument', 'workspaceTools needs numbers, 1 or more, as maxOutput and timeout.')
-  }
+export function workspaceTools(options: WorkspaceToolOptions = {}) {
+  checkOptions('workspaceTools', options, {
+    needsApproval: is.either(is.boolean, is.function),
+    timeout: is.atLeast(1),
+    maxOutput: is.atLeast(1),
+  })
+  const { needsApproval = true, timeout = 600_000, maxOutput = 50_000 } = options
 
   function define<Input, Result>(
     description: string,

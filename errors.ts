@@ -129,9 +129,12 @@ export const hasKind = (error: unknown, ...kinds: string[]): error is BelayError
 export const hasCode = (error: unknown, ...codes: string[]): boolean =>
   codes.includes((error as { code?: string } | undefined)?.code ?? '')
 
-/** Whether the store may do the same thing later, judged through the chain of causes. */
-export const isOutage = (error: unknown): boolean =>
-  hasKind(error, 'store_unavailable', 'store_full') || (error instanceof Error && isOutage(error.cause))
+/** Whether an error, or any in its chain of causes, is of one of these kinds. */
+export const isCausedBy = (error: unknown, ...kinds: string[]): boolean =>
+  hasKind(error, ...kinds) || (error instanceof Error && isCausedBy(error.cause, ...kinds))
+
+/** Whether the store may do the same thing later. */
+export const isOutage = (error: unknown): boolean => isCausedBy(error, 'store_unavailable', 'store_full')
 
 /** For `catch`, after a write that can be done without when the store has no room for it. */
 export function ignoreFull(error: unknown): undefined {

@@ -16,7 +16,17 @@ export interface ProcessIdentity {
 export interface Processes {
   readonly self: ProcessIdentity
   isProvablyDead(other: ProcessIdentity): boolean
+  /** Whether exclusive roots are locked in the kernel too. A simulated death would not release such a lock. */
+  readonly locksFolders?: boolean
 }
+
+export function isProcessIdentity(value: unknown): value is ProcessIdentity {
+  const { host, space, pid } = Object(value) as Record<string, unknown>
+  return typeof host === 'string' && typeof space === 'string' && Number.isInteger(pid)
+}
+
+/** Whether two processes ran under one kernel, between two of its restarts. */
+export const isSameBoot = (a: ProcessIdentity, b: ProcessIdentity) => a.space.split(' ')[0] === b.space.split(' ')[0]
 
 export const linux = process.platform === 'linux'
 const ask = (command: string, ...args: string[]) =>
@@ -82,6 +92,7 @@ export const currentBoot = (): string =>
 
 let self: ProcessIdentity | undefined
 export const systemProcesses: Processes = {
+  locksFolders: true,
   get self() {
     return (self ??= {
       host: hostname(),

@@ -1,12 +1,8 @@
-import { SessionError } from '../errors.js'
-import type { SessionState } from '../events/state.js'
 import { checkOptions, checkValue, is, type Rules, rule } from '../options.js'
 import type { RestoreOptions, SendOptions } from './handles.js'
 import type { RetryOptions, StepOptions } from './loop.js'
 
 // What is refused in the same way by a live session, by a handle that works by mail, and inside a turn.
-
-const MAX_QUEUED_TURNS = 10_000
 
 export const NAME = rule<string>(
   'a string of 1 to 1,000 characters',
@@ -42,9 +38,4 @@ export const checkSendOptions = (options: SendOptions | undefined, subject = 'se
 
 export function checkTurnId(turnId: unknown): void {
   if (turnId !== undefined) checkValue('interrupt', 'turnId', turnId, is.filledString)
-}
-
-export function checkQueue({ id, queue }: SessionState): void {
-  if (queue.length < MAX_QUEUED_TURNS) return
-  throw new SessionError('overloaded', `Session ${id} has ${MAX_QUEUED_TURNS} turns waiting. Send again later.`)
 }

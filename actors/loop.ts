@@ -73,6 +73,8 @@ export interface StepContext {
   readonly attempt: number
   /** The same for every attempt and unlike any other step's: an idempotency key for other services. */
   readonly key: string
+  /** Resolves once all that has been emitted is stored. A step that emits without end awaits it now and then. */
+  readonly flush: () => Promise<void>
   /** Runs a process as part of this step. */
   readonly exec: (command: string, args?: readonly string[], options?: ProcessOptions) => Promise<ExecResult>
 }

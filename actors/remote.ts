@@ -8,7 +8,8 @@ import { readEvents } from '../journal/read.js'
 import { Summary } from '../journal/summary.js'
 import { randomSegment } from '../store-adapters/records.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
-import { checkName, checkQueue, checkSendOptions, checkTurnId } from './checks.js'
+import { admitLetter } from './backlog.js'
+import { checkName, checkSendOptions, checkTurnId } from './checks.js'
 import type { SendOptions, SessionHandle, Submission } from './handles.js'
 import { failedSession, findKeyed, findTurn, followResult, lazySubmission, outputOf, parkedSession } from './results.js'
 import { checkOutsideTurn } from './turn/caller.js'
@@ -73,7 +74,7 @@ export function mailHandle<Input, Output>(store: Store, id: string, route: Route
       const { state } = summary
       const sent = options.key !== undefined && (await findTurn(store, summary, turnId))
       if (!sent) {
-        checkQueue(state)
+        await admitLetter(store, state, 'input')
         await post(store, state, { type: 'input', turnId, key, input })
         await route.posted?.()
       }
@@ -124,6 +125,7 @@ export function mailHandle<Input, Output>(store: Store, id: string, route: Route
         if (options.key !== undefined && (await findKeyed(store, summary, key))) return
         if (!turnId)
           throw new SessionError('turn_not_open', `Session ${id} has no turn to tell. Send it an input first.`)
+        await admitLetter(store, summary.state, 'tell')
         await post(store, summary.state, { type: 'tell', turnId, name, value, key })
         await route.posted?.()
       })

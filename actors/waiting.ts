@@ -22,10 +22,19 @@ export function deferred<T = void>() {
 }
 export type Deferred<T = void> = ReturnType<typeof deferred<T>>
 
-/** Calls back at a time of the wall clock, however far off. Returns a way to call it off. */
-export function at(time: number, callback: () => void): () => void {
-  const arm = () => setTimeout(check, Math.max(0, Math.min(time - Date.now(), LONGEST_NAP)))
-  const check = () => (Date.now() >= time ? callback() : (timer = arm()))
+/** Gives the milliseconds that are left until something is due. */
+export type Countdown = () => number
+
+/** By the monotonic clock, which nobody can set. */
+export function countdownOf(ms: number): Countdown {
+  const due = performance.now() + ms
+  return () => due - performance.now()
+}
+
+/** Calls back once no time is left, however far off that is. Returns a way to call it off. */
+export function whenDue(left: Countdown, callback: () => void): () => void {
+  const arm = () => setTimeout(check, Math.max(0, Math.min(left(), LONGEST_NAP)))
+  const check = () => (left() <= 0 ? callback() : (timer = arm()))
   let timer = arm()
   return () => clearTimeout(timer)
 }
@@ -33,7 +42,7 @@ export function at(time: number, callback: () => void): () => void {
 /** Whether a promise settles within so many milliseconds. */
 export function settlesWithin(promise: Promise<unknown>, ms: number): Promise<boolean> {
   return new Promise((resolve) => {
-    const callOff = at(Date.now() + ms, () => resolve(false))
+    const callOff = whenDue(countdownOf(ms), () => resolve(false))
     void promise.then(ignore, ignore).then(() => {
       callOff()
       resolve(true)
@@ -77,10 +86,10 @@ export class Cancellation {
     })
   }
 
-  /** Waits for a time of the wall clock, or for the cancellation if that comes first. */
-  async untilTime(time: number): Promise<void> {
+  /** Waits until no time is left, or for the cancellation if that comes first. */
+  async untilDue(left: Countdown): Promise<void> {
     const { promise, resolve } = deferred()
-    const callOff = at(time, resolve)
+    const callOff = whenDue(left, resolve)
     await this.until(promise)
     callOff()
   }

@@ -12,7 +12,12 @@ interface Span {
 export interface AttemptRecord extends Span {
   /** `crashed`: cut off with its owner. `stopped`: cut off by a shutdown. */
   status: 'running' | 'completed' | 'failed' | 'crashed' | 'stopped'
+  /** It was suspected of crashing its process, and ran beside another suspect. */
+  accompanied?: true
 }
+
+/** What a step emits to say so. */
+export const ACCOMPANIED = 'belay.accompanied'
 
 /** A step, a sleep or a question: anything that a turn waits for. */
 export interface StepRecord extends Span {
@@ -100,9 +105,12 @@ export class Timeline {
         this.open = Object.assign(this.turn(event), { seq, at, status: 'open', version: event.version })
         this.openSteps.clear()
         break
-      case 'turn.emitted':
+      case 'turn.emitted': {
         if (event.stepId === undefined) this.turn(event).emits++
+        const attempt = event.name === ACCOMPANIED && this.openSteps.get(event.stepId ?? 0)?.attempts.at(-1)
+        if (attempt) attempt.accompanied = true
         break
+      }
       case 'turn.completed':
         return end(Object.assign(this.turn(event), { output: event.output }), event)
       case 'turn.failed':

@@ -8,7 +8,7 @@ import { type Copy, commandIn } from '../placement/earlier-paths.js'
 import { startProcess } from '../process/index.js'
 import { sendSignal } from '../processes.js'
 import type { Store } from '../store-adapters/store.js'
-import { type Change, diff, openFolder, removeTree } from '../workspace/index.js'
+import { type Change, diff, openFolder } from '../workspace/index.js'
 import { type Checkpoint, type Revision, readRevisions } from './checkpoints.js'
 
 const SKIP_CODE = 125
@@ -119,10 +119,7 @@ async function judge(
     if (['pass', 'fail', 'skip'].includes(answer)) return answer
     throw new UsageError('invalid_argument', `A check must return true, false or 'skip', not ${String(answer)}.`)
   } finally {
-    // The stat cache that closing keeps would be of no use to anyone.
-    await removeTree(dir)
-      .then(() => folder.clear())
-      .finally(() => folder.close())
+    await folder.remove().finally(() => folder.close())
   }
 }
 

@@ -4,6 +4,7 @@ import { storeError } from '../events/stored-error.js'
 import type { Labels, Phase } from '../events/types.js'
 import { mapAhead } from '../iterables.js'
 import { isSessionId } from '../journal/ids.js'
+import { hasCrashed } from '../journal/presence.js'
 import { findState } from '../journal/summary.js'
 import { checkOptions, is, type Rules } from '../options.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
@@ -22,7 +23,7 @@ export interface SessionFilter {
 /** A session whose journal cannot be read is listed as `damaged`, with the reason as its `error`. */
 export type ListedSession = Omit<SessionState, 'state'> & {
   readonly state: Phase | 'damaged'
-  /** Whether its owner died on this machine without letting go. */
+  /** Whether its owner is known to have gone without letting go. */
   readonly crashed: boolean
   readonly cursor: string
 }
@@ -32,7 +33,7 @@ export async function describeSession(store: Store, id: string): Promise<Omit<Li
   try {
     const state = await findState(store, id)
     if (!state) return undefined
-    const crashed = !isAtRest(state) && state.owner !== undefined && store.processes.isProvablyDead(state.owner.process)
+    const crashed = !isAtRest(state) && state.owner !== undefined && (await hasCrashed(store, state.owner))
     return { ...state, crashed }
   } catch (error) {
     if (!hasKind(error, 'damaged', 'newer_format')) throw error

@@ -2,12 +2,18 @@ import type { Owner } from '../events/types.js'
 import { segmentOf, writeRecord } from '../store-adapters/records.js'
 import type { Store } from '../store-adapters/store.js'
 import type { Address } from './mail.js'
+import { isOwner } from './presence.js'
 
 // The agenda lists the sessions that may have work, so that supervisors never look at the many that have none.
 // It is only a pointer: it may list too much, and the journal decides.
 
 /** Either an owner is on it, and it needs a look if that owner goes; or it needs one at `wakeAt`. */
 export type AgendaEntry = { owner: Owner; wakeAt?: undefined } | { owner?: undefined; wakeAt: number }
+
+export function isAgendaEntry(value: unknown): value is AgendaEntry {
+  const { owner, wakeAt } = Object(value) as Record<string, unknown>
+  return owner === undefined ? typeof wakeAt === 'number' : isOwner(owner)
+}
 
 export const AGENDA = 'agenda/'
 export const agendaOfLoop = (loop: string) => `${AGENDA}${segmentOf(loop)}/`

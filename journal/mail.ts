@@ -95,6 +95,13 @@ export async function findLetter<T extends Letter['type']>(store: Store, to: Add
   return undefined
 }
 
+export async function countMail(store: Store, to: Address, type: Letter['type']): Promise<number> {
+  const start = `${mailOf(to)}${type}-`
+  let count = 0
+  for await (const { name } of store.records.list(mailOf(to))) count += Number(name.startsWith(start))
+  return count
+}
+
 /** Removes a session's letters unread. Their large values go with the session. */
 export async function removeMail(store: Store, to: Address): Promise<void> {
   for await (const { name } of store.records.list(mailOf(to))) await store.records.remove(name)

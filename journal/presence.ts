@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { Owner } from '../events/types.js'
-import { currentBoot, type ProcessIdentity } from '../processes.js'
-import { listRecords, randomSegment, writeRecord } from '../store-adapters/records.js'
+import { messageOf } from '../errors.js'
+import type { Owner, Version } from '../events/types.js'
+import { isProcessIdentity, isSameBoot, type ProcessIdentity } from '../processes.js'
+import { listRebuildable, randomSegment, readRebuildable, writeRecord } from '../store-adapters/records.js'
 import { perStore, type Store } from '../store-adapters/store.js'
 
 // One heartbeat for each open store that owns sessions. Clocks of different machines are never compared.
@@ -9,21 +10,49 @@ import { perStore, type Store } from '../store-adapters/store.js'
 const OWNERS = 'owners/'
 const BEATS_PER_LEASE = 10
 
+type Supervised = { readonly name: string; readonly version?: Version | undefined }
+
+/** `at` is when it was written, by the owner's clock. Belay 0.1.0 wrote neither field. */
+type Heartbeat = Owner & { readonly at?: number; readonly supervises?: readonly Supervised[] }
+
+export function isOwner(value: unknown): value is Heartbeat {
+  const { id, store, process, supervises = [] } = Object(value) as Record<string, unknown>
+  const areLoops = Array.isArray(supervises) && supervises.every((loop) => typeof loop?.name === 'string')
+  return (
+    typeof id === 'string' && /^\w+$/.test(id) && typeof store === 'string' && isProcessIdentity(process) && areLoops
+  )
+}
+
 export const presenceOf = perStore((store) => {
   const owner: Owner = { id: randomSegment(), store: store.id, process: store.processes.self, keepsTimes: true }
   const name = OWNERS + owner.id
   const running = new Map<string, () => unknown>()
+  const supervised = new Set<Supervised>()
   let revision: number | undefined
   let beating: Promise<void> | undefined
   let timer: NodeJS.Timeout | undefined
 
   async function beatOnce() {
-    const renewed = revision && (await writeRecord(store, name, owner, revision))
+    const heartbeat: Heartbeat = { ...owner, at: Date.now(), supervises: [...supervised] }
+    const renewed = revision && (await writeRecord(store, name, heartbeat, revision))
     const hasLapsed = revision !== undefined && !renewed
-    revision = renewed || (await writeRecord(store, name, owner))
+    revision = renewed || (await writeRecord(store, name, heartbeat))
     if (hasLapsed) for (const onLapse of running.values()) onLapse()
   }
   const beat = () => (beating ??= beatOnce().finally(() => (beating = undefined)))
+
+  let isFailing = false
+  /** Of a run of failures, only the first is reported. */
+  async function beatQuietly() {
+    try {
+      await beat()
+      isFailing = false
+    } catch (cause) {
+      const message = `This process could not write its heartbeat, so others may take over its sessions: ${messageOf(cause)}`
+      if (!isFailing && !store.isClosing()) store.warn('heartbeat_failed', message, { cause })
+      isFailing = true
+    }
+  }
 
   async function leave() {
     clearInterval(timer)
@@ -38,15 +67,22 @@ export const presenceOf = perStore((store) => {
     running,
     /** Resolves once others can see this owner, which must be before it claims anything. */
     async announce(): Promise<void> {
-      timer ??= setInterval(() => void beat().catch(() => {}), store.lease / BEATS_PER_LEASE).unref()
+      timer ??= setInterval(() => void beatQuietly(), store.lease / BEATS_PER_LEASE).unref()
       if (revision === undefined) await beat()
+    },
+    /** Tells others whether this process takes on a loop's sessions. */
+    async supervise(loop: Supervised, isOn: boolean): Promise<void> {
+      if (isOn) supervised.add(loop)
+      else supervised.delete(loop)
+      await beating?.catch(() => {})
+      await beatQuietly()
     },
   }
 })
 
 /** Whether the machine that a process ran on has restarted since. It is proof only about that machine's own disk. */
-export const hasRebootedSince = (store: Store, { host, space }: ProcessIdentity): boolean =>
-  host === store.processes.self.host && space !== store.processes.self.space && !space.startsWith(currentBoot())
+export const hasRebootedSince = (store: Store, other: ProcessIdentity): boolean =>
+  other.host === store.processes.self.host && !isSameBoot(other, store.processes.self)
 
 /** Whether a process can no longer touch the files of this machine. */
 export const isDeadHere = (store: Store, other: ProcessIdentity): boolean =>
@@ -104,9 +140,28 @@ export async function alertOwner(store: Store, id: string, owner: Owner): Promis
     await sleep(5)
 }
 
-/** Removes the heartbeats of processes that ended without closing the store. */
+/** Whether a heartbeat's process is known to have ended, without waiting for its silence. */
+function hasEnded(store: Store, { process, at = 0 }: Heartbeat): boolean {
+  if (store.processes.isProvablyDead(process)) return true
+  // Another machine can have this one's name, but cannot use a store on this one's disk.
+  const mayBeElsewhere = store.folders.data === undefined && Date.now() - at < store.lease
+  return hasRebootedSince(store, process) && !mayBeElsewhere
+}
+
+/** For listings: whether an owner that has not let go is known to be gone. */
+export async function hasCrashed(store: Store, owner: Owner): Promise<boolean> {
+  if (store.processes.isProvablyDead(owner.process)) return true
+  if (owner.store !== store.id) return false
+  const heartbeat = await readRebuildable(store, OWNERS + owner.id, isOwner)
+  return !heartbeat || (!!heartbeat.value && hasEnded(store, heartbeat.value))
+}
+
+export const listHeartbeats = async (store: Store): Promise<Heartbeat[]> =>
+  (await listRebuildable(store, OWNERS, isOwner)).flatMap(({ value }) => value ?? [])
+
+/** Removes the heartbeats of processes that ended without closing the store. A live owner writes a damaged one anew. */
 export async function sweepOwners(store: Store): Promise<void> {
-  for (const { name, value } of await listRecords<Owner>(store, OWNERS)) {
-    if (store.processes.isProvablyDead(value.process)) await store.records.remove(name)
+  for (const { name, value, revision } of await listRebuildable(store, OWNERS, isOwner)) {
+    if (!value || hasEnded(store, value)) await store.records.remove(name, revision)
   }
 }

@@ -4,7 +4,7 @@ import { fold } from '../events/fold.js'
 import { blankState, type SessionState } from '../events/state.js'
 import type { SessionEvent } from '../events/types.js'
 import type { Batch } from '../store-adapters/port.js'
-import { readRecord, segmentOf, writeRecord } from '../store-adapters/records.js'
+import { readRebuildable, segmentOf, writeRecord } from '../store-adapters/records.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
 import { openRuns } from './batches.js'
 import { blobOf, seal, unseal, valuesOf } from './envelope.js'
@@ -22,6 +22,8 @@ const SHAPE = 2
 export const cacheOf = (id: string) => `cache/${id}/`
 export const foldRecordOf = (id: string) => `${cacheOf(id)}fold`
 const keyRecordOf = (id: string, key: string) => `${cacheOf(id)}keys/${segmentOf(key)}`
+
+const isSeq = (value: unknown): value is number => Number.isSafeInteger(value) && (value as number) > 0
 
 /** `mark` ties the fold to the batch that it ends with, and so to one journal of all that ever had this id. */
 type CachedFold = { shape: number; state: SessionState; mark: number }
@@ -141,7 +143,16 @@ export class Summary {
   async seqOf(key: string): Promise<number | undefined> {
     const known = this.keys.get(key)
     if (known !== undefined || this.saved.seq === 0) return known || undefined
-    return (await readRecord<number>(this.store, keyRecordOf(this.state.id, key)))?.value
+    const found = await readRebuildable(this.store, keyRecordOf(this.state.id, key), isSeq)
+    return found && (found.value ?? this.rebuildKey(key))
+  }
+
+  private async rebuildKey(key: string): Promise<number | undefined> {
+    const whole = new Summary(this.store, blankState(this.state.id))
+    await whole.catchUp()
+    const seq = whole.keys.get(key) || undefined
+    if (seq) await writeRecord(this.store, keyRecordOf(this.state.id, key), seq)
+    return seq
   }
 }
 

@@ -1,12 +1,12 @@
 import type { SessionState } from '../events/state.js'
 import type { Version } from '../events/types.js'
-import { readRecord, segmentOf, updateRecord } from '../store-adapters/records.js'
+import { readRebuildable, segmentOf, updateRebuildable } from '../store-adapters/records.js'
 import { perStore, type Store } from '../store-adapters/store.js'
 import { readMail } from './mail.js'
 
 // Code can branch on the versions that came before it, but knows nothing of later ones, and would skip their steps.
 
-type Versioned = { readonly name: string; readonly version?: Version | undefined }
+export type Versioned = { readonly name: string; readonly version?: Version | undefined }
 
 /** As in `2`, `v2` or `1.10.3`. */
 const NUMBERED = /^v?\d+(\.\d+)*$/
@@ -14,6 +14,8 @@ const NUMBERED = /^v?\d+(\.\d+)*$/
 const MAX_REMEMBERED = 1000
 
 const recordOf = (loop: string) => `versions/${segmentOf(loop)}`
+const areStrings = (value: unknown): value is string[] =>
+  Array.isArray(value) && value.every((each) => typeof each === 'string')
 const registeredIn = perStore(() => new Set<string>())
 
 /** Whether `version` came after `other`. Those without a numbering, such as commit ids, count in their `firstRun` order. */
@@ -29,19 +31,23 @@ export async function registerVersion(store: Store, { name, version }: Versioned
   const key = JSON.stringify([name, version])
   if (version === undefined || registeredIn(store).has(key)) return
   const entry = segmentOf(String(version))
-  await updateRecord<string[]>(store, recordOf(name), (known = []) =>
+  await updateRebuildable(store, recordOf(name), areStrings, (known = []) =>
     known.includes(entry) ? known : [...known, entry].slice(-MAX_REMEMBERED),
   )
   registeredIn(store).add(key)
 }
 
-/** Whether a session's open turn was begun by a later version of this loop. */
-export async function isTurnOfLater(store: Store, { turn }: SessionState, loop: Versioned): Promise<boolean> {
+/** Whether a version of a loop came after this one. */
+export async function isLaterThan(store: Store, other: Version, loop: Versioned): Promise<boolean> {
   const { name, version = 1 } = loop
-  if (!turn || turn.version === version) return false
+  if (other === version) return false
   await registerVersion(store, loop)
-  return isLater(turn.version, version, (await readRecord<string[]>(store, recordOf(name)))?.value ?? [])
+  return isLater(other, version, (await readRebuildable(store, recordOf(name), areStrings))?.value ?? [])
 }
+
+/** Whether a session's open turn was begun by a later version of this loop. */
+export const isTurnOfLater = async (store: Store, { turn }: SessionState, loop: Versioned): Promise<boolean> =>
+  !!turn && isLaterThan(store, turn.version, loop)
 
 /** Whether this loop must leave a session alone. Any version may end a turn that is interrupted, since no step runs. */
 export async function needsLaterVersion(store: Store, state: SessionState, loop: Versioned): Promise<boolean> {

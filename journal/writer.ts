@@ -1,4 +1,5 @@
 import { messageOf, SessionError } from '../errors.js'
+import { packValue } from '../events/codec.js'
 import { fold } from '../events/fold.js'
 import type { SessionState } from '../events/state.js'
 import type { Fact, SessionEvent } from '../events/types.js'
@@ -10,6 +11,9 @@ import type { Summary } from './summary.js'
 
 /** How long progress may wait for company, so that tokens do not cost an fsync each. */
 const PROGRESS_DELAY = 15
+export const MAX_PROGRESS_BYTES = 256 * 1024 * 1024
+/** Roughly what an event takes in memory, apart from its data. */
+const EVENT_BYTES = 256
 
 export interface JournalListener {
   /** Events have their place, but are not durable yet. */
@@ -38,6 +42,7 @@ export class Journal {
   private waiters: Waiter[] = []
   private preparations: (() => Promise<unknown>)[] = []
   private flushing = false
+  private progressBytes = { waiting: 0, sent: 0 }
   private progressTimer: NodeJS.Timeout | undefined
 
   constructor(
@@ -62,8 +67,15 @@ export class Journal {
     this.schedule()
   }
 
+  /** Whether so much progress waits to be stored that no more should be made. */
+  get isBackedUp(): boolean {
+    return this.progressBytes.waiting + this.progressBytes.sent > MAX_PROGRESS_BYTES
+  }
+
   /** Records a fact that nobody waits for. */
-  recordProgress(fact: Fact): void {
+  recordProgress(fact: Fact<'turn.emitted'>): void {
+    const { data } = fact
+    this.progressBytes.waiting += EVENT_BYTES + (typeof data === 'string' ? data : packValue(data)).length
     this.place([fact])
     this.progressTimer ??= setTimeout(() => this.schedule(), PROGRESS_DELAY)
   }
@@ -118,6 +130,7 @@ export class Journal {
     const { store, state, pending: events, preparations } = this
     this.pending = []
     this.preparations = []
+    this.progressBytes = { waiting: 0, sent: this.progressBytes.waiting }
     const began = performance.now()
     const batch = sealBatch(state, events)
     const append = async () => {
@@ -133,6 +146,7 @@ export class Journal {
 
     this.summary.committed(batch, events, state)
     this.flushing = false
+    this.progressBytes.sent = 0
     while (this.waiters[0] && this.waiters[0].seq <= state.seq) this.waiters.shift()?.resolve()
     this.listener.committed?.(events, state, performance.now() - began)
     if (!this.progressTimer) this.schedule()

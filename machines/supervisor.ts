@@ -31,14 +31,24 @@ export interface WardPolicy {
 /** `outage` is the store's fault and never counts against a session. `hopeless` would only happen again. */
 export type Fault = 'outage' | 'fault' | 'hopeless'
 
+const SHORTEST_PARKING = 1000
+const LONGEST_PARKING = 3_600_000
+
+/** Milliseconds until a parked session is tried again. They double with each further fault. */
+export function parkingTime({ backoff, maxRestarts }: WardPolicy, faults: number): number {
+  const first = Math.max(backoff.most, SHORTEST_PARKING)
+  return Math.min(first * 2 ** Math.max(faults - maxRestarts - 1, 0), Math.max(first, LONGEST_PARKING))
+}
+
 /**
  * Watches one session's actor, from the wait for a place to its sleep. The session is a root actor and not a child,
  * because a child's error would take its parent and siblings with it.
  */
 export const wardMachine = setup({
   types: {
-    input: {} as WardPolicy,
-    context: {} as WardPolicy & { faults: number; tries: number; isLeaving: boolean },
+    /** `faults` are those from before the session was last parked. */
+    input: {} as WardPolicy & { faults: number },
+    context: {} as WardPolicy & { faults: number; tries: number; isHopeless: boolean; isLeaving: boolean },
     events: {} as
       | { type: 'admit' | 'opened' | 'idle' | 'busy' | 'putAway' | 'ended' | 'parked' }
       | { type: 'failed'; fault: Fault; hasProgressed: boolean },
@@ -52,13 +62,14 @@ export const wardMachine = setup({
       const { faults, tries } = event.hasProgressed ? { faults: 0, tries: 0 } : context
       return {
         tries: tries + 1,
-        faults: event.fault === 'hopeless' ? Infinity : faults + Number(event.fault === 'fault'),
+        faults: event.fault === 'outage' ? Math.min(faults, context.maxRestarts) : faults + 1,
+        isHopeless: event.fault === 'hopeless',
       }
     }),
   },
   guards: {
     isLeaving: ({ context }) => context.isLeaving,
-    keepsFailing: ({ context }) => context.faults > context.maxRestarts,
+    keepsFailing: ({ context }) => context.isHopeless || context.faults > context.maxRestarts,
   },
   delays: {
     idleAfter: ({ context }) => context.idleAfter,
@@ -66,7 +77,7 @@ export const wardMachine = setup({
   },
 }).createMachine({
   id: 'ward',
-  context: ({ input }) => ({ ...input, faults: 0, tries: 0, isLeaving: false }),
+  context: ({ input }) => ({ ...input, tries: 0, isHopeless: false, isLeaving: false }),
   initial: 'waiting',
   on: {
     putAway: { actions: assign({ isLeaving: true }) },

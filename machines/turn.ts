@@ -3,7 +3,7 @@ import type { SessionState } from '../events/state.js'
 
 interface Questions {
   folded(): SessionState
-  /** Whether a restore or a rewind is keeping turns from beginning. */
+  /** Whether a restore, a rewind or a coming shutdown is keeping turns from beginning. */
   isHeld(): boolean
 }
 

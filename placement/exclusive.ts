@@ -4,9 +4,9 @@ import { presenceOf } from '../journal/presence.js'
 import { findState } from '../journal/summary.js'
 import { killTrees } from '../process/index.js'
 import { identityOf, isEmpty } from '../workspace/index.js'
-import { claimRoot, dropRootClaims } from './root-claims.js'
+import { claimRoot, dropRootClaims, hasLeftRoot } from './root-claims.js'
 import { StartNote, sweepStarts } from './start-notes.js'
-import { type Holder, hasFolderHere, hasStoppedWriting, type Strategy } from './strategy.js'
+import { type Holder, hasFolderHere, hasStoppedWriting, type Strategy, warnOfLeftover } from './strategy.js'
 
 function checkIsEmpty(root: string): void {
   if (isEmpty(root)) return
@@ -16,13 +16,13 @@ function checkIsEmpty(root: string): void {
   )
 }
 
-async function holdRoot(holder: Holder, root: string): Promise<void> {
+async function holdRoot(holder: Holder, root: string, force = false): Promise<void> {
   const { store, sessionId } = holder
-  const { displaced, release } = await claimRoot(store, root, sessionId)
+  const { displaced, release } = await claimRoot(store, root, sessionId, force)
   holder.onRelease(({ straggler }) => {
     if (!straggler) return release()
     // The root stays claimed for as long as a step may write to it, but unwinding does not wait for that.
-    straggler.then(release).catch(() => {})
+    straggler.then(release).catch(warnOfLeftover(store, root))
     return undefined
   })
   for (const other of displaced.filter((other) => other !== sessionId)) {
@@ -42,11 +42,12 @@ export const exclusive: Strategy = {
     checkIsEmpty(dir)
   },
 
-  checkTakeover(store, last) {
-    const { id, owner } = last
+  async checkTakeover(store, last) {
+    const { id, owner, workspace } = last
     if (!owner || hasStoppedWriting(store, last)) return
     // In these cases the claim on the root tells whether it is still in use.
     if (isAtRest(last) || owner.id === presenceOf(store).owner.id || owner.store !== store.id) return
+    if (workspace && (await hasLeftRoot(store, workspace.root, owner))) return
     throw new SessionError(
       'session_busy',
       `Session ${id} may still be changing its files in pid ${owner.process.pid} on ${owner.process.host}. ` +
@@ -65,11 +66,9 @@ export const exclusive: Strategy = {
   },
 
   async recover(holder, root, last, force) {
-    const { store, sessionId } = holder
-    if (force) await dropRootClaims(store, sessionId)
-    await holdRoot(holder, root)
+    await holdRoot(holder, root, force)
     // If the session has been live in this very folder, then it is empty because someone emptied it.
-    const wasInUse = hasFolderHere(store, last) && last.workspace?.root === root && last.hasBeenLive
+    const wasInUse = hasFolderHere(holder.store, last) && last.workspace?.root === root && last.hasBeenLive
     return { root, isBare: isEmpty(root) && !wasInUse }
   },
 

@@ -16,7 +16,14 @@ import type { Holder, Strategy, WorkspaceOptions } from './strategy.js'
 export { FolderCache } from './folder-cache.js'
 export { clearFormerFolder, defaultSessionsDir, sessionIdOf } from './per-session.js'
 export { sweepStarts } from './start-notes.js'
-export { type Acquired, type Holder, hasFolderHere, type Strategy, type WorkspaceOptions } from './strategy.js'
+export {
+  type Acquired,
+  type Holder,
+  hasFolderHere,
+  type Strategy,
+  type WorkspaceOptions,
+  warnOfLeftover,
+} from './strategy.js'
 
 const STRATEGIES: Record<Placement, Strategy> = { 'per-session': perSession, exclusive, shared }
 

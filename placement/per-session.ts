@@ -116,7 +116,8 @@ export async function clearFormerFolder(store: Store, state: SessionState, root:
   try {
     // What an owner wrote after it had lost the session is in no journal, so it is kept as a snapshot.
     if (!refs.has(await folder.capture())) await snapshot(store, root, { gitignore })
-    await folder.clear()
+    // Another worker may have removed it meanwhile, and the path may be in use again.
+    if (isHere(former)) await folder.remove()
   } finally {
     await folder.close()
   }

@@ -1,61 +1,143 @@
-import { sep } from 'node:path'
 import { ignoreFull, SessionError } from '../errors.js'
 import type { Owner } from '../events/types.js'
 import { patiently } from '../journal/patience.js'
-import { isDeadHere, presenceOf } from '../journal/presence.js'
-import { randomSegment, segmentOf, updateRecord } from '../store-adapters/records.js'
+import { isAlive, isOwner, presenceOf } from '../journal/presence.js'
+import { isWithin } from '../process/index.js'
+import { isSameBoot } from '../processes.js'
+import { listRebuildable, randomSegment, segmentOf, updateRebuildable } from '../store-adapters/records.js'
 import { perStore, type Store } from '../store-adapters/store.js'
+import { identityOf } from '../workspace/index.js'
+import type { FolderLock } from './folder-lock.js'
 
-// One record holds all the exclusive roots of a host, so that claims on nested roots contend.
+// A lock on the folder keeps out every process of this kernel. A claim in the store names the holder, and keeps out
+// those whom the lock cannot reach. One record has all the claims of a host, so that those on nested roots contend.
 
-type RootClaim = { token: string; root: string; sessionId: string; owner: Owner }
-
-const rootsOf = (store: Store) => `roots/${segmentOf(store.processes.self.host)}`
-const heldBy = perStore(() => new Set<string>())
-
-const asFolder = (path: string) => (path.endsWith(sep) ? path : path + sep)
-const overlap = (a: string, b: string) => asFolder(a).startsWith(asFolder(b)) || asFolder(b).startsWith(asFolder(a))
-
-function changeClaims(store: Store, change: (claims: RootClaim[]) => RootClaim[]) {
-  return updateRecord<RootClaim[]>(store, rootsOf(store), (before = []) => {
-    const after = change(before)
-    return after.length > 0 ? after : undefined
-  })
+interface RootClaim {
+  readonly token: string
+  readonly root: string
+  readonly sessionId: string
+  readonly owner: Owner
+  /** Belay 0.1.0 noted no identity, and took no lock. */
+  readonly identity?: string | undefined
+  readonly isLocked?: boolean
 }
 
-/** In a full store they may stay, but a claim counts only while its owner lives. */
-export const dropRootClaims = (store: Store, sessionId: string) =>
-  changeClaims(store, (claims) => claims.filter((claim) => claim.sessionId !== sessionId)).catch(ignoreFull)
+const ROOTS = 'roots/'
+const rootsOf = (store: Store) => ROOTS + segmentOf(store.processes.self.host)
+const heldBy = perStore(() => new Set<string>())
 
-/** Claims a real path. `displaced` are sessions whose owners died on it, and whose processes may still be there. */
-export async function claimRoot(store: Store, root: string, sessionId: string) {
+const areClaims = (value: unknown): value is RootClaim[] =>
+  Array.isArray(value) && value.every((claim) => typeof claim?.root === 'string' && isOwner(claim.owner))
+
+const changeClaims = (
+  store: Store,
+  name: string,
+  change: (claims: RootClaim[]) => Promise<RootClaim[]> | RootClaim[],
+) =>
+  updateRebuildable(store, name, areClaims, async (before = []) => {
+    const after = await change(before)
+    return after.length > 0 ? after : undefined
+  })
+
+/** The claims of all hosts, each with the name of its record. */
+async function findClaims(store: Store, matches: (claim: RootClaim) => boolean) {
+  const records = await listRebuildable(store, ROOTS, areClaims)
+  return records.flatMap(({ name, value = [] }) => value.filter(matches).map((claim) => ({ name, claim })))
+}
+
+const dropClaim = (store: Store, name: string, token: string) =>
+  changeClaims(store, name, (claims) => claims.filter((claim) => claim.token !== token))
+
+/** In a full store they may stay, but a claim counts only while its owner lives. */
+export async function dropRootClaims(store: Store, sessionId: string): Promise<void> {
+  for (const { name, claim } of await findClaims(store, (claim) => claim.sessionId === sessionId))
+    await dropClaim(store, name, claim.token).catch(ignoreFull)
+}
+
+/** Its library is loaded only by those who need it. */
+const tryLock = async (store: Store, root: string) =>
+  store.processes.locksFolders ? (await import('./folder-lock.js')).lockFolder(root) : undefined
+
+/** Whether having the lock proves that this claim's holder has lost it, and so has ended. */
+const isDisproved = (store: Store, { isLocked, owner }: RootClaim, lock: FolderLock | undefined) =>
+  !!isLocked && !!lock && (lock.isLocal || isSameBoot(owner.process, store.processes.self))
+
+/** Whether an owner that had this root has certainly ended, even where its process cannot be seen. */
+export async function hasLeftRoot(store: Store, root: string, { id }: Owner): Promise<boolean> {
+  const identity = identityOf(root)
+  const [found] = await findClaims(store, (claim) => claim.owner.id === id && claim.identity === identity)
+  const lock = found && identity ? await tryLock(store, root) : undefined
+  if (!found || !lock || lock === 'busy') return false
+  lock.release()
+  return isDisproved(store, found.claim, lock)
+}
+
+function rootBusy(root: string, rival: RootClaim | undefined) {
+  const { pid, host } = rival?.owner.process ?? {}
+  const message = rival
+    ? `${rival.root} is in use by session ${rival.sessionId} (pid ${pid} on ${host}). Shut that session down first.`
+    : `${root}, or a folder around or in it, is in use by a session of another store or container. Shut that down first.`
+  return new SessionError('root_busy', message)
+}
+
+/**
+ * Claims a real path. `displaced` are sessions whose owners died on it, and whose processes may still be there.
+ * `force` overrides the session's own earlier claims, but not a lock, which proves that its holder lives.
+ */
+export async function claimRoot(store: Store, root: string, sessionId: string, force: boolean) {
   const { owner } = presenceOf(store)
-  const held = heldBy(store)
-  const token = randomSegment()
-  const isOver = (claim: RootClaim) =>
-    claim.owner.id === owner.id ? !held.has(claim.token) : isDeadHere(store, claim.owner.process)
-  const release = async () => {
-    held.delete(token)
-    await patiently(store, () => changeClaims(store, (claims) => claims.filter((claim) => claim.token !== token)))
+  const { self } = store.processes
+  const identity = identityOf(root)
+
+  function isInTheWay(claim: RootClaim): boolean {
+    if (identity && claim.identity === identity) return true
+    const overlaps =
+      claim.owner.process.host === self.host && (isWithin(root, claim.root) || isWithin(claim.root, root))
+    // Two machines or containers can have one hostname, and each its own folder at that path.
+    return (
+      overlaps &&
+      (claim.owner.process.space === self.space || !claim.identity || claim.identity === identityOf(claim.root))
+    )
   }
 
-  let displaced: string[] = []
-  held.add(token)
+  const lock = await tryLock(store, root)
+  if (lock === 'busy') throw rootBusy(root, (await findClaims(store, isInTheWay))[0]?.claim)
+  const held = heldBy(store)
+  const own: RootClaim = { token: randomSegment(), root, sessionId, owner, identity, isLocked: !!lock }
+  const displaced: string[] = []
+
+  const displace = async (claim: RootClaim) => {
+    const { process } = claim.owner
+    const isOver =
+      claim.owner.id === owner.id
+        ? !held.has(claim.token)
+        : store.processes.isProvablyDead(process) ||
+          isDisproved(store, claim, lock) ||
+          (!isSameBoot(process, self) && !(await isAlive(store, claim.owner)))
+    if (!isOver) throw rootBusy(root, claim)
+    displaced.push(claim.sessionId)
+  }
+  const release = async () => {
+    held.delete(own.token)
+    lock?.release()
+    await patiently(store, () => dropClaim(store, rootsOf(store), own.token))
+  }
+
+  held.add(own.token)
   try {
-    await changeClaims(store, (claims) => {
-      const overlapping = claims.filter((claim) => overlap(claim.root, root))
-      const rival = overlapping.find((claim) => !isOver(claim))
-      if (rival) {
-        const who = `session ${rival.sessionId} (pid ${rival.owner.process.pid})`
-        throw new SessionError('root_busy', `${rival.root} is in use by ${who}. Shut that session down first.`)
-      }
-      displaced = overlapping.map((claim) => claim.sessionId)
-      return [...claims.filter((claim) => !overlapping.includes(claim)), { token, root, sessionId, owner }]
+    if (force) await dropRootClaims(store, sessionId)
+    await changeClaims(store, rootsOf(store), async (claims) => {
+      for (const claim of claims.filter(isInTheWay)) await displace(claim)
+      return [...claims.filter((claim) => !isInTheWay(claim)), own]
     })
+    // Only now, so that of two hosts that claim at once, at least one sees the other.
+    for (const { name, claim } of await findClaims(store, (claim) => claim.token !== own.token && isInTheWay(claim))) {
+      await displace(claim)
+      await dropClaim(store, name, claim.token)
+    }
   } catch (error) {
-    held.delete(token)
     // A write that failed may have been stored all the same.
-    if (!(error instanceof SessionError)) await release().catch(() => {})
+    await release().catch(() => {})
     throw error
   }
   return { displaced, release }

@@ -1,16 +1,22 @@
 import { ignoreFull } from '../errors.js'
+import { isSessionId } from '../journal/ids.js'
 import { patiently } from '../journal/patience.js'
 import { isDeadHere } from '../journal/presence.js'
 import { readEvents } from '../journal/read.js'
-import type { ProcessIdentity } from '../processes.js'
-import { listRecords, randomSegment, segmentOf, writeRecord } from '../store-adapters/records.js'
+import { isProcessIdentity, type ProcessIdentity } from '../processes.js'
+import { listRebuildable, randomSegment, segmentOf, writeRecord } from '../store-adapters/records.js'
 import type { Store } from '../store-adapters/store.js'
 import { type Filling, undoFilling } from '../workspace/index.js'
-import type { Holder } from './strategy.js'
+import { type Holder, warnOfLeftover } from './strategy.js'
 
 // Until its first append a session does not exist, so a note says what its start has put on this machine's disk.
 
 type Note = Filling & { readonly sessionId: string; readonly process: ProcessIdentity }
+
+function isNote(value: unknown): value is Note {
+  const { sessionId, root, process } = Object(value) as Record<string, unknown>
+  return isSessionId(sessionId) && typeof root === 'string' && isProcessIdentity(process)
+}
 
 const startsOf = (store: Store) => `starts/${segmentOf(store.processes.self.host)}/`
 
@@ -54,14 +60,15 @@ async function hasCommitted(store: Store, { sessionId, root }: Note): Promise<bo
 
 /** Clears away the starts whose process died on this machine before their first append. */
 export async function sweepStarts(store: Store): Promise<void> {
-  for (const { name, value: note, revision } of await listRecords<Note>(store, startsOf(store))) {
-    if (!isDeadHere(store, note.process)) continue
+  for (const { name, value: note, revision } of await listRebuildable(store, startsOf(store), isNote)) {
+    if (!note) await store.records.remove(name, revision)
+    if (!note || !isDeadHere(store, note.process)) continue
     if (!(await hasCommitted(store, note))) {
       // Taking the note over keeps a second sweeper from undoing a new start in the same place.
       const takeOver = writeRecord(store, name, { ...note, process: store.processes.self }, revision)
       if (!(await takeOver.catch(ignoreFull))) continue
       // A folder that resists must not stop every later start on this machine.
-      await undoFilling(store, note).catch(() => {})
+      await undoFilling(store, note).catch(warnOfLeftover(store, note.root))
     }
     await store.records.remove(name)
   }

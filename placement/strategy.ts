@@ -1,3 +1,4 @@
+import { messageOf } from '../errors.js'
 import { isAtRest, type SessionState } from '../events/state.js'
 import type { Placement, Workspace } from '../events/types.js'
 import { isDeadHere } from '../journal/presence.js'
@@ -57,7 +58,7 @@ export interface Strategy {
   /** Refuses a seed that could not be written. Here `dir` may not exist yet. */
   checkSeed?(store: Store, dir: string): Promise<void>
   /** Refuses to resume a session whose last owner may still be writing where the next would. */
-  checkTakeover?(store: Store, last: SessionState): void
+  checkTakeover?(store: Store, last: SessionState): Promise<void>
   /** Takes a folder for a new session. */
   acquire(holder: Holder, dir: string, seed: string | undefined): Promise<Acquired>
   /** Takes a folder for a stored session: the one that it had, if that is safe. */
@@ -75,3 +76,6 @@ export function hasStoppedWriting(store: Store, last: SessionState): boolean {
   const { owner, filesLeft } = last
   return !owner || (isAtRest(last) && filesLeft !== 'busy') || isDeadHere(store, owner.process)
 }
+
+export const warnOfLeftover = (store: Store, root: string) => (cause: unknown) =>
+  store.warn('cleanup_failed', `${root} could not be given up: ${messageOf(cause)}`, { cause })

@@ -11,22 +11,20 @@ import { DISCARD } from './content/framer.js'
 import { protectStored } from './content/protect.js'
 import { readRoot } from './content/trees.js'
 import { gitRulesOf, type OuterPair, outerRulesOf } from './diff.js'
-import { actOn } from './disk/actions.js'
 import { isLocked, refuseToLock, unlock, whileUnlocked } from './disk/locked.js'
 import { expectEntries } from './disk/pool.js'
 import { lstat, unlessGone } from './disk/reading.js'
-import { childPath, namesIn } from './format/names.js'
+import { childPath } from './format/names.js'
 import type { SnapshotRef } from './format/pages.js'
 import { TORN } from './format/times.js'
-import { GIT } from './git/repository.js'
 import { captureOf, findKept } from './kept.js'
-import { pacedEach } from './pacing.js'
+import { removeTree } from './remove-tree.js'
 import { materialize, type SeedOptions } from './restore/materialize.js'
 import { changesTo, isRuleFile, type RewriteOptions, rewrite, withoutBlocked } from './restore/rewrite.js'
 import { presentTimes, recordedTimes, waitUntilAfter } from './restore/times.js'
 import { checkContent } from './restore/write-files.js'
 import { Rules, ruleNames } from './rules.js'
-import { entriesWhere, everyEntry } from './seen.js'
+import { entriesWhere } from './seen.js'
 
 export interface RestorePlan {
   readonly changes: Change[]
@@ -46,7 +44,7 @@ const restoreBlinds = (
   git: !!personal,
 })
 
-/** A captured folder that is also written: seeded, restored and cleared. It destroys only what a capture has saved. */
+/** A captured folder that is also written: seeded, restored and removed. A restore destroys only what a capture has saved. */
 export class Folder extends CapturedFolder {
   /** Writes a snapshot into the folder, which must be empty or absent. If it fails, it takes back what it wrote. */
   async seed(ref: SnapshotRef, options: SeedOptions = {}): Promise<void> {
@@ -130,20 +128,11 @@ export class Folder extends CapturedFolder {
     await rewrite(this.store, root, edits, { ...options, seen, drafts })
   }
 
-  /** Removes what the last capture saved and has not changed since, and then the folder if that leaves it empty. */
-  async clear(): Promise<void> {
+  /** Removes a folder of Belay's own, with what is excluded from it too. Capture it first. */
+  async remove(): Promise<void> {
     const root = findFolder(this.key.root)
-    const known = root && this.known && (await this.#unlocked(root))
     this.known = undefined
-    if (root && known) {
-      const edits: Edit[] = []
-      await pacedEach(everyEntry(known.tree), ({ path, entry }) => {
-        const isSpared = !path || (this.key.personal && namesIn(path).includes(GIT))
-        if (!isSpared) edits.push({ path, before: entry, after: undefined })
-      })
-      await this.#rewrite(root, known, edits, { lenient: true })
-    }
-    if (root) await actOn(root, 'removeFolder', [''], (path) => [path])
+    if (root) await removeTree(root)
     await removeStatCache(this.store, this.key)
   }
 }

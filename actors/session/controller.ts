@@ -7,7 +7,8 @@ import { copyValue } from '../../events/value.js'
 import { turnIdFor } from '../../journal/ids.js'
 import { checkOptions, is } from '../../options.js'
 import { rememberCapture } from '../../workspace/index.js'
-import { checkQueue, checkSendOptions, checkTurnId, RESTORE_OPTIONS } from '../checks.js'
+import { checkQueue } from '../backlog.js'
+import { checkSendOptions, checkTurnId, RESTORE_OPTIONS } from '../checks.js'
 import type { RestoreOptions, SendOptions, Session, SessionHandle, ShutdownOptions, Submission } from '../handles.js'
 import type { SessionHooks } from '../parts.js'
 import { mailHandle } from '../remote.js'
@@ -15,7 +16,7 @@ import { isTurnEnd, outputOf, type TurnEnd } from '../results.js'
 import { caller, callerIn, checkOutsideTurn } from '../turn/caller.js'
 import { freeze } from '../turn/memory.js'
 import type { Turns } from '../turn/turns.js'
-import { type Deferred, deferred, handled, ignore, Lock } from '../waiting.js'
+import { type Deferred, deferred, handled, ignore, Lock, settlesWithin } from '../waiting.js'
 import { noWorkspace } from './files.js'
 import type { Lifecycle } from './lifecycle.js'
 import { checkCanRestore, restoreRef, rewind } from './restore.js'
@@ -262,6 +263,14 @@ export class Controller implements Session {
     if (journal.state.turn?.paused || !this.#pausedEnd)
       journal.record({ type: 'turn.paused', turnId: this.#pausedTurn().turnId, paused: false })
     return outputOf(await (this.#pausedEnd as Promise<TurnEnd>))
+  }
+
+  /** For a supervisor that is about to shut it down: begins no more turns, and waits so long for the open one. */
+  async finishTurn(ms: number): Promise<void> {
+    const { isLive, turns, tenure } = this.#life
+    const { turn } = tenure.journal.state
+    turns?.beginNoMore()
+    if (isLive && turn && !turn.paused) await settlesWithin(this.#endOf(turn.turnId), ms)
   }
 
   async shutdown(options: ShutdownOptions = {}): Promise<void> {

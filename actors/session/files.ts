@@ -130,7 +130,7 @@ export class SessionFiles {
       journal.recordAll(facts)
       await journal.durable()
       if (!discard || !isOwn) return 'saved'
-      await folder.clear()
+      await folder.remove()
       return undefined
     })
   }

@@ -17,7 +17,7 @@ import { errorOf } from './failures.js'
 import { Inbox } from './inbox.js'
 import { Tenure } from './tenure.js'
 
-const DEFAULT_GRACE = 30_000
+export const DEFAULT_GRACE = 30_000
 
 /** What a first start and a resume each do in the states that they both walk. */
 export interface Opening {

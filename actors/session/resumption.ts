@@ -55,7 +55,7 @@ export class Resuming implements Opening {
       // Watching a heartbeat takes time, in which its owner may have written more, or let go.
       if (isAtRest(this.before) || (await store.logs.last(this.id)) === this.before.seq) break
     }
-    if (workspace && !this.options.force) strategyOf(workspace).checkTakeover?.(store, this.before)
+    if (workspace && !this.options.force) await strategyOf(workspace).checkTakeover?.(store, this.before)
   }
 
   private checkRig() {

@@ -1,11 +1,15 @@
 import { messageOf, SessionError } from '../../errors.js'
 import { isAtRest, type SessionState } from '../../events/state.js'
+import { hasEarlierSupervisor } from '../../journal/workers.js'
 import type { WardPolicy } from '../../machines/supervisor.js'
-import { FolderCache, strategyOf } from '../../placement/index.js'
+import { FolderCache, strategyOf, warnOfLeftover } from '../../placement/index.js'
 import type { RigOptions, SessionHooks } from '../parts.js'
 import { opener } from '../rig.js'
+import type { Controller } from '../session/controller.js'
 import { readMailOf } from '../session/inbox.js'
+import { DEFAULT_GRACE } from '../session/lifecycle.js'
 import { evictFolder } from '../tending.js'
+import { type Countdown, countdownOf } from '../waiting.js'
 import type { Locals } from './handle.js'
 import { adopt, recordParked } from './requests.js'
 import { Scout } from './scout.js'
@@ -36,30 +40,32 @@ export class Keeper implements Warden, Locals {
   readonly scout: Scout
   /** Only where the folders are Belay's own. */
   readonly folders: FolderCache | undefined
-  grace: number | undefined
   isStopping = false
   /** Each in the order of arrival, so the first idle ward is the one that has been idle longest. */
   readonly wards = Object.fromEntries(
     ['waiting', 'opening', 'busy', 'idle', 'closing', 'backingOff', 'parking'].map((state) => [state, new Set<Ward>()]),
   ) as Record<Exclude<WardState, 'parked' | 'gone'>, Set<Ward>>
-  readonly parked = new Set<string>()
+  /** With the faults of each, and the time until it is tried again. */
+  readonly parked = new Map<string, { faults: number; left: Countdown }>()
   private readonly byId = new Map<string, Ward>()
   private isAdmitting = false
+  private grace = 0
+  private graceLeft: Countdown | undefined
+  private mustFinishTurns: Promise<boolean> | undefined
 
   constructor(
     private readonly rig: RigOptions,
     private readonly settings: KeeperSettings,
   ) {
     this.policy = settings.policy
+    const evict = (root: string) => evictFolder(rig.store, root).catch(warnOfLeftover(rig.store, root))
     if (rig.workspace && strategyOf(rig.workspace).isOwn)
-      this.folders = new FolderCache(settings.maxFolders, (root) => evictFolder(rig.store, root))
+      this.folders = new FolderCache(settings.maxFolders, evict, () => this.admit())
     this.scout = new Scout(rig.store, rig.loop, {
       hasRoom: () => this.hasRoom,
       found: (id) => this.isHandled(id, false) || this.add(id),
       isHandled: (id, isMail) => this.isHandled(id, isMail),
       isParked: (id, state) => this.isParked(id, state),
-      failed: (error) =>
-        process.emitWarning(`The supervisor can no longer find work: ${messageOf(error)}`, 'BelayWarning'),
     })
   }
 
@@ -81,14 +87,16 @@ export class Keeper implements Warden, Locals {
     return ward !== undefined
   }
 
-  /** A session stays parked only until its journal shows that someone has got further with it. */
+  /** A session stays parked until its time is up, or its journal shows that someone has got further with it. */
   private isParked(id: string, state: SessionState | undefined): boolean {
+    if ((this.parked.get(id)?.left() ?? 0) <= 0) return false
     if (!state?.error || !isAtRest(state)) this.parked.delete(id)
     return this.parked.has(id)
   }
 
   add(id: string | undefined, options?: readonly unknown[]): Ward {
-    const ward = new Ward(this, id, options)
+    const ward = new Ward(this, id, options, this.parked.get(id ?? '')?.faults ?? 0)
+    this.parked.delete(id ?? '')
     ward.start()
     return ward
   }
@@ -110,7 +118,7 @@ export class Keeper implements Warden, Locals {
     try {
       this.settings.onFault(fault)
     } catch (error) {
-      process.emitWarning(`onFault threw: ${messageOf(error)}`, 'BelayWarning')
+      this.rig.store.warn('callback_threw', `onFault threw: ${messageOf(error)}`, { cause: error, sessionId: fault.id })
     }
   }
 
@@ -120,9 +128,12 @@ export class Keeper implements Warden, Locals {
     if (!id) return
     if (this.byId.get(id) === ward) this.byId.delete(id)
     if (root) this.folders?.keep(root)
-    // Only mail, which may be an interrupt or a new input, is a reason to try a parked session again.
-    if (state === 'parked' && !ward.hasUnreadMail) this.parked.add(id)
-    else if (error) this.scout.lookSoon(id)
+    // Mail, which may be an interrupt or a new input, is a reason to try a parked session again at once.
+    if (state === 'parked' && !ward.hasUnreadMail) {
+      const left = countdownOf(ward.retryIn ?? Infinity)
+      this.parked.set(id, { faults: ward.faults, left })
+      if (ward.retryIn !== undefined) this.scout.look(id, left)
+    } else if (error) this.scout.lookSoon(id)
     else if (hasNews) this.scout.look(id)
   }
 
@@ -130,8 +141,10 @@ export class Keeper implements Warden, Locals {
     if (this.isAdmitting || this.isStopping) return
     this.isAdmitting = true
     const { waiting, opening, idle, closing } = this.wards
+    // Folders must go as fast as they come, so those that are due to go take the places of starts, all but one.
+    const maxStarting = Math.max(this.settings.maxStarting - (this.folders?.excess ?? 0), 1)
     for (const ward of waiting) {
-      if (this.places <= 0 || opening.size >= this.settings.maxStarting) break
+      if (this.places <= 0 || opening.size >= maxStarting) break
       ward.send('admit')
     }
     for (const ward of idle) {
@@ -146,8 +159,21 @@ export class Keeper implements Warden, Locals {
     return id ? adopt(this.rig, id, hooks) : opener.start(this.rig, options, hooks)
   }
 
-  park(id: string, error: unknown) {
-    return recordParked(this.rig, id, error)
+  async park(id: string, error: unknown): Promise<boolean> {
+    try {
+      return await recordParked(this.rig, id, error)
+    } catch (cause) {
+      const message = `Session ${id} is parked, but that could not be recorded, so its callers keep waiting`
+      this.rig.store.warn('session_parked', `${message}: ${messageOf(cause)}`, { cause, sessionId: id })
+      return false
+    }
+  }
+
+  /** No step starts in the second half of the grace, so that one which started in the first has time to finish. */
+  async shutDown(session: Controller): Promise<void> {
+    const { graceLeft } = this
+    if (graceLeft && (await this.mustFinishTurns)) await session.finishTurn(graceLeft() - this.grace / 2)
+    await session.shutdown({ grace: graceLeft && Math.max(graceLeft(), 0) })
   }
 
   live(id: string) {
@@ -173,8 +199,13 @@ export class Keeper implements Warden, Locals {
     return readMailOf(this.rig, id)
   }
 
-  async handOver(grace: number | undefined): Promise<void> {
+  async handOver(grace = DEFAULT_GRACE): Promise<void> {
+    const { store, loop } = this.rig
     this.grace = grace
+    this.graceLeft = countdownOf(grace)
+    // In a rollback, the workers that stay cannot take over the turns that this one began.
+    if (grace > 0 && loop.version !== undefined)
+      this.mustFinishTurns = hasEarlierSupervisor(store, loop).catch(() => false)
     this.isStopping = true
     const wards = Object.values(this.wards).flatMap((some) => [...some])
     for (const ward of wards) ward.send('putAway')

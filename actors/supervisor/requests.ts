@@ -1,4 +1,4 @@
-import { hasKind, SessionError, SessionOptionError } from '../../errors.js'
+import { hasKind, isCausedBy, SessionError, SessionOptionError } from '../../errors.js'
 import { blankState, isAtRest } from '../../events/state.js'
 import { storeError } from '../../events/stored-error.js'
 import type { Fact } from '../../events/types.js'
@@ -6,6 +6,7 @@ import { newIncarnation, newSessionId } from '../../journal/ids.js'
 import { findLetter, post, removeMail } from '../../journal/mail.js'
 import { patiently } from '../../journal/patience.js'
 import { Summary } from '../../journal/summary.js'
+import { hasUntriedSupervisor } from '../../journal/workers.js'
 import { Journal } from '../../journal/writer.js'
 import { checkStore, type Store } from '../../store-adapters/store.js'
 import type { Session, SessionHandle } from '../handles.js'
@@ -66,11 +67,11 @@ export async function adopt(rig: RigOptions, id: string, hooks: SessionHooks): P
   }
 }
 
-/** Says in the journal why a supervisor gave up, for those who look and those who wait. */
-export async function recordParked(rig: RigOptions, id: string, reason: unknown): Promise<void> {
+/** Says in the journal why a supervisor gave up, for those who look and those who wait. False if others may yet run it. */
+export async function recordParked(rig: RigOptions, id: string, reason: unknown): Promise<boolean> {
   const { store, loop } = rig
   // Nothing is wrong with the session, and a supervisor with another rig may be about to run it.
-  if (hasKind(reason, 'rig_mismatch')) return
+  if (isCausedBy(reason, 'rig_mismatch')) return false
   const error = storeError(reason, maskerFor(rig).text)
   const summary = await Summary.load(store, id).catch((fault: unknown) => {
     if (!hasKind(fault, 'session_not_found')) throw fault
@@ -83,9 +84,11 @@ export async function recordParked(rig: RigOptions, id: string, reason: unknown)
     { type: 'session.entered', state: 'failed', error },
   ]
   // Only a journal that nobody owns can be appended to without fencing its owner off.
-  if (summary.state.seq > 0 && !isAtRest(summary.state)) return
+  if (summary.state.seq > 0 && !isAtRest(summary.state)) return false
+  if (isCausedBy(reason, 'replay_mismatch') && (await hasUntriedSupervisor(store, summary.state))) return false
   const journal = new Journal(store, summary)
   journal.recordAll(summary.state.seq > 0 ? [{ type: 'session.parked', error }] : neverStarted)
   await journal.durable()
   if (journal.state.state === 'failed') await removeMail(store, journal.state)
+  return true
 }

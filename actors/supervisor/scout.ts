@@ -1,20 +1,25 @@
-import { hasKind, isOutage } from '../../errors.js'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { hasKind, isOutage, messageOf } from '../../errors.js'
 import { dueAt, holderOf, type SessionState } from '../../events/state.js'
 import type { Owner } from '../../events/types.js'
-import { type AgendaEntry, agendaOf, agendaOfLoop, putOnAgenda, reschedule } from '../../journal/agenda.js'
+import { agendaOf, agendaOfLoop, isAgendaEntry, putOnAgenda, reschedule } from '../../journal/agenda.js'
 import { intrude } from '../../journal/batches.js'
 import { addresseeOf, mailOf, mailOfLoop, removeMail } from '../../journal/mail.js'
 import { isOn } from '../../journal/presence.js'
 import { findState } from '../../journal/summary.js'
 import { needsLaterVersion } from '../../journal/versions.js'
+import { supervisorsFor } from '../../journal/workers.js'
 import { strategyOf } from '../../placement/index.js'
-import { listRecords, parseRecord, readRecord } from '../../store-adapters/records.js'
+import type { StoredRecord } from '../../store-adapters/port.js'
+import { listRebuildable, parseRebuildable, readRebuildable } from '../../store-adapters/records.js'
 import type { Store } from '../../store-adapters/store.js'
+import { deadlinesOf } from '../deadlines.js'
 import type { Loop } from '../loop.js'
-import { at } from '../waiting.js'
+import { type Countdown, countdownOf, ignore, whenDue } from '../waiting.js'
 import { Lookout, PATROL } from './lookout.js'
 
 const REVIEWS_AT_ONCE = 16
+const LONGEST_PAUSE = 10_000
 
 export interface ScoutListener {
   /** There is news of a session. Returns true if it is being seen to here, and needs no review. */
@@ -23,18 +28,16 @@ export interface ScoutListener {
   hasRoom(): boolean
   /** A session has work to do and nobody to do it, or cannot be read. */
   found(id: string): void
-  failed(error: unknown): void
 }
 
 /** Finds the sessions of one loop that need an owner, from the agenda and the mail alone. */
 export class Scout {
   private readonly ready = new Set<string>()
-  private readonly later = new Map<string, number>()
+  private readonly later = new Map<string, Countdown>()
   private readonly reviewing = new Map<string, Promise<void>>()
   private readonly lookout: Lookout
   private readonly stopper = new AbortController()
-  private earliest = Infinity
-  private callOffAlarm: (() => void) | undefined
+  private alarm: { left: Countdown; callOff(): void } | undefined
 
   constructor(
     private readonly store: Store,
@@ -45,69 +48,85 @@ export class Scout {
   }
 
   start(): void {
-    for (const watching of [this.watchAgenda(), this.watchMail()])
-      watching.catch((error) => this.listener.failed(error))
+    const { name } = this.loop
+    void this.keepWatching(agendaOfLoop(name), (record) => {
+      const { owner, wakeAt = 0 } = parseRebuildable(this.store, record, isAgendaEntry).value ?? {}
+      if (owner) this.lookout.watch(owner)
+      else this.lookAt(addresseeOf(record.name), wakeAt)
+    })
+    void this.keepWatching(mailOfLoop(name), (record) => {
+      if (!this.listener.isHandled(addresseeOf(record.name), true)) this.look(addresseeOf(record.name))
+    })
     this.lookout.patrol()
   }
 
   async stop(): Promise<void> {
     this.stopper.abort()
-    this.callOffAlarm?.()
+    this.alarm?.callOff()
     this.lookout.stop()
     await Promise.all(this.reviewing.values())
   }
 
-  /** Has a session reviewed, now or at a time. Of several times, the earliest counts. */
-  look(id: string, time = 0): void {
+  /** Has a session reviewed, now or later. Of several times, the earliest counts. */
+  look(id: string, left: Countdown = () => 0): void {
     if (this.stopper.signal.aborted) return
-    if (time <= Date.now()) {
+    if (left() <= 0) {
       this.ready.add(id)
       return this.reviewMore()
     }
-    this.later.set(id, Math.min(time, this.later.get(id) ?? time))
-    this.setAlarm(time)
-  }
-
-  private setAlarm(time: number) {
-    if (time >= this.earliest) return
-    this.earliest = time
-    this.callOffAlarm?.()
-    this.callOffAlarm = at(time, () => this.ring())
+    if (left() < (this.later.get(id)?.() ?? Infinity)) this.later.set(id, left)
+    this.setAlarm(left)
   }
 
   lookSoon(id: string): void {
-    this.look(id, Date.now() + PATROL)
+    this.look(id, countdownOf(PATROL))
+  }
+
+  private lookAt(id: string, time: number) {
+    this.look(id, time === 0 ? undefined : deadlinesOf(this.store).countdown(id, time))
+  }
+
+  private setAlarm(left: Countdown) {
+    if (this.alarm && this.alarm.left() <= left()) return
+    this.alarm?.callOff()
+    this.alarm = { left, callOff: whenDue(left, () => this.ring()) }
   }
 
   private ring() {
-    const now = Date.now()
-    let next = Infinity
-    this.later.forEach((time, id) => {
-      if (time > now) next = Math.min(next, time)
-      else if (this.later.delete(id)) this.ready.add(id)
+    let next = { ms: Infinity, left: undefined as Countdown | undefined }
+    this.later.forEach((left, id) => {
+      const ms = left()
+      if (ms <= 0 && this.later.delete(id)) this.ready.add(id)
+      else if (ms < next.ms) next = { ms, left }
     })
-    this.earliest = Infinity
-    this.setAlarm(next)
+    this.alarm = undefined
+    if (next.left) this.setAlarm(next.left)
     this.reviewMore()
   }
 
-  private async watchAgenda() {
-    for await (const record of this.store.records.watch(agendaOfLoop(this.loop.name), this.stopper.signal)) {
-      const { owner, wakeAt } = parseRecord<AgendaEntry>(record).value
-      if (owner) this.lookout.watch(owner)
-      else this.look(addresseeOf(record.name), wakeAt)
-    }
-  }
-
-  private async watchMail() {
-    for await (const { name } of this.store.records.watch(mailOfLoop(this.loop.name), this.stopper.signal)) {
-      if (!this.listener.isHandled(addresseeOf(name), true)) this.look(addresseeOf(name))
+  /** A watch begins with all that is there, so one that is started again misses nothing. */
+  private async keepWatching(prefix: string, see: (record: StoredRecord) => void) {
+    const { store } = this
+    const { signal } = this.stopper
+    const isOver = () => signal.aborted || store.isClosing()
+    for (let delay = PATROL; !isOver(); delay = Math.min(delay * 2, LONGEST_PAUSE)) {
+      let cause: unknown = 'the store ended it'
+      try {
+        for await (const record of store.records.watch(prefix, signal)) see(record)
+      } catch (error) {
+        cause = error
+      }
+      if (isOver()) return
+      store.warn('watch_failed', `The supervisor's watch for work stopped, and starts again: ${messageOf(cause)}`, {
+        cause,
+      })
+      await sleep(delay, undefined, { signal }).catch(ignore)
     }
   }
 
   private async lookAtSessionsOf(ownerIds: ReadonlySet<string>) {
-    for (const { name, value } of await listRecords<AgendaEntry>(this.store, agendaOfLoop(this.loop.name))) {
-      if (value.owner && ownerIds.has(value.owner.id)) this.look(addresseeOf(name))
+    for (const { name, value } of await listRebuildable(this.store, agendaOfLoop(this.loop.name), isAgendaEntry)) {
+      if (!value || (value.owner && ownerIds.has(value.owner.id))) this.look(addresseeOf(name))
     }
   }
 
@@ -141,7 +160,11 @@ export class Scout {
     const { store } = this
     const loop = this.loop.name
     const address = { id, loop }
-    const entry = await readRecord<AgendaEntry>(store, agendaOf(address))
+    const entry = await readRebuildable(store, agendaOf(address), isAgendaEntry)
+    if (entry && !entry.value) {
+      await putOnAgenda(store, address, { wakeAt: 0 }, entry.revision)
+      return this.review(id)
+    }
     const letters: string[] = []
     for await (const { name } of store.records.list(mailOf(address))) if (letters.push(name) > 1) break
     if (!entry && letters.length === 0) return false
@@ -156,14 +179,15 @@ export class Scout {
     const isThere = (other: Owner) => this.lookout.isThere(other)
     const owner = state && holderOf(state)
     if (owner && (await isOn(store, id, owner, isThere))) {
-      if (entry && entry.value.owner?.id !== owner.id) await putOnAgenda(store, address, { owner }, entry.revision)
+      if (entry && entry.value?.owner?.id !== owner.id) await putOnAgenda(store, address, { owner }, entry.revision)
       if (letters.length > 0) this.lookSoon(id)
       return false
     }
-    if (state && (await needsLaterVersion(store, state, this.loop))) return false
+    if (state && (await needsLaterVersion(store, state, this.loop))) return this.leaveToLater(state)
     const due = state && dueAt(state)
-    if ((state && letters.length > 0) || (due !== undefined && due <= Date.now())) return true
-    if (!entry) return false
+    if ((state && letters.length > 0) || (due !== undefined && deadlinesOf(store).countdown(id, due)() <= 0))
+      return true
+    if (!entry?.value) return false
     // An owner that is only silent may wake and take an input, trusting its entry. So it is fenced off first.
     if (state && owner && !store.processes.isProvablyDead(owner.process)) {
       // Only a resume can tell whether a person's folder may be taken.
@@ -174,7 +198,17 @@ export class Scout {
     // An owner lists a session just before the append that gives it work, and tidies its own entry when it lets go.
     const isRight = entry.value.owner ? await isOn(store, id, entry.value.owner, isThere) : entry.value.wakeAt === due
     if (!isRight) await reschedule(store, address, entry.revision, due)
-    else if (due !== undefined) this.look(id, due)
+    else if (due !== undefined) this.lookAt(id, due)
+    return false
+  }
+
+  private async leaveToLater(state: SessionState): Promise<false> {
+    const { id: sessionId, turn } = state
+    if ((await supervisorsFor(this.store, state)).length > 0) return false
+    const message =
+      `Session ${sessionId} is in a turn of version ${turn?.version}, and no worker has that code. ` +
+      `Start one that has, or end the turn with "belay interrupt ${sessionId}".`
+    this.store.warn('version_missing', message, { sessionId })
     return false
   }
 }

@@ -2,9 +2,11 @@ import { createActor, fromPromise, toPromise, waitFor } from 'xstate'
 import { messageOf, UsageError } from '../../errors.js'
 import { patiently } from '../../journal/patience.js'
 import { presenceOf, sweepOwners } from '../../journal/presence.js'
+import { registerVersion } from '../../journal/versions.js'
 import { supervisorMachine, type WardPolicy } from '../../machines/supervisor.js'
 import { checkOptions, is, type Rules } from '../../options.js'
 import { sweepStarts } from '../../placement/index.js'
+import type { Store } from '../../store-adapters/store.js'
 import type { SessionHandle } from '../handles.js'
 import type { RigOptions } from '../parts.js'
 import type { Rig } from '../rig.js'
@@ -25,11 +27,11 @@ export interface SupervisorOptions {
   maxWaiting?: number
   /** Folders of sleeping sessions to keep. Default 100. */
   maxFolders?: number
-  /** Restarts in a row, with no step finishing, before a session is parked. Default 5. */
+  /** Restarts in a row, with no step finishing, before a session is parked. Default 10. */
   maxRestarts?: number
   /** Milliseconds before a restart: `first`, doubling up to `most`. Default 100 and 10,000. */
   backoff?: { first?: number; most?: number }
-  /** Told of each fault that a session is restarted or parked for. By default, parking is a process warning. */
+  /** Told of each fault that a session is restarted or parked for. By default, parking is a warning. */
   onFault?: (fault: SessionFault) => void
 }
 
@@ -55,22 +57,23 @@ const OPTIONS: Rules<SupervisorOptions> = {
   onFault: is.function,
 }
 
-function settingsOf({ workspace }: RigOptions, options: SupervisorOptions): KeeperSettings {
-  const { idleAfter = 60_000, onFault = warnIfParked } = options
+function settingsOf({ store, workspace }: RigOptions, options: SupervisorOptions): KeeperSettings {
+  const { idleAfter = 60_000, onFault = (fault) => warnIfParked(store, fault) } = options
   const {
     maxLive = 10_000,
     maxStarting = workspace ? 8 : 64,
     maxWaiting = 10_000,
     maxFolders = 100,
-    maxRestarts = 5,
+    maxRestarts = 10,
   } = options
   const { first = 100, most = Math.max(first, 10_000) } = options.backoff ?? {}
   const policy: WardPolicy = { idleAfter: Math.min(idleAfter, LONGEST_TIMER), maxRestarts, backoff: { first, most } }
   return { policy, maxLive, maxStarting, maxWaiting, maxFolders, onFault }
 }
 
-function warnIfParked({ id, error, parked }: SessionFault) {
-  if (parked) process.emitWarning(`Session ${id} is parked: ${messageOf(error)}`, 'BelayWarning')
+function warnIfParked(store: Store, { id, error, parked }: SessionFault) {
+  if (parked)
+    store.warn('session_parked', `Session ${id} is parked: ${messageOf(error)}`, { cause: error, sessionId: id })
 }
 
 /** Runs a rig's sessions in this process, together with any other supervisors on the same store. */
@@ -80,14 +83,21 @@ export async function createSupervisor<Input, Output>(
 ): Promise<Supervisor<Input, Output>> {
   if (typeof rig?.newSession !== 'function')
     throw new UsageError('invalid_argument', 'createSupervisor needs a rig, from createRig.')
-  const { store, workspace } = rig
+  const { store, loop, workspace } = rig
   const keeper = new Keeper(rig, settingsOf(rig, checkOptions('createSupervisor', options, OPTIONS)))
-  const prepare = () => Promise.all([presenceOf(store).announce(), sweepStarts(store), sweepOwners(store)]).then(ignore)
+  const presence = presenceOf(store)
+  const supervised = { name: loop.name, version: loop.version }
+  async function prepare() {
+    await Promise.all([presence.announce(), sweepStarts(store), sweepOwners(store), registerVersion(store, loop)])
+    await presence.supervise(supervised, true)
+  }
   const actor = createActor(
     supervisorMachine.provide({
       actors: {
         prepare: fromPromise(() => patiently(store, prepare)),
-        handOver: fromPromise(({ input }) => keeper.handOver(input)),
+        handOver: fromPromise(({ input }) =>
+          Promise.all([keeper.handOver(input), presence.supervise(supervised, false)]).then(ignore),
+        ),
       },
       actions: {
         startScouting() {

@@ -1,20 +1,21 @@
 import { type Actor, createActor } from 'xstate'
-import { hasKind, isOutage } from '../../errors.js'
-import { type WardPolicy, wardMachine } from '../../machines/supervisor.js'
+import { hasKind, isCausedBy, isOutage, SessionOptionError } from '../../errors.js'
+import { parkingTime, type WardPolicy, wardMachine } from '../../machines/supervisor.js'
 import type { Session } from '../handles.js'
 import { Hosts } from '../hosts.js'
 import type { SessionHooks } from '../parts.js'
+import type { Controller } from '../session/controller.js'
 import { deferred, ignore } from '../waiting.js'
 
 /** What a ward needs from its supervisor. */
 export interface Warden {
   readonly policy: WardPolicy
-  /** Milliseconds for running steps, once the supervisor is stopping. */
-  readonly grace: number | undefined
   /** Told whenever a ward has moved to another state. */
   moved(ward: Ward): void
   open(ward: Ward, hooks: SessionHooks): Promise<Session>
-  park(id: string, error: unknown): Promise<void>
+  shutDown(session: Controller): Promise<void>
+  /** Resolves to whether the journal now says so. */
+  park(id: string, error: unknown): Promise<boolean>
 }
 
 export type WardState =
@@ -36,7 +37,9 @@ const isNotOurs = (error: unknown) =>
 
 function faultOf(error: unknown) {
   if (isOutage(error)) return 'outage'
-  return hasKind(error, 'replay_mismatch', 'rig_mismatch', 'newer_format') ? 'hopeless' : 'fault'
+  const isHopeless =
+    error instanceof SessionOptionError || isCausedBy(error, 'replay_mismatch', 'rig_mismatch', 'newer_format')
+  return isHopeless ? 'hopeless' : 'fault'
 }
 
 /** One session in a supervisor's care. */
@@ -53,21 +56,28 @@ export class Ward {
   readonly opened = deferred<Session>()
   readonly done = deferred()
   error: unknown
+  /** Once it is parked: the milliseconds after which it is worth another try, if it ever is. */
+  retryIn: number | undefined
   private readonly actor: Actor<typeof machine>
 
   /** A new session has `options`, and no id until it has started. */
   constructor(
     private readonly warden: Warden,
     public id: string | undefined,
-    readonly options?: readonly unknown[],
+    readonly options: readonly unknown[] | undefined,
+    faults: number,
   ) {
-    this.actor = createActor(machine, { input: warden.policy })
+    this.actor = createActor(machine, { input: { ...warden.policy, faults } })
     hosts.set(this.actor, this)
     this.actor.subscribe(({ value, status }) => {
       this.state = typeof value === 'string' ? value : value.watching
       warden.moved(this)
       if (status === 'done') this.done.resolve()
     })
+  }
+
+  get faults(): number {
+    return this.actor.getSnapshot().context.faults
   }
 
   start(): void {
@@ -105,11 +115,14 @@ export class Ward {
 
   shutDown(): void {
     // What goes wrong in a shutdown is in the journal, and the next owner takes it as a crash.
-    this.session?.shutdown({ grace: this.warden.grace }).catch(ignore)
+    if (this.session) this.warden.shutDown(this.session as Controller).catch(ignore)
   }
 
   async park(): Promise<void> {
-    await this.warden.park(this.id as string, this.error).catch(ignore)
+    const isJournaled = await this.warden.park(this.id as string, this.error)
+    // The same code would fail again. But if the session was left to others, they may go before they get to it.
+    const isFinal = isJournaled && this.actor.getSnapshot().context.isHopeless
+    this.retryIn = isFinal ? undefined : parkingTime(this.warden.policy, this.faults)
     this.actor.send({ type: 'parked' })
   }
 }

@@ -1,6 +1,7 @@
 import { basename } from 'node:path'
-import { UsageError } from '../../errors.js'
+import { SessionError, UsageError } from '../../errors.js'
 import { copyValue } from '../../events/value.js'
+import { MAX_PROGRESS_BYTES } from '../../journal/writer.js'
 import { checkOptions, checkValue, is, type Rules } from '../../options.js'
 import { checkName, checkStepOptions, NAME, STEP_OPTIONS } from '../checks.js'
 import { sharedGetters } from '../getters.js'
@@ -40,6 +41,16 @@ function calling<T>(run: TurnRun, name: string, call: () => Promise<T>): Promise
   } catch (error) {
     return handled(Promise.reject(error as Error))
   }
+}
+
+/** Outside a step the turn fails, since code that caught the error would not meet it again on replay. */
+function refuseEmit(run: TurnRun, isInStep: boolean): void {
+  const error = new SessionError(
+    'overloaded',
+    `${MAX_PROGRESS_BYTES / 2 ** 20} MiB of progress is waiting to be stored. Emit inside a step, and await its flush() now and then.`,
+  )
+  if (isInStep) throw error
+  run.fail(error)
 }
 
 const withGetters = sharedGetters<TurnRun, Pick<Turn, 'root' | 'signal' | 'memory'>>({
@@ -118,6 +129,7 @@ export function createTurn(run: TurnRun, resources: unknown): Turn {
       checkName('Progress', name)
       const attempt = attemptIn(run)
       const shown = run.masker.value(copyValue(data, `data of "${name}"`))
+      if (journal.isBackedUp) return refuseEmit(run, attempt !== undefined)
       if (attempt) return attempt.emit(name, shown)
       if (run.emitsToSkip-- > 0 || run.isAbandoned) return
       journal.recordProgress({ type: 'turn.emitted', turnId, name, data: shown })

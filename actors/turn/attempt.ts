@@ -7,7 +7,7 @@ import { sharedGetters } from '../getters.js'
 import type { ProcessOptions, StepContext, StepOptions } from '../loop.js'
 import type { SessionParts } from '../parts.js'
 import type { SessionFiles } from '../session/files.js'
-import { at, Cancellation, settlesWithin } from '../waiting.js'
+import { Cancellation, countdownOf, never, settlesWithin, whenDue } from '../waiting.js'
 import { checkCommand, PROCESS_OPTIONS, runProcess } from './exec.js'
 import type { StepHost } from './host.js'
 import { runAs } from './stray-errors.js'
@@ -72,7 +72,7 @@ export class Attempt extends Cancellation {
   /** Resolves when the function has settled, or when it has been cancelled and waited for long enough. */
   async run({ name, fn, timeout }: StepSpec, files: SessionFiles | undefined): Promise<Result> {
     const timedOut = () => this.cancel(new StepError('step_timeout', `Step "${name}" took longer than ${timeout} ms.`))
-    const callOff = timeout === undefined ? undefined : at(Date.now() + timeout, timedOut)
+    const callOff = timeout === undefined ? undefined : whenDue(countdownOf(timeout), timedOut)
     const running = new Promise<Result>((resolve) => {
       this.fail = (error) => resolve({ error })
       void this.call(name, fn).then(resolve)
@@ -115,8 +115,14 @@ export class Attempt extends Cancellation {
   private context(): StepContext {
     const { host, stepId, number: attempt } = this
     const key = stepKey(host.session.journal.state, { turnId: host.turnId, stepId })
-    const context = { attempt, key, exec: this.exec.bind(this) }
+    const context = { attempt, key, exec: this.exec.bind(this), flush: () => this.flush() }
     return withSignal(this, context)
+  }
+
+  /** A store that fails is not the step's to hear of: the session stops, and cancels it. */
+  private async flush(): Promise<void> {
+    await this.until(this.host.session.journal.durable().catch(never))
+    if (this.reason) throw this.reason
   }
 
   private async exec(command: string, args: readonly string[] = [], options: ProcessOptions = {}) {

@@ -1,20 +1,17 @@
 import { StepOutcomeUnknownError, TurnError } from '../../errors.js'
-import { storeError } from '../../events/stored-error.js'
+import { reviveError, storeError } from '../../events/stored-error.js'
 import type { Fact } from '../../events/types.js'
 import { copyValue } from '../../events/value.js'
-import { perStore } from '../../store-adapters/store.js'
+import { judgeCrashes } from '../../machines/attempts.js'
 import { checkName } from '../checks.js'
+import { deadlinesOf } from '../deadlines.js'
 import type { RetryOptions, StepOptions } from '../loop.js'
-import { Lock, never, settlesWithin } from '../waiting.js'
+import { never } from '../waiting.js'
 import { Attempt, type StepSpec } from './attempt.js'
 import type { StepHost } from './host.js'
 import type { Operation } from './sequencer.js'
-
-const MAX_CRASHES = 5
-/** A crash cuts off all the steps in its process. So that only the cause gets the blame, suspects run one at a time. */
-const SUSPECT_FROM = 3
-const TRIAL_WAIT = 60_000
-const trialsIn = perStore(() => new Lock())
+import { Trial } from './trials.js'
+import { countdownTo } from './waits.js'
 
 const retryOf = ({ retry = 0 }: StepOptions): RetryOptions =>
   typeof retry === 'number' ? { attempts: retry + 1 } : { ...retry }
@@ -30,17 +27,19 @@ export function callStep<T>(host: StepHost, given: StepSpec): Promise<T> {
 }
 
 /** When to try again after this many failures, if at all. */
-function retryTime(spec: StepSpec, failures: number, error: unknown): number | undefined {
+function retryTime(host: StepHost, spec: StepSpec, failures: number, error: unknown): number | undefined {
   const { attempts, delay = 200, maxDelay = 30_000, when } = retryOf(spec)
+  const [{ store }, { id: sessionId }] = [host.session.rig, host.session.journal.state]
   if (failures >= attempts) return undefined
   try {
     const verdict = when?.(error) ?? true
     if (verdict === false) return undefined
-    return (
-      Date.now() +
-      Math.ceil(verdict === true ? Math.min(delay * 2 ** Math.min(failures - 1, 64), maxDelay) : verdict || 0)
-    )
-  } catch {
+    const wait = verdict === true ? Math.min(delay * 2 ** Math.min(failures - 1, 64), maxDelay) : verdict || 0
+    return deadlinesOf(store).in(sessionId, wait)
+  } catch (thrown) {
+    const cause = reviveError(storeError(thrown, host.masker.text))
+    const message = `The retry.when of step "${spec.name}" threw, so the step is not tried again: ${cause.message}`
+    store.warn('callback_threw', message, { cause, sessionId })
     return undefined
   }
 }
@@ -69,13 +68,12 @@ async function performStep(host: StepHost, operation: Operation, spec: StepSpec)
     const unknown = new StepOutcomeUnknownError('step_outcome_unknown', `${doubt} Find out before repeating it.`)
     return journal.record(failed(unknown))
   }
-  const crashes = spec.isBystander ? 0 : count('crashed')
-  if (crashes >= MAX_CRASHES && !operation.reason) {
-    return host.fail(
-      new TurnError('crash_loop', `The process died ${MAX_CRASHES} times in step "${name}". Fix that step.`),
-    )
+  const { verdict, crashes, undecided } = judgeCrashes(spec.isBystander ? [] : (earlier?.attempts ?? []))
+  if (verdict === 'guilty' && !operation.reason) {
+    return host.fail(new TurnError('crash_loop', `The process died ${crashes} times in step "${name}". Fix that step.`))
   }
 
+  let trial: Trial | undefined
   let failures = count('failed')
   let retryAt = past.at(-1) === 'failed' ? earlier?.until : undefined
 
@@ -84,6 +82,7 @@ async function performStep(host: StepHost, operation: Operation, spec: StepSpec)
     if (files) files.isMidStep = true
     if (session.files) session.files.hasUnscannedStep = true
     journal.record({ type: 'step.started', turnId, stepId, name, attempt: number, input: spec.input })
+    if (trial) await trial.begin(number)
     await journal.durable()
 
     const run = new Attempt(host, stepId, number)
@@ -102,7 +101,7 @@ async function performStep(host: StepHost, operation: Operation, spec: StepSpec)
     } else {
       // A `once` step that timed out may still be having its effect.
       const isFinal = result.isFinal || operation.reason || (spec.once && result.error === run.reason)
-      retryAt = isFinal ? undefined : retryTime(spec, ++failures, result.error)
+      retryAt = isFinal ? undefined : retryTime(host, spec, ++failures, result.error)
       facts.push(failed(result.error, retryAt))
     }
     if (files) files.isMidStep = false
@@ -117,15 +116,11 @@ async function performStep(host: StepHost, operation: Operation, spec: StepSpec)
 
   // Held across retries too, so that the order in which steps see the files is the order of their calls.
   const place = files?.lock.request()
-  let trial: ReturnType<Lock['request']> | undefined
   try {
     if (place) await operation.until(place.granted)
-    if (crashes >= SUSPECT_FROM) {
-      trial = trialsIn(session.rig.store).request()
-      await settlesWithin(operation.until(trial.granted), TRIAL_WAIT)
-    }
+    if (verdict === 'suspect') await (trial = new Trial(host, operation)).awaitTurn(undecided)
     for (let number = past.length + 1; ; number++) {
-      if (retryAt !== undefined) await operation.untilTime(retryAt)
+      if (retryAt !== undefined) await operation.untilDue(countdownTo(host, retryAt))
       if (files?.straggler) await operation.until(files.straggler)
       if (files?.mayHaveDrifted && !operation.reason) {
         // A person's edits anywhere must not be taken for the turn's, or a rewind would undo them.
@@ -147,7 +142,7 @@ async function performStep(host: StepHost, operation: Operation, spec: StepSpec)
     session.suspend(error)
     await host.cancellation.until(never())
   } finally {
-    trial?.release()
+    trial?.end()
     if (place && files?.straggler) void files.straggler.then(place.release)
     else place?.release()
   }

@@ -41,6 +41,7 @@ export class Turns {
   private holds = 0
   private readonly interludes = new Lock()
   private isStarted = false
+  private isLastTurn = false
   private stopped: Deferred | undefined
 
   constructor(
@@ -71,6 +72,10 @@ export class Turns {
   start(): void {
     this.isStarted = true
     this.changed()
+  }
+
+  beginNoMore(): void {
+    this.isLastTurn = true
   }
 
   /** Runs `work` by itself: no turn begins meanwhile, and stopping waits for it. */
@@ -114,7 +119,7 @@ export class Turns {
     if (!this.isStarted || this.stopped) return
     if (this.actor) return this.actor.send({ type: 'changed' })
     if (this.isIdle) return
-    const input = { folded: () => journal.state, isHeld: () => this.holds > 0 }
+    const input = { folded: () => journal.state, isHeld: () => this.holds > 0 || this.isLastTurn }
     this.actor = createActor(machine, { input, inspect: rig.inspect })
     hosts.set(this.actor, this)
     this.actor.subscribe({

@@ -1,29 +1,35 @@
 import { StepError } from '../../errors.js'
 import { storeError } from '../../events/stored-error.js'
+import { deadlinesOf } from '../deadlines.js'
 import type { AskOptions } from '../loop.js'
-import { at, ignore } from '../waiting.js'
+import { ignore, whenDue } from '../waiting.js'
 import type { StepHost } from './host.js'
 import type { Operation } from './sequencer.js'
 
 // Deadlines are journaled as times, not durations, so that they hold across owners.
 
-function deadlineOf({ earlier }: Operation, ms = Infinity): number | undefined {
+function deadlineOf({ session }: StepHost, { earlier }: Operation, ms = Infinity): number | undefined {
   if (earlier) return earlier.until
-  return ms === Infinity ? undefined : Date.now() + Math.ceil(ms)
+  return ms === Infinity ? undefined : deadlinesOf(session.rig.store).in(session.journal.state.id, ms)
 }
+
+export const countdownTo = ({ session }: StepHost, until: number) =>
+  deadlinesOf(session.rig.store).countdown(session.journal.state.id, until)
 
 export async function performSleep(host: StepHost, operation: Operation, ms: number): Promise<void> {
   const { turnId, session } = host
   const { stepId } = operation
-  const until = deadlineOf(operation, ms) ?? Number.MAX_SAFE_INTEGER
+  const until = deadlineOf(host, operation, ms) ?? Number.MAX_SAFE_INTEGER
   if (!operation.earlier) session.journal.record({ type: 'sleep.started', turnId, stepId, until })
-  await operation.untilTime(until)
+  await operation.untilDue(countdownTo(host, until))
   const sleeps = session.journal.state.turn?.sleeps ?? []
   if (host.isAbandoned || !sleeps.some((sleep) => sleep.stepId === stepId)) return
   const { reason } = operation
   if (reason) return session.journal.record({ type: 'sleep.ended', turnId, stepId, error: storeError(reason) })
   // Timers that are overdue, as after a resume, fire in any order. Sleeps must end in the order of their deadlines.
-  const due = sleeps.filter((sleep) => sleep.until <= until).sort((a, b) => a.until - b.until)
+  // After the clock was set back, a later sleep can have the earlier deadline, and yet not be due.
+  const isDue = (sleep: { until: number }) => sleep.until <= until && countdownTo(host, sleep.until)() <= 0
+  const due = sleeps.filter((sleep) => sleep.stepId === stepId || isDue(sleep)).sort((a, b) => a.until - b.until)
   session.journal.recordAll(due.map((sleep) => ({ type: 'sleep.ended', turnId, stepId: sleep.stepId })))
 }
 
@@ -38,13 +44,13 @@ export async function performAsk(
   const { journal } = session
   const { stepId, call } = operation
   const askId = `${turnId}-${stepId}`
-  const until = deadlineOf(operation, options.timeout)
+  const until = deadlineOf(host, operation, options.timeout)
   const fresh = options.fresh ? true : undefined
   if (!operation.earlier)
     journal.record({ type: 'ask.opened', turnId, stepId, askId, name: call.name, data, until, fresh })
 
   const timedOut = () => operation.cancel(new StepError('ask_timeout', `Nobody answered "${call.name}" in time.`))
-  const callOff = until === undefined ? undefined : at(until, timedOut)
+  const callOff = until === undefined ? undefined : whenDue(countdownTo(host, until), timedOut)
   await operation.until(operation.result.promise.catch(ignore))
   callOff?.()
   if (host.isAbandoned || !journal.state.asks.some((ask) => ask.askId === askId)) return

@@ -73,7 +73,7 @@ test('read-only folders are changed, left read-only, and cleared', () =>
     assert.equal(describe(dir), describe(a))
     await restore(folder, await snapshot(store, b))
     assert.equal(describe(dir), describe(b))
-    await folder.clear()
+    await folder.remove()
     assert.not(fs.existsSync(dir))
   }))
 
@@ -301,13 +301,12 @@ test("an abandoned seed of a person's folder is taken back only while nobody els
   }
 })
 
-test('clear keeps what was not saved', async () => {
-  const dir = writeTree({ '.belayignore': 'secret', 'a/secret': '1', 'a/saved': '2', 'b/edited': '3', 'c/saved': '4' })
+test('a folder is removed with what is excluded from it', async () => {
+  const dir = writeTree({ '.belayignore': 'node_modules', 'node_modules/a': '1', saved: '2' })
   const folder = openFolder(await memoryStore(), dir)
   await folder.capture()
-  writeTree({ 'b/edited': '5', added: '6' }, dir)
-  await folder.clear()
-  assert.equal(Object.keys(describe(dir)).sort(), ['a', 'a/secret', 'added', 'b', 'b/edited'])
+  await folder.remove()
+  assert.not(fs.existsSync(dir))
 })
 
 test.run()

@@ -1,0 +1,67 @@
+import { test as table } from 'uvu'
+import * as assert from 'uvu/assert'
+import { judgeCrashes } from '../../dist/machines/attempts.js'
+import { until } from '../support/async.js'
+import { rigOf, simulate } from '../support/sessions.js'
+import { eachStore } from '../support/stores.js'
+
+const ATTEMPTS = { c: { status: 'crashed' }, a: { status: 'crashed', accompanied: true }, s: { status: 'stopped' } }
+
+for (const [history, verdict, undecided] of [
+  ['', 'clear', 0],
+  ['ccsss', 'clear', 0],
+  ['ccc', 'suspect', 0],
+  ['cccc', 'suspect', 0],
+  ['ccccc', 'guilty', 0],
+  ['cccaaaac', 'suspect', 4],
+  ['ccccac', 'guilty', 1],
+]) {
+  table(`after the attempts "${history}" a step is ${verdict}`, () => {
+    const judged = judgeCrashes(Array.from(history, (letter) => ATTEMPTS[letter]))
+    assert.is(judged.verdict, verdict)
+    assert.is(judged.undecided, undecided)
+  })
+}
+table.run()
+
+eachStore('a step that crashes its process', (test, { open }) => {
+  test('does not get a slow neighbour blamed', async () => {
+    const store = await open()
+    const realNow = performance.now.bind(performance)
+    const realTimeout = setTimeout
+    // Minutes pass in milliseconds, for the waits of suspects alone.
+    let skipped = 0
+    performance.now = () => realNow() + skipped
+    globalThis.setTimeout = (callback, ms) =>
+      ms > 50_000 ? realTimeout(() => ((skipped += 100 * ms), callback()), 5) : realTimeout(callback, ms)
+    try {
+      let [process, isOver, slowRuns] = [undefined, false, 0]
+      const turn = (turn, role) =>
+        turn.step(role, () => {
+          if (role === 'guilty') realTimeout(process.crash, 20)
+          else slowRuns++
+          return isOver ? 'done' : new Promise(() => {})
+        })
+      const ids = {}
+      for (let round = 0; round < 7; round++) {
+        const rig = rigOf((process = await simulate(store, { lease: 1e9 })), turn)
+        let hasCrashed = false
+        const { crash } = process
+        process.crash = () => ((hasCrashed = true), crash())
+        for (const role of ['slow', 'guilty']) {
+          const session = await (round === 0 ? rig.newSession() : rig.resumeSession(ids[role]))
+          ids[role] = session.id
+          if (round === 0) void session.submit(role, { key: 'k' }).catch(() => {})
+          await until(() => slowRuns > round)
+        }
+        await until(() => hasCrashed)
+      }
+      isOver = true
+      const slow = await rigOf(await simulate(store), turn).resumeSession(ids.slow)
+      assert.is(await slow.send('slow', { key: 'k' }), 'done')
+    } finally {
+      performance.now = realNow
+      globalThis.setTimeout = realTimeout
+    }
+  })
+})

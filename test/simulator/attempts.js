@@ -19,6 +19,7 @@ export async function attempt(world, what, work, { process, allowed } = {}) {
   const result = await process.run(work)
   const { error } = result
   world.note(`${process.name} ${what}: ${'value' in result ? 'done' : (error?.kind ?? 'died')}`)
+  if (error?.kind === 'rig_mismatch') world.count('version 1 refuses')
   if (error) excuse(process, what, error, allowed)
   return 'value' in result ? result : undefined
 }

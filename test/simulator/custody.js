@@ -1,8 +1,10 @@
 import { join } from 'node:path'
 import { connect, createRig, createSupervisor, withSessionId } from 'belay'
 import { attempt, excuse } from './attempts.js'
+import { loopFor } from './loop.js'
 import { Model } from './model.js'
-import { loopFor } from './programs.js'
+
+const RIVALS_UNTIL = 2000
 
 function rigOf(world, process, id) {
   const { placement } = world
@@ -10,8 +12,11 @@ function rigOf(world, process, id) {
   return createRig({ store: process.store, loop: loopFor(world, process), workspace: placement && { placement, dir } })
 }
 
+/** The earlier of two versions must refuse some sessions. No caller may hear of that. */
+const refusalsIn = ({ world, version }) => (world.has.versions && version === 1 ? ['rig_mismatch'] : [])
+
 function checkEnding(world, process, id, error) {
-  if (!process.isDead && !world.models.get(id).isBeingRemoved) excuse(process, id, error)
+  if (!process.isDead && !world.models.get(id).isBeingRemoved) excuse(process, id, error, refusalsIn(process))
 }
 
 function supervise(world, process) {
@@ -79,12 +84,16 @@ export class Custody {
       const holders = this.isSupervised
         ? world.processes.filter(({ supervising }) => supervising)
         : [...this.#owners.values(), ...this.#claims.keys()]
-      if (holders.some(({ isRunning }) => isRunning) && !world.random.chance(0.02)) continue
-      const process = await world.anyProcess()
+      const needed = world.models.get(id).open?.version ?? 1
+      const canRun = ({ isRunning, version }) => isRunning && version >= needed
+      // Rivals stop coming, or they would make up for a holder that has stalled.
+      const hasRival = world.scheduler.now < RIVALS_UNTIL && world.random.chance(0.02)
+      if (holders.some(canRun) && !hasRival) continue
+      const process = await world.anyProcess(world.random.pick([1, needed]))
       if (this.isSupervised && !process.supervising) supervise(world, process)
       if (this.isSupervised || this.#claims.has(process)) continue
       const resume = async () => this.#adopt(process, await rigOf(world, process, id).resumeSession(id))
-      const claim = attempt(world, `resume ${id}`, resume, { process })
+      const claim = attempt(world, `resume ${id}`, resume, { process, allowed: refusalsIn(process) })
       this.#claims.set(
         process,
         claim.then(() => this.#claims.delete(process)),
@@ -117,7 +126,7 @@ export class Custody {
     const { supervisor } = process ?? {}
     if (!supervisor) return
     process.supervisor = process.supervising = undefined
-    await attempt(world, 'stop the supervisor', () => supervisor.stop(options), { process })
+    await attempt(world, 'stop the supervisor', () => supervisor.stop({ grace: options.grace }), { process })
   }
 
   /** Leaves the session without an owner, for good. */

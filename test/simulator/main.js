@@ -1,4 +1,4 @@
-// npm run simulate -- [--from N] [--count N] [--jobs N] [--trace]
+// npm run simulate -- [--from N] [--count N] [--jobs N] [--trace] [--keep-going]
 import { fork } from 'node:child_process'
 import { hash } from 'node:crypto'
 import { on, once } from 'node:events'
@@ -13,6 +13,7 @@ const { values: options } = parseArgs({
     count: { type: 'string', default: '1000' },
     jobs: { type: 'string', default: `${availableParallelism()}` },
     trace: { type: 'boolean' },
+    'keep-going': { type: 'boolean' },
     json: { type: 'boolean' },
   },
 })
@@ -55,7 +56,10 @@ async function lead() {
     let seed
     const died = once(worker, 'exit').then(([code]) => [{ seed, failure: `The worker ended with ${code}.` }])
     const reply = async () => (await Promise.race([once(worker, 'message'), died]))[0]
-    for (await reply(); next < from + count && report.failures.length === 0; ) {
+    for (
+      await reply();
+      next < from + count && (options['keep-going'] || report.failures.length === 0) && worker.connected;
+    ) {
       worker.send((seed = next++))
       const { failure, digest, trace, counts = {} } = await reply()
       if (trace) console.log(trace)
@@ -73,7 +77,7 @@ async function lead() {
   process.exitCode = first ? 1 : 0
   if (options.json) return console.log(JSON.stringify(report))
   if (!first) return console.log(`${report.passed} schedules passed, with`, report.counts)
-  console.log(`Seed ${first.seed} fails: ${first.failure}`)
+  for (const { seed, failure } of report.failures) console.log('Seed %d fails: %s', seed, failure)
   console.log(`To see it happen: npm run simulate -- --from ${first.seed} --count 1 --trace`)
 }
 

@@ -2,17 +2,23 @@
 // It is given each append as it lands, and shares no code with Belay's fold.
 import { ok, deepStrictEqual as same } from 'node:assert'
 import { actionsIn, gistOf } from './programs.js'
-import { editTree } from './trees.js'
+import { applyTree, editTree } from './trees.js'
 
 const MAX_CRASHES = 5
+/** How long the appends at the two ends of a wait may take, if nothing goes wrong. */
+const LATENCY = 25
+
+const hasCrashLoop = ({ calls }) =>
+  [...calls.values()].some(({ action, cutOffs }) => cutOffs >= MAX_CRASHES && action.role !== 'await')
 
 export class Model {
   seq = 0
   /** The process that may append. */
   writer
   phase
-  /** The ref that the journal says the files are, or are about to be. */
-  ref
+  root
+  /** The ref and capture that the journal says the files are, or are about to be. */
+  captured
   /** By seq: the files and memory that a fork gets, and those that a rewind gets. */
   moments = []
   /** By the name of their program: turns that were submitted, with `ending` once they have one. */
@@ -26,22 +32,34 @@ export class Model {
   interrupts = new Set()
   /** By `askId`, how each question was answered. */
   answers = new Map()
+  /** By id, how the model of each child begins. */
+  children = new Map()
   #told = new Set()
+  /** The runs that were cut off. Their commands go on until they are killed. */
+  #cutOff = []
   #attempts = new Map()
   #isRestoring = false
   #hasLooked = true
   #boundary
+  #now
+  #treeOf
 
   /**
-   * `files` is undefined in a session without any. A fork names its `parent` and the seq `at`.
-   * With `keepsFiles`, what a step had done when it was cut off stays.
+   * `files` is undefined in a session without any. A fork names its `parent` and the seq `at`, and a child
+   * the `call` that waits for it. With `keepsFiles`, what a step had done when it was cut off stays.
    */
-  constructor(id, { files, parent, at, keepsFiles }) {
+  constructor(id, { files, parent, at, call, keepsFiles }) {
     const start = parent?.moments[at] ?? { files, memory: [] }
     Object.assign(this, { id, parent, keepsFiles, files: start.files, memory: start.memory })
+    if (!call) return
+    call.child = this
+    // A child is interrupted when its parent's turn ends without it.
+    this.interrupts = { has: () => call.turn.isInterrupted || hasCrashLoop(call.turn) }
   }
 
-  append(process, events, treeOf) {
+  append(process, events, now, treeOf) {
+    this.#now = now
+    this.#treeOf = treeOf
     const types = events.map(({ type }) => type)
     // A supervisor stops a silent owner's session without resuming it, if it has no work.
     const isFence = events.length === 1 && events[0].files === 'busy' && !this.open && this.queue.length === 0
@@ -55,15 +73,16 @@ export class Model {
     for (const event of events) {
       same(event.seq, ++this.seq)
       this.incarnation ??= event.incarnation
+      this.root = event.workspace?.root ?? this.root
       this[event.type]?.(event)
-      const now = { files: this.files && treeOf(this.ref), memory: this.memory }
-      if (!this.open) this.#boundary = now
-      this.moments[event.seq] = { ...now, boundary: this.#boundary }
+      const moment = { files: this.files && treeOf(this.captured), memory: this.memory }
+      if (!this.open) this.#boundary = moment
+      this.moments[event.seq] = { ...moment, boundary: this.#boundary }
     }
     for (const { cause, seq } of events) if (cause === 'step') this.moments[seq] = this.moments[seq + 1]
     // Where files stay as found, the journal catches up with them before the session is live.
     const mayLag = this.keepsFiles && !this.#hasLooked
-    if (this.files && !mayLag) same(treeOf(this.ref), this.files, `the files of ${this.id} at seq ${this.seq}`)
+    if (this.files && !mayLag) same(treeOf(this.captured), this.files, `the files of ${this.id} at seq ${this.seq}`)
   }
 
   /** A step's function is running. Returns where it writes down what it does. */
@@ -72,17 +91,17 @@ export class Model {
     ok(attempt?.process === process, `${key} ran in ${process.name} before its attempt ${number} was durable`)
     ok(!attempt.run, `attempt ${number} of ${key} ran twice`)
     if (sees && process === this.writer) same(sees, attempt.files, `the files that attempt ${number} of ${key} sees`)
-    return (attempt.run = { edits: [] })
+    return (attempt.run = { edits: [], leaders: attempt.leaders })
   }
 
-  'workspace.checkpointed'({ ref, cause }) {
-    if (cause === 'shutdown') this.#keepEdits()
+  'workspace.checkpointed'({ ref, capture, cause }) {
+    if (cause === 'shutdown') this.#keepEdits([...(this.open?.calls.values() ?? [])].map(({ attempt }) => attempt))
     if (cause === 'restore') this.#isRestoring = false
-    if (!this.#isRestoring) this.ref = ref
+    if (!this.#isRestoring) this.captured = { ref, capture }
   }
 
-  'workspace.restoring'({ ref, cause }) {
-    this.ref = ref
+  'workspace.restoring'({ ref, capture, cause }) {
+    this.captured = { ref, capture }
     this.#isRestoring = true
     if (cause === 'rewind') this.#rewind()
   }
@@ -102,33 +121,39 @@ export class Model {
 
   'session.claimed'() {
     this.#hasLooked = false
-    this.#keepEdits()
     for (const call of this.open?.calls.values() ?? []) {
+      call.waitingSince = undefined
+      if (call.attempt) this.#cutOff.push(call.attempt)
       if (call.attempt) Object.assign(call, { attempt: undefined, isCutOff: true, cutOffs: call.cutOffs + 1 })
     }
   }
 
   'session.entered'({ state }) {
     this.phase = state
-    if (state === 'live') this.#hasLooked = true
+    if (state !== 'live') return
+    this.#hasLooked = true
+    this.#keepEdits(this.#cutOff.splice(0))
   }
 
-  #keepEdits() {
+  #keepEdits(attempts) {
     if (!this.keepsFiles) return
-    for (const { attempt } of this.open?.calls.values() ?? [])
-      this.files = (attempt?.run?.edits.splice(0) ?? []).reduce(editTree, this.files)
+    for (const attempt of attempts) this.files = (attempt?.run?.edits.splice(0) ?? []).reduce(editTree, this.files)
   }
 
   'turn.submitted'({ turnId, input: program }) {
     ok(!this.turns.has(program.name), `${program.name} was submitted twice`)
-    const turn = { turnId, program, calls: new Map(), heard: [], emits: 0 }
+    const turn = { turnId, program, calls: new Map(), spawns: [], heard: [], emits: 0 }
     this.turns.set(program.name, turn)
     this.queue.push(turn)
   }
 
-  'turn.started'({ turnId }) {
+  'turn.started'({ turnId, version }) {
     ok(!this.open && this.queue[0]?.turnId === turnId, `turn ${turnId} started out of order`)
-    this.open = this.queue.shift()
+    ok(
+      this.isCarried ? version <= this.writer.version : version === this.writer.version,
+      'a turn has the wrong version',
+    )
+    this.open = Object.assign(this.queue.shift(), { version })
   }
 
   'turn.emitted'({ stepId }) {
@@ -153,17 +178,46 @@ export class Model {
     const { open } = this
     ok(open?.turnId === turnId, `${type} came outside its turn`)
     if (!open.calls.has(stepId)) {
-      const action = actionsIn(open.program).find((action) => action.name === name) ?? {}
+      const action = this.#actionOf(name)
       ok(!name || ![...open.calls.values()].some((call) => call.action === action), `${name} was called twice`)
-      open.calls.set(stepId, { action, attempts: 0, failures: 0, cutOffs: 0 })
+      open.calls.set(stepId, { turn: open, action, attempts: 0, failures: 0, cutOffs: 0 })
     }
     const call = open.calls.get(stepId)
     ok(!call.hasEnded, `${type} came after call ${stepId} of ${open.program.name} had its outcome`)
     return call
   }
 
+  /** Belay's own steps for a child have a `role`. They belong to the latest spawn, since a program's come one by one. */
+  #actionOf(name) {
+    const { open } = this
+    const actions = actionsIn(open.program, open.version)
+    const role = /^(spawn|await|apply) /.exec(name)?.[1]
+    if (!role) return actions.find((action) => action.name === name) ?? {}
+    if (role === 'spawn') open.spawns.push({ ...actions.filter(({ type }) => type === 'spawn')[open.spawns.length] })
+    const spawn = open.spawns.at(-1)
+    ok(spawn.program, `${open.program.name} spawned a child too many`)
+    return (spawn[role] ??= { role, spawn, files: role === 'await' ? 'none' : 'any', isUnawaited: role !== 'await' })
+  }
+
+  /** Checks the outcome of one of those steps. */
+  #endOwnStep({ action: { role, spawn }, attempt, child }, { value, error, keeps, capture }) {
+    const kept = keeps && this.#treeOf({ ref: keeps, capture })
+    if (role === 'spawn') spawn.seed = kept
+    if (role === 'await') spawn.result = kept
+    if (this.isCarried || (error && (this.open.isInterrupted || this.#hasCrashLoop))) return
+    if (role === 'await') {
+      const { ending } = child.turns.get(spawn.program.name) ?? {}
+      same(error ? gistOf({ error: error.cause ?? error }) : value.output, ending, `the result of ${child.id}`)
+      if (kept) same(applyTree({}, kept, ''), applyTree({}, child.files, ''), `the last files of ${child.id}`)
+      return
+    }
+    ok(!error, `the ${role} of ${spawn.name} failed: ${error?.message}`)
+    if (role === 'spawn') same(kept, attempt.files, `the seed of ${spawn.name}`)
+    else this.files = applyTree(this.files, spawn.result, `${spawn.program.name}-`)
+  }
+
   #end(call, event) {
-    const gist = gistOf(event)
+    const gist = gistOf(call.action.role === 'await' ? { ...event, value: event.value?.output } : event)
     Object.assign(call, { hasEnded: true, gist })
     if (!call.action.isUnawaited) this.open.heard.push(gist)
     if (gist === 'interrupted') ok(this.open.isInterrupted, 'a call was interrupted, and its turn was not')
@@ -173,16 +227,24 @@ export class Model {
   'step.started'(event) {
     const call = this.#call(event)
     if (this.isCarried) return
+    if (call.action.role === 'await') {
+      same(event.input.id, (call.childId ??= event.input.id), 'the child that is waited for')
+      this.children.set(call.childId, { files: call.action.spawn.seed, call })
+    }
     same(event.attempt, ++call.attempts, `the attempt of ${event.name}`)
     ok(!call.attempt, `${event.name} was started while it was running`)
     ok(!(call.action.once && call.isCutOff), `the once step ${event.name} was started again`)
     const touchesFiles = ({ attempt, action }) => attempt && action.files !== 'none'
     ok(call.action.files === 'none' || ![...this.open.calls.values()].some(touchesFiles), 'two steps have the files')
-    Object.assign(call, { isCutOff: false, attempt: { process: this.writer, files: this.files } })
+    Object.assign(call, { isCutOff: false, attempt: { process: this.writer, files: this.files, leaders: [] } })
     this.#attempts.set(
       `${this.id}.${this.incarnation.toString(36)}.${event.turnId}.${event.stepId} ${event.attempt}`,
       call.attempt,
     )
+  }
+
+  'step.spawned'(event) {
+    this.#call(event).attempt.leaders.push(event.leader.pid)
   }
 
   'step.completed'(event) {
@@ -195,8 +257,9 @@ export class Model {
     const gist = gistOf(event)
     const isFinal = event.retryAt === undefined
     if (isFinal) this.#end(call, event)
-    if (this.isCarried) return
+    if (action.role) this.#endOwnStep(call, event)
     call.attempt = undefined
+    if (this.isCarried || action.role) return
     this.files = (attempt?.run?.edits ?? []).reduce(editTree, this.files)
 
     const excuses = {
@@ -214,25 +277,38 @@ export class Model {
   }
 
   get #hasCrashLoop() {
-    return [...this.open.calls.values()].some(({ cutOffs }) => cutOffs >= MAX_CRASHES)
+    return hasCrashLoop(this.open)
+  }
+
+  #beginWait(call, { at, until }) {
+    Object.assign(call, { until, ms: until - at, waitingSince: this.isCarried ? undefined : this.#now })
+  }
+
+  /** A deadline may come early only by a clock that has jumped forward, and late only in another owner. */
+  #checkDeadline({ until, ms, waitingSince }, { at }, what) {
+    if (this.isCarried) return
+    ok(at + this.writer.setBack >= until, `${what} early`)
+    if (waitingSince === undefined || !this.writer.isCalmSince(waitingSince)) return
+    ok(this.#now <= waitingSince + ms + LATENCY, `${what} late`)
   }
 
   'sleep.started'(event) {
     const call = this.#call(event)
     ok(call.until === undefined, 'a sleep started twice')
-    call.until = event.until
+    this.#beginWait(call, event)
   }
 
   'sleep.ended'(event) {
     const call = this.#call(event)
-    ok(event.error || event.at >= call.until, 'a sleep ended early')
+    if (!event.error) this.#checkDeadline(call, event, 'a sleep ended')
     this.#end(call, event)
   }
 
   'ask.opened'(event) {
     const call = this.#call(event)
     ok(!call.askId, `${event.name} was asked twice`)
-    Object.assign(call, { askId: event.askId, until: event.until })
+    call.askId = event.askId
+    this.#beginWait(call, event)
   }
 
   'ask.answered'(event) {
@@ -245,7 +321,7 @@ export class Model {
 
   'ask.closed'(event) {
     const call = this.#call(event)
-    ok(event.error.kind !== 'ask_timeout' || event.at >= call.until, 'a question timed out early')
+    if (event.error.kind === 'ask_timeout') this.#checkDeadline(call, event, 'a question timed out')
     this.#end(call, event)
   }
 
@@ -279,13 +355,14 @@ export class Model {
         `${program.name} never had the memory ${memory}`,
       )
     } else {
-      const actions = actionsIn(program)
+      const actions = actionsIn(program, turn.version)
       const expected = { memory: this.memory, heard }
       same(turn.ending, program.throws ? JSON.stringify(expected) : expected, `the output of ${program.name}`)
       same(memory, memories.at(-1), `the memory after ${program.name}`)
       same(
         heard.length,
-        actions.filter(({ type, isUnawaited }) => ['step', 'sleep', 'ask'].includes(type) && !isUnawaited).length,
+        actions.filter(({ type, isUnawaited }) => ['step', 'sleep', 'ask', 'spawn'].includes(type) && !isUnawaited)
+          .length,
       )
       same(
         turn.emits,

@@ -21,17 +21,26 @@ export class Process {
   frozen
   /** Its appends that have been sent and have not landed. */
   appending = 0
+  /** How far its wall clock is ahead, and by how much it has ever been set back. */
+  skew = 0
+  setBack = 0
+  #troubledUntil = -1
   #downUntil = 0
   #deathWatchers = new Set()
 
-  constructor(world, pid, host) {
-    this.world = world
-    this.name = `${host}${pid}`
+  constructor(world, pid, host, version) {
+    Object.assign(this, { world, version })
+    this.name = `${host}${pid}${world.has.versions ? `v${version}` : ''}`
     this.identity = { host, space: host, pid, started: '' }
   }
 
   get isRunning() {
     return !this.isDead && !this.frozen
+  }
+
+  /** Whether no fault can have held it up since then. */
+  isCalmSince(time) {
+    return this.#troubledUntil < time
   }
 
   async open() {
@@ -46,8 +55,14 @@ export class Process {
       for (const call of READERS[port]) own[call] = (...args) => this.#read(port, call, args)
       for (const call of FOLLOWERS[port]) own[call] = (...args) => this.#follow(real[call](...args))
     }
+    const { put } = adapter.records
+    adapter.records.put = (name, bytes, expected) => put(name, world.mayDamage(name, bytes), expected)
     const processes = { self: identity, isProvablyDead }
-    this.store = await openStore(adapter, { lease: LEASE, patience: PATIENCE, processes })
+    const onWarning = (warning) => {
+      world.note(`${this.name} warns: ${warning.message}`)
+      if (warning.kind === 'unhandled_error' && !this.isDead) world.fail(warning)
+    }
+    this.store = await openStore(adapter, { lease: LEASE, patience: PATIENCE, processes, onWarning })
   }
 
   /** Runs `work` in this process. Resolves to `{ value }` or `{ error }`, or to `{}` if the process dies first. */
@@ -72,6 +87,7 @@ export class Process {
 
   crash() {
     this.isDead = true
+    this.world.kernel.bury(this)
     for (const finish of this.#deathWatchers) finish({})
   }
 
@@ -88,14 +104,24 @@ export class Process {
   /** A point at which something may go wrong. Returns the fault, if it is one that the caller must act out. */
   mayStumble(where) {
     const { random, scheduler } = this.world
-    const fault = this.isRunning && this.store ? this.world.drawFault(where) : undefined
+    if (!this.isRunning || !this.store) return undefined
+    if (where !== 'disk') this.#stepClock(this.world.drawClockStep())
+    const fault = this.world.drawFault(where)
     if (!fault) return undefined
+    this.#troubledUntil = scheduler.now + PATIENCE * 3
     this.world.note(`${this.name}: ${fault} at ${where}`)
     if (fault === 'crash') this.crash()
     if (fault === 'freeze')
       this.freeze(random.pick([LEASE / 2, LEASE * 1.2, LEASE * 1.4, LEASE * 3]) + random.between(0, 30))
     if (fault === 'outage') this.#downUntil = scheduler.now + random.pick([20, LEASE * 1.3, PATIENCE * 1.5])
     return fault
+  }
+
+  #stepClock(ms) {
+    if (!ms) return
+    this.world.note(`${this.name}: its clock steps by ${ms}`)
+    this.skew += ms
+    this.setBack -= Math.min(ms, 0)
   }
 
   #call(port, call, args, perform) {

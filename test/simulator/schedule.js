@@ -1,6 +1,7 @@
+import './kernel.js'
 import { disk } from './scheduler.js'
 
-// After the scheduler, whose stand-ins Belay's modules must find in place.
+// After those two, whose stand-ins Belay's modules must find in place.
 const { randomSegment } = await import('../../dist/store-adapters/records.js')
 const { collect, tellFresh } = await import('./story.js')
 const { World } = await import('./world.js')

@@ -14,7 +14,9 @@ const TASKS_PER_TURN = 256
 const DISK_WRITES = [
   'chmod',
   'fchmod',
+  'futimes',
   'link',
+  'lutimes',
   'mkdir',
   'rename',
   'rm',
@@ -29,6 +31,9 @@ const realFs = { ...fs }
 const realImmediate = setImmediate
 let active
 let isOwnCall = false
+
+/** The simulated process whose code is running, if any. */
+export const currentProcess = () => active?.current
 
 /** Node's synchronous file calls, for the simulator's own use: no process dies in one. */
 export const disk = new Proxy(realFs, {
@@ -141,7 +146,7 @@ timers.setTimeout = (ms, value, { signal } = {}) =>
     }, ms)
   })
 
-Date.now = () => EPOCH + (active?.now ?? 0)
+Date.now = () => EPOCH + (active?.now ?? 0) + (active?.current?.skew ?? 0)
 performance.now = () => active?.now ?? 0
 Math.random = () => active?.random.fraction() ?? 0
 // Belay draws in bulk, and comes back when it has run out.

@@ -25,7 +25,10 @@ test('the batch meets every kind of fault, and all that a session can go through
   const faults = ['crash', 'freeze', 'failed', 'unacknowledged', 'late', 'delayed', 'outage']
   const history = ['workspace.restoring rollback', 'workspace.restoring rewind', 'fork', 'fork inside a turn']
   const turns = ['step.failed', 'sleep.ended', 'ask.answered', 'ask.closed', 'turn.told', 'turn.interrupted']
-  for (const what of [...faults, ...history, ...turns, 'gc', 'removeSession']) assert.ok(counts[what] > 0, what)
+  const others = ['orphan killed', 'step.completed apply', 'version 1 refuses', 'clock set back', 'clock set forward']
+  const damage = ['agenda', 'owners', 'starts', 'roots', 'versions', 'cache'].map((kind) => `damaged ${kind}`)
+  for (const what of [...faults, ...history, ...turns, ...others, ...damage, 'gc', 'removeSession'])
+    assert.ok(counts[what] > 0, what)
 })
 
 test('a seed gives the same trace in another process, whatever ran before it', async () => {

@@ -17,13 +17,13 @@ export async function tellFresh(world, name) {
   const { random, placement } = world
   const edits = placement ? random.some(0, 3, () => randomEdit(random)) : []
   // Only a name of its own keeps a seed from being another story's too, which would remove it.
-  if (edits.length > 0) edits.push({ type: 'write', path: name, text: '' })
+  if (edits.length > 0) edits.push({ type: 'write', path: name, time: 1, text: '' })
   const dir = join(world.dir, `seed of ${name}`)
   if (edits.length > 0) disk.mkdirSync(dir)
   for (const edit of edits) editFolder(dir, edit)
   const seed = edits.length > 0 && (await insist(world, 'snapshot', ({ store }) => belay.snapshot(store, dir)))
 
-  const custody = new Custody(world, placement !== 'exclusive' && world.hasSupervisors)
+  const custody = new Custody(world, placement !== 'exclusive' && world.has.supervisors)
   const origin = { files: placement && edits.reduce(editTree, {}) }
   const model = await custody.start(name, origin, seed ? [belay.withSeedSnapshot(seed)] : [])
   const story = new Story(world, name, custody, model)
@@ -73,7 +73,7 @@ class Story {
       soon(() => void world.stories.push(tellFork(world, `${name}f`, model))),
     )
     for (let number = 1, turns = random.between(1, mostTurns); number <= turns; number++) {
-      const sending = this.#send(randomProgram(random, `${name}.${number}`, world.placement))
+      const sending = this.#send(randomProgram(world, `${name}.${number}`))
       this.#errands.add(sending)
       if (random.chance(0.7)) await sending
       if (random.chance(0.15)) await this.#rewind()

@@ -1,4 +1,6 @@
 import { memoryAdapter, openStore, readEvents } from 'belay'
+import { Kernel } from './kernel.js'
+import { Model } from './model.js'
 import { Process } from './processes.js'
 import { randomOf } from './random.js'
 import { Scheduler } from './scheduler.js'
@@ -8,10 +10,16 @@ const FAULTS = {
   write: { crash: 5, freeze: 2, failed: 2, unacknowledged: 3, late: 1, delayed: 2, outage: 1 },
   read: { crash: 2, freeze: 1, failed: 3, delayed: 2, outage: 1 },
   step: { crash: 3, freeze: 2 },
+  command: { crash: 3, freeze: 1 },
   disk: { crash: 1 },
 }
 /** How likely a fault is at each kind of point, compared with a write to the store. */
-const ODDS = { write: 1, read: 0.3, step: 3, disk: 0.5 }
+const ODDS = { write: 1, read: 0.3, step: 3, command: 6, disk: 0.5 }
+/** Records that only keep the books, so that all work must finish without them. */
+const BOOKKEEPING = ['agenda', 'owners', 'starts', 'roots', 'versions', 'cache']
+const CLOCK_STEPS = [-3000, -3000, -30, 30, 3000]
+
+const keyOf = ({ ref, capture }) => `${ref} ${capture}`
 
 /** One store, the processes that use it, and the models that watch what they write. */
 export class World {
@@ -28,6 +36,8 @@ export class World {
   failure
   #faultsLeft
   #faultRate
+  #clockStepsLeft
+  #damageLeft
   #observer
   #trees = new Map()
   #hasLostPacks = false
@@ -36,7 +46,24 @@ export class World {
     const random = randomOf(seed)
     Object.assign(this, { random, dir, scheduler: new Scheduler(random) })
     this.placement = { own: 'per-session', person: 'exclusive' }[random.weighted({ own: 6, person: 1, none: 3 })]
-    this.hasSupervisors = random.chance(0.2)
+    this.kernel = new Kernel(this.scheduler)
+    this.damaged = random.chance(0.12) ? random.pick(BOOKKEEPING) : undefined
+    if (this.damaged === 'roots') this.placement = 'exclusive'
+    this.has = {
+      supervisors: random.chance(this.damaged === 'agenda' ? 1 : 0.2),
+      commands: random.chance(0.15),
+      // The model does not know how much of an `apply` that was cut off stays in a person's folder.
+      children: this.placement !== 'exclusive' && random.chance(0.1),
+      versions: random.chance(this.damaged === 'versions' ? 1 : 0.12),
+      clockSteps: random.chance(0.12),
+    }
+    this.note(
+      `${this.placement ?? 'no'} files, ${this.damaged ?? 'no'} records damaged, ${Object.keys(this.has)
+        .filter((name) => this.has[name])
+        .join(', ')}`,
+    )
+    this.#clockStepsLeft = this.has.clockSteps ? 4 : 0
+    this.#damageLeft = this.damaged === 'owners' ? Infinity : random.between(1, 6)
     // How often a read is answered without leaving the tick, as an embedded store does.
     this.nearness = random.pick([0, 0.7, 1])
     this.#faultRate = random.pick([0.02, 0.05, 0.12])
@@ -78,13 +105,32 @@ export class World {
     return fault
   }
 
-  /** A process that is running now, which may be a new one. */
-  async anyProcess() {
-    const running = this.processes.filter((process) => process.isRunning && process.store)
+  drawClockStep() {
+    if (this.#clockStepsLeft === 0 || !this.random.chance(0.08)) return 0
+    this.#clockStepsLeft--
+    const ms = this.random.pick(CLOCK_STEPS)
+    this.count(ms < 0 ? 'clock set back' : 'clock set forward')
+    return ms
+  }
+
+  /** What the store keeps of a record that is being written. */
+  mayDamage(name, bytes) {
+    if (!name.startsWith(`${this.damaged}/`) || this.#damageLeft === 0 || this.random.chance(0.4)) return bytes
+    this.#damageLeft--
+    this.count(`damaged ${this.damaged}`)
+    const kept = this.random.pick([bytes.subarray(0, 9), '', 'null', '{}', '[7]', '{"owner":7,"wakeAt":"x"}'])
+    if (this.damaged !== 'owners') this.note(`${name} is damaged`)
+    return Buffer.from(kept)
+  }
+
+  /** A process that is running now, which may be a new one. Its loop has this version, or a later one. */
+  async anyProcess(least = 1) {
+    const running = this.processes.filter((process) => process.isRunning && process.store && process.version >= least)
     if (running.length > 1 || (running.length === 1 && this.random.chance(0.8))) return this.random.pick(running)
     // A person's folder is on one machine.
     const host = this.placement === 'exclusive' || this.random.chance(0.8) ? 'near' : 'far'
-    const process = new Process(this, this.processes.length, host)
+    const version = this.has.versions ? this.random.between(least, 2) : 1
+    const process = new Process(this, this.processes.length, host, version)
     this.processes.push(process)
     await process.run(() => process.open())
     return process
@@ -102,18 +148,28 @@ export class World {
       for (const { seq, type, name = '', cause = '', state = '', error } of events) {
         if (type !== 'turn.emitted')
           this.note(`  ${model.id}@${seq} ${type} ${name}${cause}${state} ${error?.message ?? ''}`)
+        if (/^(await|apply) /.test(name)) this.count(`${type} ${name.slice(0, 5)}`)
         this.count(cause ? `${type} ${cause}` : type)
       }
       if (model.isBeingRemoved) return
-      for (const { ref } of events) if (ref) await this.#readRef(model, ref)
-      model.append(process, events, (ref) => this.#trees.get(ref).tree)
+      for (const { keeps, ref = keeps, capture } of events) if (ref) await this.#readRef(model, { ref, capture })
+      this.#checkOrphans(process, model, events)
+      model.append(process, events, this.scheduler.now, (files) => this.#trees.get(keyOf(files)).tree)
+      for (const [id, origin] of model.children) if (!this.models.has(id)) this.models.set(id, new Model(id, origin))
       model.onAppend?.()
     } catch (error) {
       this.fail(error)
     }
   }
 
-  /** Reads every ref of every journal again, if gc has removed anything since they were read. */
+  /** No command of an earlier owner may be running in a folder that is captured, rolled back or used. */
+  #checkOrphans(process, model, events) {
+    if (!events.some(({ type, state }) => type.startsWith('workspace.') || state === 'live')) return
+    const isOrphan = (task) => task.owner !== process && task.cwd === model.root && !task.isAtGate && task.hasFolder
+    if (this.kernel.some(isOrphan)) throw new Error(`A command of an earlier owner of ${model.id} is still running.`)
+  }
+
+  /** Reads every ref and capture of every journal again, if gc has removed anything since they were read. */
   async checkRefs() {
     if (this.#observer && !this.#hasLostPacks) return
     // A new handle has nothing cached.
@@ -121,17 +177,18 @@ export class World {
     this.#hasLostPacks = false
     const known = this.#trees
     this.#trees = new Map()
-    for (const [ref, { models }] of known)
-      for (const model of models) if (!model.isBeingRemoved) await this.#readRef(model, ref)
+    for (const { files, models } of known.values())
+      for (const model of models) if (!model.isBeingRemoved) await this.#readRef(model, files)
   }
 
-  async #readRef(model, ref) {
-    if (!this.#trees.has(ref)) {
-      const tree = await treeInStore(this.#observer, ref).catch((cause) => {
+  async #readRef(model, files) {
+    const key = keyOf(files)
+    if (!this.#trees.has(key)) {
+      const tree = await treeInStore(this.#observer, files).catch((cause) => {
         throw new Error(`The journal of ${model.id} names a snapshot that cannot be read: ${cause.message}`)
       })
-      this.#trees.set(ref, { tree, models: new Set() })
+      this.#trees.set(key, { files, tree, models: new Set() })
     }
-    this.#trees.get(ref).models.add(model)
+    this.#trees.get(key).models.add(model)
   }
 }

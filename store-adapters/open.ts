@@ -23,6 +23,8 @@ const NATS_OPTIONS: Rules<NatsOptions & Opening> = {
   nkey: is.string,
   tls: is.object<NatsOptions['tls'] & {}>({ ca: is.string, cert: is.string, key: is.string }),
   replicas: is.whole(),
+  domain: is.string,
+  maxBytes: is.whole(),
 }
 const STORE_OPTIONS: Rules<StoreOptions> = {
   ...NATS_OPTIONS,

@@ -1,10 +1,11 @@
 import type { StreamInfo } from 'nats'
-import { StoreError } from '../../errors.js'
+import { hasKind } from '../../errors.js'
 import { clamp } from '../disk.js'
 import { readItems } from '../live.js'
 import type { Blobs } from '../port.js'
 import { randomSegment } from '../records.js'
 import type { FrameCache } from './cache.js'
+import type { Reserve } from './reserve.js'
 import { type Message, nameIn, type Stream, tokensOf } from './stream.js'
 import { throttle } from './throttle.js'
 
@@ -19,12 +20,13 @@ const ORPHAN_MS = 24 * 60 * 60 * 1000
 /** A head is a line of JSON, then the blob itself unless it has an `upload`. */
 type Head = { size: number; upload?: string; inline: Buffer; seq: number }
 
-function parseHead({ subject, seq, data }: Message): Head {
+function parseHead(stream: Stream, message: Message): Head {
+  const { seq, data } = message
   try {
     const end = data.indexOf('\n')
     return { ...(JSON.parse(data.toString('utf8', 0, end)) as Head), inline: data.subarray(end + 1), seq }
   } catch (cause) {
-    throw new StoreError('damaged', `Message ${seq} on ${subject} is not a blob. Delete it from its stream.`, { cause })
+    throw stream.foreign(message, 'a blob', { cause })
   }
 }
 
@@ -32,7 +34,7 @@ function parseHead({ subject, seq, data }: Message): Head {
  * A put publishes frames under a random upload id, and then the head that makes them a blob.
  * The cache goes by that id and heads are never cached, so it cannot hide a remove, nor outlast a repair.
  */
-export function natsBlobs(stream: Stream, cache: FrameCache) {
+export function natsBlobs(stream: Stream, cache: FrameCache, reserve: Reserve) {
   const heads = `${stream.root}.head`
   const frames = `${stream.root}.frame`
   const inTurn = throttle(FRAMES_AT_ONCE)
@@ -42,7 +44,7 @@ export function natsBlobs(stream: Stream, cache: FrameCache) {
 
   async function headOf(name: string) {
     const message = await stream.last(`${heads}.${tokensOf(name)}`)
-    return message && parseHead(message)
+    return message && parseHead(stream, message)
   }
 
   /** Calls `use` for each frame that a range touches, a few at a time, and starts no more once one has failed. */
@@ -84,9 +86,16 @@ export function natsBlobs(stream: Stream, cache: FrameCache) {
       const upload = bytes.length > MAX_INLINE_BYTES ? await uploadFrames(bytes) : undefined
       const replaced = upload && (await headOf(name))
       const line = Buffer.from(`${JSON.stringify({ size: bytes.length, upload })}\n`)
-      await stream.publish(`${heads}.${tokensOf(name)}`, upload ? line : Buffer.concat([line, bytes]))
+      try {
+        await stream.publish(`${heads}.${tokensOf(name)}`, upload ? line : Buffer.concat([line, bytes]))
+      } catch (error) {
+        // After any other failure, the head may have been stored.
+        if (hasKind(error, 'store_full')) await discard(upload).catch(() => {})
+        throw error
+      }
       if (Date.now() - began > ORPHAN_MS / 2) throw stream.link.unavailable('an upload took too long')
       if (replaced) await discard(replaced.upload)
+      await reserve.grow(bytes.length)
     },
 
     async get(name, range) {
@@ -111,7 +120,7 @@ export function natsBlobs(stream: Stream, cache: FrameCache) {
 
     async *list(prefix) {
       for await (const head of headsUnder(prefix))
-        yield { name: nameIn(head.subject, heads), size: parseHead(head).size }
+        yield { name: nameIn(head.subject, heads), size: parseHead(stream, head).size }
     },
 
     async remove(name) {
@@ -124,10 +133,10 @@ export function natsBlobs(stream: Stream, cache: FrameCache) {
 
   async function sweepOrphans() {
     // The server's own time, taken first: an upload that gets its head after this look began is still young.
-    const { ts } = (await stream.api('INFO', {})) as StreamInfo & { ts: string }
+    const { ts } = (await stream.info()) as StreamInfo & { ts: string }
     const orphans = new Set<string | undefined>()
     for await (const subject of stream.subjects(`${frames}.>`)) orphans.add(subject.split('.').at(-2))
-    for await (const head of headsUnder('')) orphans.delete(parseHead(head).upload)
+    for await (const head of headsUnder('')) orphans.delete(parseHead(stream, head).upload)
     for (const upload of orphans) {
       const frame = await stream.next(`${frames}.${upload}.*`, 0)
       if (frame && Date.parse(ts) - Date.parse(frame.time) > ORPHAN_MS) await discard(upload)

@@ -27,6 +27,7 @@ export function headersOf(message: Nats.Msg): (name: string) => string {
 /** The client's own transport, with two faults mended. */
 class Transport extends NodeTransport {
   #host = ''
+  isSecure = false
 
   // The original cannot give up on a server that is frozen or cut off, and its socket then keeps the process alive.
   override async dial({ hostname, port }: { hostname: string; port: number }): Promise<Socket> {
@@ -52,14 +53,16 @@ class Transport extends NodeTransport {
   }
 
   // The original checks the certificate of a server that was named by its address against "localhost".
-  override startTLS() {
+  override async startTLS() {
     this.options = { ...this.options, tls: { ...this.options.tls, host: this.#host } as Nats.TlsOptions }
-    return super.startTLS()
+    const socket = await super.startTLS()
+    this.isSecure = true
+    return socket
   }
 }
 
 /** Tries each server once. After that first success it reconnects for ever. */
-export async function connect(target: Target): Promise<Nats.NatsConnection> {
+export async function connect(target: Target, isRetry = false): Promise<Nats.NatsConnection> {
   const { servers, user, pass, token, tls, location } = target
   const options: Nats.ConnectionOptions = {
     servers,
@@ -90,7 +93,12 @@ export async function connect(target: Target): Promise<Nats.NatsConnection> {
         cause,
       })
     }
-    if ((tls && cause !== error) || /TLS|SSL|CERT|UNABLE_TO|SERVER_OPT_NA/.test(codeOf(cause))) {
+    // A server that stops resets the connection. After the handshake, so can one that rejects the client's certificate,
+    // but only that one does so twice.
+    const isReset = hasCode(cause, 'ECONNRESET', 'EPIPE')
+    if (isReset && latest?.isSecure && !isRetry) return connect(target, true)
+    const isRejected = isReset ? latest?.isSecure : tls && cause !== error
+    if (isRejected || /TLS|SSL|CERT|UNABLE_TO|SERVER_OPT_NA/.test(codeOf(cause))) {
       const next = 'Check that it serves TLS, and the ca, cert and key options.'
       throw new StoreError('store_refused', `No secure connection to ${location} (${said}). ${next}`, { cause })
     }

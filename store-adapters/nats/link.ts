@@ -2,6 +2,7 @@ import type { Msg, MsgHdrs, NatsConnection } from 'nats'
 import { BelayError, messageOf, StoreError } from '../../errors.js'
 import { randomSegment } from '../records.js'
 import type { Majority } from './majority.js'
+import type { Target } from './options.js'
 
 /** A request fails after this many ticks. Ticks, not time: a process that was frozen must first read its answers. */
 const PATIENCE_TICKS = 10
@@ -24,6 +25,9 @@ interface Request {
  */
 export class Link {
   readonly location: string
+  /** What the subjects of JetStream's API start with. */
+  readonly api: string
+  readonly #domain: string | undefined
   readonly #connection: NatsConnection
   readonly #inbox: string
   readonly #pending = new Map<string, Request>()
@@ -32,12 +36,16 @@ export class Link {
   #patience = PATIENCE_TICKS
   /** Why nothing can be sent just now. */
   #obstacle: StoreError | undefined
+  /** Why nothing will ever be sent again. */
+  #ending: StoreError | undefined
   /** Set in a cluster. */
   majority: Majority | undefined
   onReconnect = () => {}
 
-  constructor(connection: NatsConnection, location: string, namespace: string) {
+  constructor(connection: NatsConnection, { location, namespace, domain }: Target) {
     this.location = location
+    this.api = domain ? `$JS.${domain}.API` : '$JS.API'
+    this.#domain = domain
     this.#connection = connection
     this.#inbox = `_INBOX.belay.${namespace}.${randomSegment()}.`
     this.listen(`${this.#inbox}*`, (answer) => this.#receive(answer))
@@ -56,7 +64,8 @@ export class Link {
 
   requestMany(subject: string, data: Uint8Array | string, take: Request['take'], headers?: MsgHdrs): Promise<void> {
     return new Promise((resolve, reject) => {
-      if (this.#obstacle) throw this.#obstacle
+      const obstacle = this.#ending ?? this.#obstacle
+      if (obstacle) throw obstacle
       const reply = this.#inbox + (this.#requests++).toString(36)
       this.#connection.publish(subject, data, { reply, headers })
       this.#pending.set(reply, { subject, take, resolve, reject, ticks: 0 })
@@ -95,6 +104,13 @@ export class Link {
     return () => subscription.unsubscribe()
   }
 
+  /** Fails every request with this error, now and from now on. */
+  end(error: StoreError): StoreError {
+    this.#ending ??= error
+    this.#block(this.#ending)
+    return this.#ending
+  }
+
   async close(): Promise<void> {
     clearInterval(this.#ticker)
     this.#block(this.unavailable('the connection was closed'))
@@ -116,8 +132,9 @@ export class Link {
     const unheard = answer.data.length === 0 && answer.headers?.code === 503
     if (!unheard && !request.take(answer)) return
     this.#pending.delete(answer.subject)
-    if (unheard) request.reject(this.unavailable('JetStream is off, starting, or electing a leader'))
-    else request.resolve()
+    if (!unheard) return request.resolve()
+    const orDomain = this.#domain ? `, or no server that is linked has the domain ${this.#domain}` : ''
+    request.reject(this.unavailable(`JetStream is off, starting, or electing a leader${orDomain}`))
   }
 
   #tick() {
@@ -151,14 +168,15 @@ export class Link {
         const refusal = new StoreError('store_refused', `${this.location} denies access to ${denied.subject}. ${next}`)
         if (denied.subject.startsWith(this.#inbox)) this.#block(refusal)
         this.#fail(
-          (request) => request.subject === denied.subject,
+          // The domain's own server takes the domain out of a subject before it checks permissions.
+          ({ subject }) => [subject, subject.replace(this.api, '$JS.API')].includes(denied.subject),
           () => refusal,
         )
       } else if (String(type) === 'disconnect') {
         this.#block(this.unavailable('the connection was lost'))
       } else if (String(type) === 'reconnect') {
         this.#obstacle = undefined
-        this.majority?.confirm()
+        this.majority?.reset()
         this.onReconnect()
       }
     }

@@ -16,6 +16,10 @@ export interface NatsOptions {
   tls?: { ca?: string; cert?: string; key?: string }
   /** Copies of a new store's data. Default 3 in a cluster, else 1. */
   replicas?: number
+  /** The JetStream domain that holds the store, where that is not the server's own, as from a leaf node to its hub. */
+  domain?: string
+  /** The most bytes that a new store may hold. By default it has no limit, unless its account requires one. */
+  maxBytes?: number
 }
 
 /** A location and its options, checked. */
@@ -26,7 +30,8 @@ export interface Target extends NatsOptions {
   location: string
 }
 
-const PARAMETERS = ['namespace', 'creds', 'nkey', 'ca', 'cert', 'key', 'replicas']
+const PARAMETERS = ['namespace', 'creds', 'nkey', 'ca', 'cert', 'key', 'replicas', 'domain', 'maxBytes']
+const MIN_BYTES = 4 * 1024 * 1024
 
 // No message repeats any of the location: a password with a stray `?` or `,` could be anywhere in it.
 const refuse = (fault: string) => new StoreError('invalid_location', fault)
@@ -34,8 +39,13 @@ const refuse = (fault: string) => new StoreError('invalid_location', fault)
 export function parseTarget(location: string, options: NatsOptions): Target {
   const [addresses = '', ...query] = location.trim().split('?')
   const parameters = new URLSearchParams(query.join('?'))
-  if ([...parameters.keys()].some((name) => !PARAMETERS.includes(name))) {
-    throw refuse(`The location of the store has an unknown parameter. These are known: ${PARAMETERS.join(', ')}.`)
+  const unknown = [...parameters.keys()].find((name) => !PARAMETERS.includes(name))
+  if (unknown !== undefined) {
+    // Before an `@`, it may be the rest of a password.
+    const named = /^[\w-]{1,32}$/.test(unknown) && !query.join().includes('@') ? `, "${unknown}"` : ''
+    throw refuse(
+      `The location of the store has an unknown parameter${named}. These are known: ${PARAMETERS.join(', ')}.`,
+    )
   }
   const given = Object.fromEntries(parameters)
   const urls = addresses.split(',').map(parseServer)
@@ -47,12 +57,21 @@ export function parseTarget(location: string, options: NatsOptions): Target {
   }
   const replicas = options.replicas ?? (given.replicas === undefined ? undefined : Number(given.replicas))
   if (replicas !== undefined && ![1, 2, 3, 4, 5].includes(replicas)) throw refuse('replicas must be from 1 to 5.')
+  const maxBytes = options.maxBytes ?? (given.maxBytes === undefined ? undefined : Number(given.maxBytes))
+  if (maxBytes !== undefined && !(Number.isSafeInteger(maxBytes) && maxBytes >= MIN_BYTES)) {
+    throw refuse(`maxBytes must be a whole number of bytes, ${MIN_BYTES} or more.`)
+  }
+  const domain = options.domain ?? given.domain
+  if (domain !== undefined && (typeof domain !== 'string' || !/^[\w-]{1,64}$/.test(domain))) {
+    throw refuse('That domain is not valid. Use 1 to 64 letters, digits, _ and -.')
+  }
 
   const { ca, cert, key } = { ...given, ...options.tls }
   const secure = options.tls || ca || cert || key || urls.some((url) => url.protocol === 'tls:')
   const servers = urls.map((url) => `${url.hostname}:${url.port || 4222}`)
   const { user, pass, token } = options.user || options.token ? options : loginIn(urls, options.pass)
-  const suffix = namespace === 'default' ? '' : `?namespace=${namespace}`
+  const where = new URLSearchParams({ ...(namespace !== 'default' && { namespace }), ...(domain && { domain }) })
+  const suffix = where.size > 0 ? `?${where.toString()}` : ''
   return {
     servers,
     namespace,
@@ -64,6 +83,8 @@ export function parseTarget(location: string, options: NatsOptions): Target {
     nkey: options.nkey ?? given.nkey,
     tls: secure ? { ca, cert, key } : undefined,
     replicas,
+    domain,
+    maxBytes,
   }
 }
 

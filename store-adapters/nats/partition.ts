@@ -1,4 +1,3 @@
-import { StoreError } from '../../errors.js'
 import { comesNext, type LogEnd, lastOf } from '../guard.js'
 import { type Pages, readItems, readPages } from '../live.js'
 import type { Batch } from '../port.js'
@@ -61,8 +60,13 @@ export class Partition {
 
   /** A log that seems to end before `atLeast` is asked about again, in a way that cannot be answered from the past. */
   async tail(id: string, atLeast = 0, incarnation?: number): Promise<Tail | undefined> {
+    const known = this.#tails.get(id)?.seq ?? 0
     const message = await this.stream.last(this.#filter(id))
-    const tail = message && this.#remember(id, batchIn(message), message.seq)
+    if ((message?.seq ?? 0) < known) {
+      await this.stream.suspectLoss()
+      this.#tails.delete(id)
+    }
+    const tail = message && this.#remember(id, batchIn(this.stream, message), message.seq)
     if (!this.stream.clustered || lastOf(tail, incarnation) >= atLeast) return tail
     await this.stream.confirmLeader()
     return this.tail(id)
@@ -70,7 +74,7 @@ export class Partition {
 
   async *read(id: string, after: number): AsyncIterable<Batch[]> {
     for await (const messages of readPages(this.#batches(id), `entry ${after}`)) {
-      const batches = messages.map(batchIn).filter(({ last }) => last > after)
+      const batches = messages.map((message) => batchIn(this.stream, message)).filter(({ last }) => last > after)
       if (batches.length > 0) yield batches
     }
   }
@@ -78,7 +82,7 @@ export class Partition {
   async *follow(id: string, after: number, signal?: AbortSignal): AsyncIterable<Batch> {
     const following = { signal, holds: true }
     for await (const message of this.notices.follow(this.#filter(id), this.#batches(id), `entry ${after}`, following)) {
-      const batch = batchIn(message)
+      const batch = batchIn(this.stream, message)
       if (batch.last > after) yield batch
     }
   }
@@ -86,7 +90,8 @@ export class Partition {
   async *followAll(afterSeq: number, signal: AbortSignal): AsyncIterable<Placed> {
     const filter = `${this.stream.root}.>`
     const messages = this.notices.follow(filter, this.stream.pages(filter), afterSeq, { signal, holds: true })
-    for await (const message of messages) yield { ...batchIn(message), id: idIn(message.subject), seq: message.seq }
+    for await (const message of messages)
+      yield { ...batchIn(this.stream, message), id: idIn(message.subject), seq: message.seq }
   }
 
   /** JetStream reads only forwards, so this reads windows further and further back, sized by what the last one held. */
@@ -166,7 +171,7 @@ export class Partition {
         const page = await pageAfter(typeof at === 'number' ? at : await this.#seek(id, Number(at.split(' ')[1])))
         const last = page.items.at(-1)
         // Whoever resumes a session reads it to its end and then appends.
-        if (last && last.data.length >= PREFIX_BYTES) this.#remember(id, batchIn(last), last.seq)
+        if (last && last.data.length >= PREFIX_BYTES) this.#remember(id, batchIn(this.stream, last), last.seq)
         return page
       },
     }
@@ -185,7 +190,7 @@ export class Partition {
       const probe = low.seq + Math.max(1, Math.floor((high.seq - low.seq) * share))
       const message = await this.stream.next(this.#filter(id), probe - 1)
       if (!message) break
-      const { last } = batchIn(message)
+      const { last } = batchIn(this.stream, message)
       if (last <= after) low = { seq: message.seq, last }
       else high = { seq: probe, last }
     }
@@ -195,10 +200,9 @@ export class Partition {
 
 const idIn = (subject: string) => subject.slice(subject.lastIndexOf('.') + 1)
 
-function batchIn({ subject, seq, data }: Message): Batch {
-  if (data.length < PREFIX_BYTES) {
-    throw new StoreError('damaged', `Message ${seq} on ${subject} is not a batch. Delete it from its stream.`)
-  }
+function batchIn(stream: Stream, message: Message): Batch {
+  const { data } = message
+  if (data.length < PREFIX_BYTES) throw stream.foreign(message, 'a batch')
   return {
     first: data.readUIntBE(0, 6),
     last: data.readUIntBE(6, 6),

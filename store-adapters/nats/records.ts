@@ -1,10 +1,12 @@
+import { hasKind } from '../../errors.js'
 import { readItems } from '../live.js'
 import type { Records, StoredRecord } from '../port.js'
 import type { Notices } from './notices.js'
+import type { Reserve } from './reserve.js'
 import { type Message, nameIn, type Stream, settle, tokensOf } from './stream.js'
 
 /** One subject for each record, in a stream that keeps only the last message of each. Its sequence is the revision. */
-export function natsRecords(stream: Stream, notices: Notices): Records {
+export function natsRecords(stream: Stream, notices: Notices, reserve: Reserve): Records {
   const subjectOf = (name: string) => `${stream.root}.${tokensOf(name)}`
   const filterOf = (prefix: string) => `${subjectOf(prefix)}>`
   const under = (prefix: string) => stream.pages(filterOf(prefix), { removable: true })
@@ -31,16 +33,43 @@ export function natsRecords(stream: Stream, notices: Notices): Records {
       return seq === undefined ? undefined : { outcome: seq }
     })
 
+  /**
+   * A cluster does not order a delete against a conditional put, but it does order two publishes.
+   * So a tombstone settles the race, and is then deleted. Compacting finds any that a crash left.
+   */
+  async function removeByTombstone(name: string, expected: number | undefined) {
+    const seq = await write(name, new Uint8Array(), expected, true)
+    if (seq !== undefined) await stream.delete(seq).catch(() => {})
+    return seq !== undefined
+  }
+
+  /** A full store has no room for a tombstone. This deletes the message, then looks whether a put got in as well. */
+  async function removeInPlace(name: string, expected: number | undefined): Promise<boolean> {
+    const current = await get(name)
+    if (!current) return expected === undefined
+    if (expected !== undefined && current.revision !== expected) return false
+    const wasThere = await stream.delete(current.revision)
+    if (stream.clustered) await stream.confirmLeader()
+    if (wasThere && !(stream.clustered && (await get(name)))) return true
+    if ((await get(name))?.revision === current.revision) throw stream.link.unavailable('a record was not deleted')
+    return expected === undefined && removeInPlace(name, expected)
+  }
+
   return {
     get,
-    put: (name, value, expected) => write(name, value, expected, false),
+    async put(name, value, expected) {
+      const revision = await write(name, value, expected, false)
+      await reserve.grow(value.length)
+      return revision
+    },
     async remove(name, expected) {
       if (expected === 0) return !(await get(name))
-      // A cluster does not order a delete against a conditional put, but it does order two publishes.
-      // So a tombstone settles the race, and is then deleted. Compacting finds any that a crash left.
-      const seq = await write(name, new Uint8Array(), expected, true)
-      if (seq !== undefined) await stream.delete(seq).catch(() => {})
-      return seq !== undefined
+      // Not tried again while the store is full: in a cluster, each refusal costs the stream its leader.
+      if (stream.isFull) return removeInPlace(name, expected)
+      return removeByTombstone(name, expected).catch((error: unknown) => {
+        if (!hasKind(error, 'store_full')) throw error
+        return removeInPlace(name, expected)
+      })
     },
     list: (prefix, since = 0) => recordsIn(readItems(under(prefix), since)),
     watch: (prefix, signal) => recordsIn(notices.follow(filterOf(prefix), under(prefix), 0, { signal, holds: false })),

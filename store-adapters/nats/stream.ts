@@ -1,20 +1,13 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { ApiError, Msg, MsgHdrs, StreamInfo } from 'nats'
+import type { Msg, MsgHdrs, StreamInfo } from 'nats'
 import { hasKind, StoreError } from '../../errors.js'
 import type { Pages } from '../live.js'
+import { CODES, parseAnswer } from './answers.js'
 import { headersOf, nats } from './connect.js'
+import { type Layout, namesOf } from './layout.js'
 import type { Link } from './link.js'
+import { lostWrites, Watermark } from './losses.js'
 import type { Throttle } from './throttle.js'
-
-/** The `err_code`s of JetStream that are answers, not trouble. */
-export const CODES = {
-  conflict: [10071, 10164],
-  noMessage: [10037, 10043, 10057],
-  noStream: [10059],
-  streamExists: [10058],
-}
-const FULL = [10002, 10023, 10027, 10028, 10047]
-const REFUSED = [10005, 10039, 10052, 10054, 10065, 10074, 10076, 10109, 10110, 10113, 10120]
 
 const PAGE_BYTES = 1024 * 1024
 
@@ -38,12 +31,12 @@ export interface Publishing {
 
 type Query = { seq?: number; next_by_subj?: string; last_by_subj?: string }
 type BatchQuery = Query & { batch?: number; max_bytes?: number }
-type Stored = { subject: string; seq: number; time: string; data?: string; hdrs?: string }
+type Found = { message: { subject: string; seq: number; time: string; data?: string; hdrs?: string } }
 
 /**
  * One JetStream stream. It is read without consumers, so a reader leaves no state on the server, and gets only what
- * it asks for. Batched direct gets are fast, but in a cluster any replica may answer them, even one that lags.
- * So they are trusted only for what cannot change, and the leader is asked for the rest.
+ * it asks for. Batched direct gets are fast, but a mirror may answer them, and in a cluster so may a replica that lags.
+ * A mirror's answer is dropped, a replica's is trusted only for what cannot change, and the leader is asked for the rest.
  */
 export class Stream {
   readonly name: string
@@ -52,20 +45,35 @@ export class Stream {
   readonly noticeRoot: string
   readonly link: Link
   readonly clustered: boolean
+  readonly watermark: Watermark
+  /** The streams that must be known to have lost nothing before this one is used. */
+  reliesOn: Stream[] = [this]
+  /** Whether the last publish was refused for lack of room. */
+  isFull = false
+  /** Asked when a publish is refused for lack of room. With true, it is sent again. */
+  makeRoom = async () => false
   readonly #throttle: Throttle
 
-  constructor(link: Link, namespace: string, part: string, clustered: boolean, throttle: Throttle) {
-    this.name = `belay-${namespace}-${part}`
-    this.root = `belay.${namespace}.${part}`
-    this.noticeRoot = `belay.${namespace}.stored.${part}`
+  constructor(link: Link, layout: Layout, part: string, throttle: Throttle) {
+    const names = namesOf(layout, part)
+    this.name = names.name
+    this.root = names.root
+    this.noticeRoot = names.noticeRoot
     this.link = link
-    this.clustered = clustered
+    this.clustered = layout.clustered
     this.#throttle = throttle
+    // A server of a cluster may not have set up its copy yet. One that is alone has lost a stream that it lacks.
+    const absent = this.clustered ? [] : CODES.noStream
+    const probe = {
+      at: async (seq: number) => messageIn(await this.#api<Found>('MSG.GET', { seq }, CODES.noMessage)),
+      lastSeq: async () => (await this.#api<StreamInfo>('INFO', {}, absent))?.state.last_seq ?? 0,
+      catchUp: async () => this.clustered && this.confirmLeader().then(() => true),
+    }
+    this.watermark = new Watermark(probe, () => this.#lose())
   }
 
-  /** Calls JetStream's API. Undefined if it fails with one of the `expected` codes. */
-  async api<T>(verb: string, body: object, expected: number[] = []): Promise<T | undefined> {
-    return this.#request(`$JS.API.STREAM.${verb}.${this.name}`, JSON.stringify(body), expected)
+  async info(query = {}): Promise<StreamInfo> {
+    return (await this.#read('INFO', query)) as StreamInfo
   }
 
   /** Resolves to the new sequence, or to undefined if it was certainly not stored because `expected` did not hold. */
@@ -74,18 +82,39 @@ export class Stream {
     if (how.expected !== undefined) headers?.append('Nats-Expected-Last-Subject-Sequence', String(how.expected))
     if (how.within) headers?.append('Nats-Expected-Last-Subject-Sequence-Subject', how.within)
     if (how.tombstone) headers?.append(TOMBSTONE, 'true')
-    const stored = await this.#request<{ seq: number }>(subject, data, CODES.conflict, headers)
-    if (stored) this.link.majority?.confirm()
-    return stored?.seq
+    if (this.#isInDoubt) await this.#checkForLoss()
+    const [known, sentAt] = [this.watermark.seq, performance.now()]
+    let stored: { seq: number } | undefined
+    try {
+      stored = await this.#request(subject, data, CODES.conflict, headers)
+    } catch (error) {
+      if (hasKind(error, 'store_full') && (await this.makeRoom())) return this.publish(subject, data, how)
+      throw error
+    }
+    if (!stored) return undefined
+    if (stored.seq <= known) throw this.#lose()
+    this.isFull = false
+    this.watermark.note({ seq: stored.seq, subject, data })
+    this.link.majority?.confirm(sentAt)
+    return stored.seq
   }
 
   async lastSeq(): Promise<number> {
-    return ((await this.api('INFO', {})) as StreamInfo).state.last_seq
+    const known = this.watermark.seq
+    const { last_seq: last } = (await this.info()).state
+    if (last < known) await this.suspectLoss()
+    return last
+  }
+
+  /** For when something is missing. Rejects if it was lost, and not removed. */
+  async suspectLoss(): Promise<void> {
+    this.#doubt()
+    await this.#checkForLoss()
   }
 
   async *subjects(filter: string): AsyncIterable<string> {
     for (let offset = 0, total = 1; offset < total; ) {
-      const page = (await this.api('INFO', { subjects_filter: filter, offset })) as StreamInfo
+      const page = await this.info({ subjects_filter: filter, offset })
       const subjects = Object.keys(page.state.subjects ?? {})
       yield* subjects
       offset += subjects.length
@@ -94,7 +123,8 @@ export class Stream {
   }
 
   async purge(filter: string): Promise<number> {
-    return (await this.api<{ purged: number }>('PURGE', { filter }))?.purged ?? 0
+    await this.#checkForLoss()
+    return (await this.#api<{ purged: number }>('PURGE', { filter }))?.purged ?? 0
   }
 
   /**
@@ -102,11 +132,21 @@ export class Stream {
    * needs a majority as any write does, so the reads that follow it are current.
    */
   async confirmLeader(): Promise<void> {
-    await this.purge(`${this.root}.nothing`)
+    const sentAt = performance.now()
+    await this.#api('PURGE', { filter: `${this.root}.nothing` })
+    this.link.majority?.confirm(sentAt)
   }
 
-  async delete(seq: number): Promise<void> {
-    await this.api('MSG.DELETE', { seq, no_erase: true }, CODES.noMessage)
+  /** Resolves to whether the message was there. */
+  async delete(seq: number): Promise<boolean> {
+    await this.#checkForLoss()
+    return (await this.#api('MSG.DELETE', { seq, no_erase: true }, CODES.noMessage)) !== undefined
+  }
+
+  /** An error for a message that Belay did not write. */
+  foreign({ seq, subject }: Message, what: string, options?: ErrorOptions): StoreError {
+    const message = `Message ${seq} on ${subject} is not ${what}. Delete it from the stream ${this.name}.`
+    return new StoreError('damaged', message, options)
   }
 
   /** The last message on a subject, from the leader. */
@@ -133,12 +173,15 @@ export class Stream {
       page: async (after) => {
         if (!this.clustered) {
           const { items, done } = await batchAfter(after)
-          return { items, done, next: items.at(-1)?.seq ?? after }
+          const last = items.at(-1)
+          // An empty answer does not say who gave it, so only the leader can tell that there is nothing.
+          if (last) return { items, done, next: last.seq }
         }
         const first = await this.next(filter, after)
         if (!first) return { items: [], done: true, next: after }
         const { items } = await batchAfter(first.seq)
-        const rest = removable ? await Promise.all(items.map(({ seq }) => this.#askLeader({ seq }))) : items
+        const mayLag = removable && this.clustered
+        const rest = mayLag ? await Promise.all(items.map(({ seq }) => this.#askLeader({ seq }))) : items
         const confirmed = rest.filter((message) => message !== undefined)
         return { items: [first, ...confirmed], done: false, next: (items.at(-1) ?? first).seq }
       },
@@ -146,16 +189,24 @@ export class Stream {
   }
 
   async #askLeader(query: Query): Promise<Message | undefined> {
-    const found = await this.#throttle(() => this.api<{ message: Stored }>('MSG.GET', query, CODES.noMessage))
-    if (!found) return undefined
-    const { subject, seq, time, data = '', hdrs = '' } = found.message
-    const tombstone = data === '' && Buffer.from(hdrs, 'base64').includes(TOMBSTONE)
-    return { subject, seq, time, data: Buffer.from(data, 'base64'), tombstone }
+    const message = messageIn(await this.#throttle(() => this.#read<Found>('MSG.GET', query, CODES.noMessage)))
+    if (message) this.watermark.note(message)
+    return message
+  }
+
+  /** Asks the leader, and asks again if it may have been replaced without knowing it. */
+  async #read<T>(verb: string, query: object, expected?: number[]): Promise<T | undefined> {
+    if (this.#isInDoubt) await this.#checkForLoss()
+    const answer = await this.#api<T>(verb, query, expected)
+    if (!this.link.majority || this.link.majority.isRecent) return answer
+    await this.confirmLeader()
+    return this.#api<T>(verb, query, expected)
   }
 
   /** For up to a minute after a server falls silent, its peers still pass it a share of these. So they are repeated. */
   #askAnyReplica(query: BatchQuery) {
-    return this.#throttle(() => {
+    return this.#throttle(async () => {
+      if (this.#isInDoubt) await this.#checkForLoss()
       const ask = (heard?: () => void) => this.#askReplica(query, heard)
       return this.clustered ? this.link.untilHeard(ask) : ask()
     })
@@ -172,6 +223,7 @@ export class Stream {
         return true
       }
       const header = headersOf(answer)
+      if (header('Nats-Stream') !== this.name) return true
       // A gap here would be a message lost on its way, which can happen between the servers of a cluster.
       if (query.batch && Number(header('Nats-Last-Sequence')) !== (items.at(-1)?.seq ?? 0)) return true
       items.push({
@@ -183,36 +235,60 @@ export class Stream {
       })
       return !query.batch
     }
-    await this.link.requestMany(`$JS.API.DIRECT.GET.${this.name}`, JSON.stringify(query), take)
+    const subject = `${this.link.api}.DIRECT.GET.${this.name}`
+    await this.link.requestMany(subject, JSON.stringify(query), take).catch((error: unknown) => this.#fail(error))
     if (end && end.code !== 204 && end.code !== 404) throw this.link.unavailable(end.status)
-    return { items, done: end?.code === 404 || end?.get('Nats-Num-Pending') === '0' }
+    const last = items.at(-1)
+    if (last) this.watermark.note(last)
+    return { items, done: end?.get('Nats-Num-Pending') === '0' }
+  }
+
+  /** Calls JetStream's API. Undefined if it fails with one of the `expected` codes. */
+  #api<T>(verb: string, body: object, expected: number[] = []): Promise<T | undefined> {
+    return this.#request(`${this.link.api}.STREAM.${verb}.${this.name}`, JSON.stringify(body), expected)
   }
 
   async #request<T>(subject: string, data: Uint8Array | string, expected: number[], headers?: MsgHdrs) {
     try {
-      return this.#parse<T>(await this.link.request(subject, data, headers), expected)
+      return parseAnswer<T>(this.link, this.name, await this.link.request(subject, data, headers), expected)
     } catch (error) {
-      if (hasKind(error, 'store_unavailable')) this.link.majority?.doubt()
-      throw error
+      return this.#fail(error)
     }
   }
 
-  #parse<T>(answer: Msg, expected: number[]): T | undefined {
-    const body = answer.json<T & { error?: ApiError }>()
-    if (!body.error) return body
-    const { err_code: code = 0, description } = body.error
-    if (expected.includes(code)) return undefined
-    const options = { cause: body.error }
-    const what = `The store at ${this.link.location}`
-    if (FULL.includes(code) || /maximum (bytes|messages) exceeded|no space left/.test(description)) {
-      const next = "Raise JetStream's limits, or remove sessions and run gc."
-      throw new StoreError('store_full', `${what} is full (${description}). ${next}`, options)
+  #fail(error: unknown): never {
+    if (hasKind(error, 'store_full')) this.isFull = true
+    if (hasKind(error, 'store_unavailable')) {
+      this.link.majority?.doubt()
+      // The server that holds the stream can restart while the connection, to a leaf node or a peer, stays up.
+      this.#doubt()
     }
-    if (!REFUSED.includes(code)) throw this.link.unavailable(description, options)
-    const next =
-      "Check that the account has JetStream, its limits, and that there is a server for each of the store's replicas."
-    throw new StoreError('store_refused', `${what} refused a request (${description}). ${next}`, options)
+    throw error
   }
+
+  #doubt() {
+    for (const { watermark } of this.reliesOn) watermark.doubt()
+  }
+
+  get #isInDoubt() {
+    return this.reliesOn.some(({ watermark }) => watermark.isInDoubt)
+  }
+
+  async #checkForLoss() {
+    await Promise.all(this.reliesOn.map(({ watermark }) => watermark.check()))
+  }
+
+  /** What this process remembers of the store is now wrong, so it must not use the store again. */
+  #lose(): StoreError {
+    return this.link.end(lostWrites(this.link.location, this.name))
+  }
+}
+
+function messageIn(found: Found | undefined): Message | undefined {
+  if (!found) return undefined
+  const { subject, seq, time, data = '', hdrs = '' } = found.message
+  const tombstone = data === '' && Buffer.from(hdrs, 'base64').includes(TOMBSTONE)
+  return { subject, seq, time, data: Buffer.from(data, 'base64'), tombstone }
 }
 
 /**

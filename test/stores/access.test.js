@@ -125,6 +125,14 @@ test('namespaces share nothing, and the documented permissions hold a user to on
   await rejects(as('red', 'blue'), 'store_refused')
 })
 
+test('the documented permissions serve in a domain too, and a denial there is a refusal', async () => {
+  const { url } = await own(startNats({ jetstream: 'domain: hub', config: documentedUsers('red') }))
+  const as = (user, namespace) => open(url, { user, pass: user, namespace, domain: 'hub' })
+  await Promise.all([as('admin', 'red'), as('admin', 'blue')])
+  await use(await as('red', 'red'))
+  await rejects(as('red', 'blue'), 'store_refused')
+})
+
 test('the documented accounts keep tenants apart, even under one namespace', async () => {
   const port = await freePort()
   const config = documented('tenants.conf').replaceAll('50GB', '50MB')
@@ -152,7 +160,11 @@ test('the documented three servers run, with three copies of everything', async 
   for (const n of count(3)) {
     const dir = writeTree(readTree(certificates))
     const env = { NAME: `n${n}`, LISTEN: quoted(ports[n - 1]), CLUSTER_LISTEN: quoted(ports[n + 2]), ...routes }
-    servers.push(await own(runNats(documented('three.conf'), { dir, env: { ...env, BELAY_PASSWORD: 'pw' } })))
+    servers.push(
+      await own(
+        runNats(documented('three.conf').replace('150GB', '150MB'), { dir, env: { ...env, BELAY_PASSWORD: 'pw' } }),
+      ),
+    )
   }
   const addresses = ports.slice(0, 3).map((port) => `127.0.0.1:${port}`)
   const store = await until(() => open(`tls://belay:pw@${addresses.join()}?ca=${certificates}/ca.pem`).catch(() => {}))

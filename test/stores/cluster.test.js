@@ -1,10 +1,11 @@
 import { execFileSync } from 'node:child_process'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { conformance } from 'belay/conformance'
 import { connect } from 'nats'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
 import { Majority } from '../../dist/store-adapters/nats/majority.js'
-import { collect, collectPages, PATIENCE, patiently, until } from '../support/async.js'
+import { collect, collectPages, PATIENCE, patiently, rejects, until } from '../support/async.js'
 import { startCluster } from '../support/nats.js'
 import { appendAll, batch, count, take, tidy } from './support.js'
 
@@ -125,6 +126,16 @@ clusterTest('a lone leader calls no log absent and no append misplaced, and its 
   await until(async () => !(await clients()).includes(client))
   for (const peer of peers) peer.thaw()
   assert.is(await patiently(() => logs.last('a')), 0)
+})
+
+clusterTest('a leader that may have been replaced answers no read', async (namespace) => {
+  await open(cluster.url, { namespace })
+  const leader = await cluster.leaderOf(`belay-${namespace}-records`)
+  const { records } = await open(leader.url, { namespace })
+  for (const peer of cluster.servers) if (peer !== leader) peer.freeze()
+  // The least time in which its peers could have elected another.
+  await sleep(3000)
+  await rejects(records.get('store'), 'store_unavailable')
 })
 
 test('a client stays with a server that can still write to any stream', async () => {

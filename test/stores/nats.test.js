@@ -30,13 +30,17 @@ async function setUp(options) {
     await spy.drain()
     return subjects
   }
-  return { server, store, client, streams, requestsOf }
+  async function blobMessages() {
+    const { subjects = {} } = (await streams.info(BLOBS, { subjects_filter: '>' })).state
+    return Object.keys(subjects).filter((subject) => !subject.includes('~reserve')).length
+  }
+  return { server, store, client, streams, requestsOf, blobMessages }
 }
 
-test('opening takes two requests, an append one, and reading a small log two', async () => {
+test('opening takes a request for each stream and one more, an append one, and reading a small log two', async () => {
   const { server, store, requestsOf } = await setUp()
   let other
-  assert.is((await requestsOf(async () => (other = await open(server.url)))).length, 2)
+  assert.is((await requestsOf(async () => (other = await open(server.url)))).length, 11)
   assert.is((await requestsOf(() => appendAll(store, 'a', 1, 5))).length, 5)
   assert.is((await requestsOf(() => collectPages(other.logs.read('a', 0)))).length, 2)
   assert.is((await requestsOf(() => appendAll(other, 'a', 6, 6))).length, 1)
@@ -76,14 +80,14 @@ test('listing finds a crowd of logs that lies behind a long one', async () => {
 })
 
 test('what is removed or replaced leaves no message behind', async () => {
-  const { store, streams } = await setUp()
+  const { store, streams, blobMessages } = await setUp()
   for (const n of count(5)) {
     await store.records.remove(`in/${n}`, await store.records.put(`in/${n}`, Buffer.from('input'), 0))
     await store.blobs.put('b/a', Buffer.alloc(600_000))
   }
   await store.blobs.remove('b/a')
   assert.is((await streams.info(RECORDS)).state.messages, 1)
-  assert.is((await streams.info(BLOBS)).state.messages, 0)
+  assert.is(await blobMessages(), 0)
 })
 
 test('a tombstone that a crash left counts as absent, and compacting removes it but spares an upload', async () => {
@@ -101,14 +105,14 @@ test('a tombstone that a crash left counts as absent, and compacting removes it 
 })
 
 test('compacting removes the frames of an upload that was never finished, once they are old', async () => {
-  const { store, client, streams } = await setUp()
+  const { store, client, blobMessages } = await setUp()
   await store.blobs.put('a', Buffer.alloc(600_000))
   await client.request('belay.default.blobs.frame.abandoned.0', 'frame')
   // Ages come from the server's clock. Read like this, each of its milliseconds is more than a day.
   const parse = Date.parse
   Date.parse = (time) => parse(time) * 1e8
   try {
-    await until(async () => (await store.compact()) ?? (await streams.info(BLOBS)).state.messages === 4)
+    await until(async () => (await store.compact()) ?? (await blobMessages()) === 4)
   } finally {
     Date.parse = parse
   }
@@ -155,7 +159,7 @@ test('a store that is made again has another cache, and one of a newer format is
   const { server, store, streams } = await setUp()
   await streams.delete(RECORDS)
   assert.is.not((await open(server.url)).folders.cache, store.folders.cache)
-  await streams.update(RECORDS, { metadata: { 'belay.format': '2' } })
+  await streams.update(RECORDS, { metadata: { 'belay.format': '3' } })
   await rejects(open(server.url), 'newer_format')
 })
 
@@ -172,6 +176,27 @@ test('a full server is store_full, keeps its history, and works again once there
   assert.ok(await large(1))
 })
 
+test('a full store removes a record only at its revision', async () => {
+  const { url } = await own(startNats({ jetstream: 'max_file_store: 1MB' }))
+  const store = await open(url)
+  const revision = await store.records.put('a', Buffer.from(''))
+  await store.records.put('b', Buffer.from(''))
+  for (const seq of count(3)) await store.logs.append('a', batch(seq, 'x'.repeat(500_000)))
+  assert.not(await store.records.remove('a', revision - 1))
+  assert.ok(await store.records.get('store'))
+  assert.ok(await store.records.remove('a', revision))
+  assert.not(await store.records.remove('a', revision))
+  assert.ok(await store.records.remove('b'))
+  assert.is(await store.records.get('b'), undefined)
+})
+
+test('a blob whose frames fit but whose head does not leaves the room that it found', async () => {
+  const { url } = await own(startNats({ jetstream: 'max_file_store: 1MB' }))
+  const { blobs } = await open(url)
+  await rejects(blobs.put('a', Buffer.alloc(1024 * 1024)), 'store_full')
+  await blobs.put('a', Buffer.alloc(500_000))
+})
+
 test('a server that cannot hold a store says why', async () => {
   const port = await freePort()
   await own(runNats(`listen: "127.0.0.1:${port}"`))
@@ -180,6 +205,19 @@ test('a server that cannot hold a store says why', async () => {
   assert.match((await rejects(open(small.url), 'store_refused')).message, 'max_payload')
   const single = await own(startNats())
   assert.match((await rejects(open(single.url, { replicas: 3 }), 'store_refused')).message, 'replicas')
+})
+
+test('a message that Belay did not write is named, and deleting it mends the store', async () => {
+  const { store, client, streams, requestsOf } = await setUp()
+  const [subject] = await requestsOf(() => store.logs.append('a', batch(1)))
+  await client.request(subject.replace('.first.', '.next.'), 'junk')
+  await client.request('belay.default.blobs.head.b.junk', 'junk')
+  for (const read of [() => store.logs.last('a'), () => collect(store.blobs.list('b/'))]) {
+    const { message } = await rejects(read(), 'damaged')
+    const [, seq, stream] = message.match(/^Message (\d+) .* Delete it from the stream (.*)\.$/)
+    await streams.deleteMessage(stream, Number(seq))
+    await read()
+  }
 })
 
 test('followers carry on through restarts of the server, with no gap and no repeat', async () => {
@@ -207,11 +245,12 @@ test('followers carry on through restarts of the server, with no gap and no repe
 })
 
 test('a follower hears of a batch whose notice was lost', async () => {
-  const { store, streams, requestsOf } = await setUp()
-  const [subject] = await requestsOf(() => store.logs.append('a', batch(1)))
+  const { server, store: first, streams, requestsOf } = await setUp()
+  const [subject] = await requestsOf(() => first.logs.append('a', batch(1)))
   const { config } = await streams.info(await streams.find(subject))
   await streams.delete(config.name)
   await streams.add({ ...config, republish: undefined })
+  const store = await open(server.url)
   const heard = take(store.logs.follow('a', 0), 1)
   await store.logs.last('a')
   await store.logs.append('a', batch(1))

@@ -4,12 +4,12 @@ import { join } from 'node:path'
 
 const CACHE = join(import.meta.dirname, '../../.cache')
 const CACHED = join(CACHE, 'nats-server')
-const HOW_TO_INSTALL = `The tests need nats-server 2.11 or later. Install it (brew install nats-server, or
+const HOW_TO_INSTALL = `The tests need nats-server 2.15 or later. Install it (brew install nats-server, or
 a release from https://github.com/nats-io/nats-server), and put it on PATH or name it in NATS_SERVER.`
 
 function isRecent(program) {
   const [, major, minor] = spawnSync(program, ['-v'], { encoding: 'utf8' }).stdout?.match(/v(\d+)\.(\d+)/) ?? []
-  return major * 1000 + Number(minor) >= 2011
+  return major * 1000 + Number(minor) >= 2015
 }
 
 let found

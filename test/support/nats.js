@@ -2,6 +2,7 @@ import { spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
+import { connect } from 'nats'
 import { until } from './async.js'
 import { scratch } from './files.js'
 import { natsServerPath } from './nats-binary.js'
@@ -77,11 +78,11 @@ export async function startNats({ config = '', jetstream = '', dir, host = LOOPB
   }
 }
 
-/** A cluster that is ready to place streams. `url` names all of its `servers`. */
+/** A cluster that is ready to place streams. `url` names all of its `servers`. `config` may be a function of a server's index. */
 export async function startCluster(size = 3, { config = '', jetstream, hosts = Array(size).fill(LOOPBACK) } = {}) {
   const ports = await Promise.all(Array.from({ length: size }, freePort))
   const routes = ports.map((port, index) => `"nats://${hosts[index].address}:${port}"`)
-  const member = (port, index) => `${config}
+  const member = (port, index) => `${typeof config === 'function' ? config(index) : config}
     server_name: "n${index}"
     cluster { name: "test", listen: "${hosts[index].address}:${port}", routes: [${routes.join(', ')}] }`
   const servers = await Promise.all(
@@ -112,3 +113,13 @@ export async function startCluster(size = 3, { config = '', jetstream, hosts = A
     kill: () => Promise.all(servers.map((server) => server.kill())),
   }
 }
+
+/** A client of the test's own, with which to do what an operator would. `kill` closes it. */
+export async function operatorOf({ port }) {
+  const client = await connect({ port, reconnect: false })
+  return { client, streams: (await client.jetstreamManager()).streams, kill: () => client.close() }
+}
+
+/** The lines of a configuration that put clients without a login in an account with these JetStream limits. */
+export const accountWith = (limits) =>
+  `accounts { A { jetstream: { ${limits} }, users: [{ user: a }] } }\nno_auth_user: a`

@@ -9,7 +9,8 @@ import { type Message, nameIn, type Stream, settle, tokensOf } from './stream.js
 export function natsRecords(stream: Stream, notices: Notices, reserve: Reserve): Records {
   const subjectOf = (name: string) => `${stream.root}.${tokensOf(name)}`
   const filterOf = (prefix: string) => `${subjectOf(prefix)}>`
-  const under = (prefix: string) => stream.pages(filterOf(prefix), { removable: true })
+  const under = (prefix: string, mostlyEmpty = false) =>
+    stream.pages(filterOf(prefix), { removable: true, mostlyEmpty })
   const recordOf = ({ subject, data, seq }: Message) => ({
     name: nameIn(subject, stream.root),
     value: data,
@@ -71,7 +72,8 @@ export function natsRecords(stream: Stream, notices: Notices, reserve: Reserve):
         return removeInPlace(name, expected)
       })
     },
-    list: (prefix, since = 0) => recordsIn(readItems(under(prefix), since)),
+    // Most lists are a look for mail or for new packs.
+    list: (prefix, since = 0) => recordsIn(readItems(under(prefix, true), since)),
     watch: (prefix, signal) => recordsIn(notices.follow(filterOf(prefix), under(prefix), 0, { signal, holds: false })),
   }
 }

@@ -165,20 +165,25 @@ export class Stream {
     return items[0] ?? this.last(subject)
   }
 
-  /** The messages that match a filter. With `removable`, one that was just removed is sure not to show. */
-  pages(filter: string, { size = 1024, removable = false } = {}): Pages<Message> {
+  /**
+   * The messages that match a filter. With `removable`, one that was just removed is sure not to show. With
+   * `mostlyEmpty`, finding none takes one request and finding some takes two, instead of the other way round.
+   */
+  pages(filter: string, { size = 1024, removable = false, mostlyEmpty = false } = {}): Pages<Message> {
     const batchAfter = (seq: number) =>
       this.#askAnyReplica({ seq: seq + 1, next_by_subj: filter, batch: size, max_bytes: PAGE_BYTES })
     return {
       page: async (after) => {
+        const none = { items: [], done: true, next: after }
         if (!this.clustered) {
+          if (mostlyEmpty && !(await this.next(filter, after))) return none
           const { items, done } = await batchAfter(after)
           const last = items.at(-1)
           // An empty answer does not say who gave it, so only the leader can tell that there is nothing.
           if (last) return { items, done, next: last.seq }
         }
         const first = await this.next(filter, after)
-        if (!first) return { items: [], done: true, next: after }
+        if (!first) return none
         const { items } = await batchAfter(first.seq)
         const mayLag = removable && this.clustered
         const rest = mayLag ? await Promise.all(items.map(({ seq }) => this.#askLeader({ seq }))) : items

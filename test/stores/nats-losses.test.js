@@ -1,8 +1,9 @@
+import { once } from 'node:events'
 import * as fs from 'node:fs'
+import { connect, createServer } from 'node:net'
 import { join } from 'node:path'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
-import { checkVersion } from '../../dist/store-adapters/nats/settings.js'
 import { collect, collectPages, patiently, rejects, until } from '../support/async.js'
 import { scratch } from '../support/files.js'
 import { operatorOf, startNats } from '../support/nats.js'
@@ -48,11 +49,28 @@ test('reads are current beside mirrors, which lag and keep what was removed', as
   }
 })
 
-test('a server older than 2.15 is refused', () => {
-  for (const version of ['2.15.0', '2.15.1', '2.16.0-RC.1', '3.0.0']) checkVersion(version, 'here')
-  for (const version of ['2.14.5', '2.11.0', '2.9.25', '1.20.0', '']) {
-    assert.throws(() => checkVersion(version, 'here'), /Upgrade it to 2\.15 or later/)
+test('a server older than 2.15 is refused, whether it took the connection or holds the streams', async () => {
+  const server = await own(startNats())
+  /** The server, as if it gave this version in this field of its answers. */
+  async function claiming(field, version) {
+    const pattern = new RegExp(`"${field}":"[^"]*"`)
+    // Of the same length, which the protocol has already announced.
+    const claim = (found) => `"${field}":"${version}"`.padEnd(found.length)
+    const proxy = createServer((client) => {
+      const real = connect(server.port, '127.0.0.1').on('error', () => {})
+      client.on('error', () => {}).pipe(real)
+      real.on('data', (chunk) => client.write(String(chunk).replace(pattern, claim)))
+    })
+    await once(proxy.listen(0, '127.0.0.1').unref(), 'listening')
+    return `nats://127.0.0.1:${proxy.address().port}`
   }
+  for (const field of ['version', '_nats.ver']) {
+    for (const version of ['2.14.5', '2.9.25']) {
+      const { message } = await rejects(open(await claiming(field, version)), 'store_refused')
+      assert.match(message, new RegExp(`${version}.*Upgrade it to 2.15`))
+    }
+  }
+  for (const version of ['2.15.0', '3.0.0']) await open(await claiming('version', version))
 })
 
 test('a stream that is set to lose data is refused by the name of the setting, and the remedy works', async () => {

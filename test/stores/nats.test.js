@@ -44,6 +44,7 @@ test('opening takes a request for each stream and one more, an append one, and r
   assert.is((await requestsOf(() => appendAll(store, 'a', 1, 5))).length, 5)
   assert.is((await requestsOf(() => collectPages(other.logs.read('a', 0)))).length, 2)
   assert.is((await requestsOf(() => appendAll(other, 'a', 6, 6))).length, 1)
+  assert.is((await requestsOf(() => collect(other.records.list('none/')))).length, 1)
   assert.ok((await server.monitor('varz')).jetstream.config.sync_always)
 })
 

@@ -34,12 +34,12 @@ export function storeError(thrown: unknown, mask = (text: string) => text, depth
   const error = Object(thrown) as Record<string, unknown>
   const fields = Object.entries(typeof thrown === 'object' ? error : {})
     .filter(([key, value]) => isField(value) && !KEPT_APART.includes(key))
-    .map(([key, value]) => [key, typeof value === 'string' ? keep(value) : value])
+    .map(([key, value]) => [mask(key), typeof value === 'string' ? keep(value) : value])
   // Members keep two causes each, and no members of their own.
   const hasMembers = thrown instanceof AggregateError && Array.isArray(thrown.errors) && depth < MAX_CAUSES - 2
   const members = hasMembers && (thrown.errors as unknown[]).slice(0, MAX_AGGREGATED)
   return {
-    name: typeof error.name === 'string' ? error.name : 'Error',
+    name: typeof error.name === 'string' ? mask(error.name) : 'Error',
     message: keep(typeof error.message === 'string' ? error.message : describe(thrown)),
     ...(typeof error.kind === 'string' && { kind: error.kind }),
     ...(typeof error.stack === 'string' && { stack: keep(error.stack) }),

@@ -96,8 +96,10 @@ export function createTurn(run: TurnRun, resources: unknown): Turn {
         const { text: mask } = run.masker.and(secretsIn(options.env ?? {}))
         // The name must be the same wherever the session is resumed, so it leaves out where things are.
         const line = mask([basename(command), ...args].join(' '))
-        const name = named ?? (files ? line.replaceAll(files.workspace.root, '.') : line).slice(0, MAX_NAME)
-        const input = { command: mask(command), args: args.map(mask), ...(options.cwd && { cwd: options.cwd }) }
+        const name = named
+          ? mask(named)
+          : (files ? line.replaceAll(files.workspace.root, '.') : line).slice(0, MAX_NAME)
+        const input = { command: mask(command), args: args.map(mask), ...(options.cwd && { cwd: mask(options.cwd) }) }
         const settings = { files: paths, once, retry, timeout, signal, name, input }
         return callStep(run, { ...settings, fn: ({ exec }) => exec(command, args, own) })
       }),
@@ -125,8 +127,9 @@ export function createTurn(run: TurnRun, resources: unknown): Turn {
         return handled(spawnChild(run, loop, input, options))
       }),
 
-    emit(name, data) {
-      checkName('Progress', name)
+    emit(given, data) {
+      checkName('Progress', given)
+      const name = run.masker.text(given)
       const attempt = attemptIn(run)
       const shown = run.masker.value(copyValue(data, `data of "${name}"`))
       if (journal.isBackedUp) return refuseEmit(run, attempt !== undefined)

@@ -1,3 +1,8 @@
+import { unescape } from 'node:querystring'
+import { isDeepStrictEqual } from 'node:util'
+import { reviveError, storeError } from '../../events/stored-error.js'
+import { nameFromBytes, nameToBytes } from '../../workspace/index.js'
+
 export const MASK = '[masked]'
 /** Shorter values, such as `true` in `USE_TOKEN=true`, would mask ordinary words. */
 const SHORTEST_GUESS = 6
@@ -36,32 +41,93 @@ function fits(text: string, masked: string): boolean {
 /** What counts as a secret can change between two runs of a turn, and with it what is masked in a step's name. */
 export const isSameName = (a: string, b: string): boolean => a === b || fits(a, b) || fits(b, a)
 
+/** A secret as it is, and as it appears in JSON and in each part of a URL, which all encode different characters. */
+function formsOf(secret: string): string[] {
+  if (/^[\w.-]*$/.test(secret)) return [secret]
+  const url = Object.assign(new URL('http://host'), {
+    password: secret,
+    pathname: `/${secret}`,
+    search: `?${secret}`,
+    hash: `#${secret}`,
+  })
+  const whole = Buffer.from(secret).toString()
+  const encoded = [
+    url.password,
+    ...[url.pathname, url.search, url.hash, new URLSearchParams({ '': secret }).toString()].map((part) =>
+      part.slice(1),
+    ),
+    encodeURIComponent(whole),
+    encodeURI(whole),
+    JSON.stringify(secret).slice(1, -1),
+  ]
+  // A URL drops some characters, and what is left may be an ordinary word.
+  return [
+    secret,
+    ...encoded.filter(({ length }) => length >= secret.length),
+    ...[unescape(secret)].filter(({ length }) => length >= SHORTEST_GUESS),
+  ]
+}
+
 /** Hides known secrets in what is about to be recorded. */
 export class Masker {
+  /** Every form of every secret, longest first. */
   private readonly secrets: string[]
   private readonly pattern: RegExp | undefined
 
-  constructor(secrets: readonly string[]) {
-    this.secrets = secrets.filter(Boolean).sort((a, b) => b.length - a.length)
+  constructor(readonly given: readonly string[]) {
+    this.secrets = [...new Set(given.filter(Boolean).flatMap(formsOf))].sort((a, b) => b.length - a.length)
     const escaped = this.secrets.map((secret) => secret.replace(/[\\^$.*+?()[\]{}|]/g, '\\$&'))
     this.pattern = escaped.length > 0 ? new RegExp(escaped.join('|'), 'g') : undefined
   }
 
   and(secrets: readonly string[]): Masker {
-    return secrets.length > 0 ? new Masker([...this.secrets, ...secrets]) : this
+    return secrets.length > 0 ? new Masker([...this.given, ...secrets]) : this
   }
 
   readonly text = (text: string): string => (this.pattern ? text.replace(this.pattern, MASK) : text)
 
-  /** Masks, in place, the strings in a copied value. */
+  /** Masks all the text in a copied value, which it may change in place. */
   value(value: unknown): unknown {
     if (typeof value === 'string') return this.text(value)
-    if (!this.pattern || typeof value !== 'object' || value === null || ArrayBuffer.isView(value)) return value
-    if (value instanceof Map) return new Map(this.value([...value]) as [unknown, unknown][])
+    if (!this.pattern || typeof value !== 'object' || value === null) return value
+    if (Array.isArray(value)) return value.map((item) => this.value(item))
     if (value instanceof Set) return new Set(this.value([...value]) as unknown[])
-    const fields = value as Record<string, unknown>
-    for (const key of Object.getOwnPropertyNames(fields)) fields[key] = this.value(fields[key])
-    return fields
+    if (value instanceof Map) return this.entries(value)
+    if (value instanceof URL) return this.url(value, this.pattern)
+    if (value instanceof RegExp) return this.regExp(value)
+    if (value instanceof Error) return reviveError(storeError(value, this.text))
+    if (value instanceof ArrayBuffer) return new Uint8Array(this.bytes(Buffer.from(value))).buffer
+    if (Buffer.isBuffer(value)) return this.bytes(value)
+    if (value instanceof Uint8Array) return new Uint8Array(this.bytes(Buffer.from(value)))
+    if (value instanceof Date || ArrayBuffer.isView(value)) return value
+    return Object.fromEntries(this.entries(Object.entries(value)))
+  }
+
+  /** Keys that differ only in their secrets are numbered, so that no entry is lost. */
+  private entries<Key>(entries: Iterable<[Key, unknown]>): Map<Key, unknown> {
+    const masked = new Map<Key, unknown>()
+    for (const [given, item] of entries) {
+      const key = this.value(given) as Key
+      masked.set(masked.has(key) ? (`${String(key)} ${masked.size + 1}` as Key) : key, this.value(item))
+    }
+    return masked
+  }
+
+  /** A URL has its host in lower case. One that a mask would spoil becomes text. */
+  private url({ href }: URL, pattern: RegExp) {
+    const masked = href.replace(new RegExp(pattern, 'gi'), MASK)
+    return URL.canParse(masked) ? new URL(masked) : masked
+  }
+
+  /** One that holds a secret becomes text, because a mask in it would match something else. */
+  private regExp(regExp: RegExp) {
+    const texts = [String(regExp), String(regExp).replace(/\\(\W)/g, '$1')]
+    const telling = texts.findLast((text) => this.text(text) !== text)
+    return telling === undefined ? regExp : this.text(telling)
+  }
+
+  private bytes(bytes: Buffer): Buffer {
+    return this.secrets.some((secret) => bytes.includes(secret)) ? nameToBytes(this.text(nameFromBytes(bytes))) : bytes
   }
 
   /** Masks text that comes in pieces, holding back an end that may be the start of a secret. */
@@ -86,5 +152,21 @@ export class Masker {
   }
 }
 
-export const maskerFor = ({ secrets = [] }: { secrets?: readonly string[] }) =>
-  new Masker([...secrets, ...secretsIn(process.env)])
+type Rig = { readonly secrets?: readonly string[] }
+
+const latest = new WeakMap<Rig, { masker: Masker; at: number }>()
+
+/** For the rig's secrets, and those that the environment has now. */
+export function maskerFor(rig: Rig): Masker {
+  const secrets = [...(rig.secrets ?? []), ...secretsIn(process.env)]
+  const earlier = latest.get(rig)?.masker
+  const masker = earlier && isDeepStrictEqual(earlier.given, secrets) ? earlier : new Masker(secrets)
+  latest.set(rig, { masker, at: performance.now() })
+  return masker
+}
+
+/** For what every step records. Reading the environment takes longer than a step, so it may be a second old. */
+export function recentMaskerFor(rig: Rig): Masker {
+  const earlier = latest.get(rig)
+  return earlier && performance.now() - earlier.at < 1000 ? earlier.masker : maskerFor(rig)
+}

@@ -9,6 +9,7 @@ import type { RetryOptions, StepOptions } from '../loop.js'
 import { never } from '../waiting.js'
 import { Attempt, type StepSpec } from './attempt.js'
 import type { StepHost } from './host.js'
+import { recentMaskerFor } from './secrets.js'
 import type { Operation } from './sequencer.js'
 import { Trial } from './trials.js'
 import { countdownTo } from './waits.js'
@@ -19,10 +20,10 @@ const retryOf = ({ retry = 0 }: StepOptions): RetryOptions =>
 /** Gives a step its place in the turn, and resolves to its outcome, whether that is replayed or performed. */
 export function callStep<T>(host: StepHost, given: StepSpec): Promise<T> {
   checkName('A step', given.name)
-  const spec = { ...given }
+  const spec = { ...given, name: recentMaskerFor(host.session.rig).text(given.name) }
   if (given.input !== undefined) spec.input = host.masker.value(copyValue(given.input, `input of step "${given.name}"`))
   if (given.files) spec.files = host.session.files?.resolve(given.files)
-  const call = { kind: 'step', name: given.name } as const
+  const call = { kind: 'step', name: spec.name } as const
   return host.sequencer.call(call, given.signal, (operation) => performStep(host, operation, spec))
 }
 

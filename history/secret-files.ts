@@ -7,9 +7,20 @@ const MAX_READ = 1024 * 1024
 
 const ANYTHING = /\S/
 const PRIVATE_KEY = /(PRIVATE KEY( BLOCK)?|Static key V1) ?----|^PuTTY-User-Key-File/
-/** A setting named for a secret, or a URL with a password, unless its value is empty or a variable. */
-const SECRET_SETTING =
-  /(((token|pass(word|wd|phrase)?|secret|[_-]key)([_-][\w-]{0,40})?|auth(ident)?)["']?[ \t]*[=:][ \t]*["']?|:\/\/[^\s/@:]{0,200}:(?=[^\s/@]{1,500}@))(?!(true|false|null)\b)[^\s"'${[]/i
+const SETTING =
+  /((token|pass(word|wd|phrase)?|secret|[_-]key)([_-][\w-]{0,40})?|auth(ident)?)["']?[ \t]*[=:][ \t]*["']?/
+const URL_PASSWORD = /:\/\/[^\s/@:]{0,200}:(?=[^\s/@]{1,500}@)/
+/** A flag, the start of a nested object or list, or `${NAME}`. */
+const NO_VALUE = /(true|false|null)\b|(?<!["'])[{[]\s*(["'{}[\]]|$)|\$\{[a-z_]\w*(:?[-?=+][^}]*)?\}/
+/** Only a shell expands `$NAME` and `$(command)`, and not in single quotes. Elsewhere `$` begins a password like any letter. */
+const EXPANDED = /(?<!'[^\s']{0,300})\$[a-z_(]/
+
+/** A setting named for a secret, or a URL with a password, unless its value is empty or one of these. */
+const settingUnless = (...values: RegExp[]) =>
+  new RegExp(
+    `(${SETTING.source}|${URL_PASSWORD.source})(?!${values.map(({ source }) => source).join('|')})[^\\s"']`,
+    'im',
+  )
 /** To git, a token can stand alone in a URL, where a user's name would. */
 const GIT_SECRET =
   /https?:\/\/([^\s/@:]+:[^\s/@]+|(gh[a-z]_|github_pat_|glpat-)[^\s/@]+|\w{32,})@|extraheader\s*=\s*"?authorization/i
@@ -24,7 +35,8 @@ const SUSPECTS: readonly (readonly [name: RegExp, content: RegExp])[] = [
     /(credential|secret|service.?account|key|adminsdk)[^/]*\.json$/i,
     /"(private_key|client_secret|refresh_token)"\s*:\s*"[^"]/,
   ],
-  [/\/(\.npmrc|\.yarnrc\.yml|\.pypirc|\.envrc|\.docker\/config\.json|\.kube\/config|kubeconfig)$/, SECRET_SETTING],
+  [/\/(\.npmrc|\.yarnrc\.yml|\.pypirc|\.docker\/config\.json|\.kube\/config|kubeconfig)$/, settingUnless(NO_VALUE)],
+  [/\/\.envrc$/, settingUnless(NO_VALUE, EXPANDED)],
   [/\/\.git\/(.*\/)?config$/, GIT_SECRET],
 ]
 /** Made to be shared: a template of settings, or a file of an installed package, such as the keys of its tests. */

@@ -235,6 +235,13 @@ eachStore(
         ['.envrc', 'export GITHUB_TOKEN_RW="abc"'],
         ['.envrc', 'export DB_PASS=hunter2'],
         ['.envrc', 'export DATABASE_URL=postgres://me:hunter2@example.com/db'],
+        ['.pypirc', 'password = $ecret99'],
+        ['.pypirc', 'password = [hunter2'],
+        ['.npmrc', '//example.com/:_password=$ecret99'],
+        ['.kube/config', 'password: "{hunter2"'],
+        ['.envrc', "export DB_PASS='$ecret99'"],
+        ['.envrc', "export URL='postgres://me:$ecret99@example.com/db'"],
+        ['.envrc', 'export DB_PASS=$2b$10$abc'],
         ['.yarnrc.yml', 'npmAuthIdent: "me:hunter2"'],
         ['.git/config', `url = https://${'0a'.repeat(20)}@example.com/x`],
       ]

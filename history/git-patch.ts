@@ -27,8 +27,12 @@ export function modeOf({ type, mode }: Entry): string {
   return mode & 0o100 ? '100755' : '100644'
 }
 
-export const blobIdOf = (bytes: Buffer | undefined) =>
-  bytes ? createHash('sha1').update(`blob ${bytes.length}\0`).update(bytes).digest('hex') : '0'.repeat(40)
+export type ObjectFormat = 'sha1' | 'sha256'
+
+export function blobIdOf(bytes: Buffer | undefined, format: ObjectFormat): string {
+  if (!bytes) return '0'.repeat(format === 'sha1' ? 40 : 64)
+  return createHash(format).update(`blob ${bytes.length}\0`).update(bytes).digest('hex')
+}
 
 const marked = (mark: string, lines: readonly string[], from: number, to: number) =>
   lines

@@ -12,7 +12,7 @@ import {
   readFile,
   type SnapshotRef,
 } from '../workspace/index.js'
-import { blobIdOf, hunksOf, literalOf, modeOf, quotePath } from './git-patch.js'
+import { blobIdOf, hunksOf, literalOf, modeOf, type ObjectFormat, quotePath } from './git-patch.js'
 import { linesOf, MAX_TEXT_BYTES, replacementsBetween } from './lines.js'
 
 /** Both sides of a larger file, in base 85, would come near the 1 GiB that `git apply` reads. */
@@ -21,6 +21,8 @@ const MAX_BINARY_BYTES = 256 * 1024 * 1024
 export interface PatchOptions extends DiffOptions {
   /** False says only that binary files differ, which suits a reader but not `git apply`. */
   readonly binary?: boolean | undefined
+  /** The hash of the repository that will take the patch. By default that of the snapshots' own, or else `sha1`. */
+  readonly objectFormat?: ObjectFormat | undefined
 }
 
 export interface FilePatch extends Change {
@@ -40,6 +42,18 @@ async function sideOf(store: Store, ref: SnapshotRef, path: string): Promise<Sid
   return entry && entry.type !== 'folder' ? { ...entry, read: () => readFile(store, ref, path) } : undefined
 }
 
+type Style = { binary: boolean; format: ObjectFormat }
+
+/** git applies a binary patch only if it names both sides by the repository's own hash. */
+async function formatOf(store: Store, refs: SnapshotRef[]): Promise<ObjectFormat> {
+  for (const ref of refs) {
+    const config = await sideOf(store, ref, '.git/config')
+    if (!config || config.size > MAX_TEXT_BYTES) continue
+    return /^\s*objectformat\s*=\s*"?sha256/im.test(String(await config.read())) ? 'sha256' : 'sha1'
+  }
+  return 'sha1'
+}
+
 function modeLines(before: Side, after: Side): string {
   const [was, is] = [before && modeOf(before), after && modeOf(after)]
   if (!was) return `new file mode ${is}\n`
@@ -47,7 +61,12 @@ function modeLines(before: Side, after: Side): string {
   return was === is ? '' : `old mode ${was}\nnew mode ${is}\n`
 }
 
-async function patchFile(path: string, before: Side, after: Side, binary: boolean): Promise<FilePatch | undefined> {
+async function patchFile(
+  path: string,
+  before: Side,
+  after: Side,
+  { binary, format }: Style,
+): Promise<FilePatch | undefined> {
   const [a, b] = [quotePath(`a/${path}`), quotePath(`b/${path}`)]
   const [from, to] = [before ? a : '/dev/null', after ? b : '/dev/null']
   const modes = modeLines(before, after)
@@ -67,10 +86,10 @@ async function patchFile(path: string, before: Side, after: Side, binary: boolea
   // Without an index line, git would take this for an empty file, or for a change of mode alone.
   const omitted = (ids: string[]) => result('omitted', `${index(ids, 7)}Binary files ${from} and ${to} differ\n`)
   if (Math.max(before?.size ?? 0, after?.size ?? 0) > (binary ? MAX_BINARY_BYTES : MAX_TEXT_BYTES))
-    return omitted([before, after].map((side) => side?.id ?? blobIdOf(undefined)))
+    return omitted([before, after].map((side) => side?.id ?? blobIdOf(undefined, format)))
 
   const contents = [await before?.read(), await after?.read()]
-  const ids = contents.map(blobIdOf)
+  const ids = contents.map((bytes) => blobIdOf(bytes, format))
   const [old, now] = contents.map((bytes) => (bytes ? linesOf(bytes) : []))
   if (!old || !now) {
     if (!binary) return omitted(ids)
@@ -97,12 +116,17 @@ export async function* patch(
   refB: SnapshotRef,
   options: PatchOptions = {},
 ): AsyncGenerator<FilePatch> {
-  const { binary = true, ...scope } = checkOptions('patch', options, { ...DIFF_OPTIONS, binary: is.boolean })
+  const {
+    binary = true,
+    objectFormat,
+    ...scope
+  } = checkOptions('patch', options, { ...DIFF_OPTIONS, binary: is.boolean, objectFormat: is.oneOf('sha1', 'sha256') })
+  const style = { binary, format: objectFormat ?? (await formatOf(store, [refA, refB])) }
   for (const { path } of await diff(store, refA, refB, scope)) {
     const [before, after] = await Promise.all([sideOf(store, refA, path), sideOf(store, refB, path)])
     const changesType = before && after && before.type !== after.type
-    if (changesType) yield (await patchFile(path, before, undefined, binary)) as FilePatch
-    const found = await patchFile(path, changesType ? undefined : before, after, binary)
+    if (changesType) yield (await patchFile(path, before, undefined, style)) as FilePatch
+    const found = await patchFile(path, changesType ? undefined : before, after, style)
     if (found) yield found
   }
 }

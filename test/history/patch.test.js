@@ -130,4 +130,25 @@ test('patches can be limited to paths, and to what git would show', async () => 
   assert.equal(await paths({ paths: ['src'] }), ['src/a'])
 })
 
+test('a binary patch applies in a repository of either hash', async () => {
+  for (const objectFormat of ['sha1', 'sha256']) {
+    const [old, now] = [
+      { changed: Buffer.of(0, 1), removed: Buffer.of(0, 2) },
+      { changed: Buffer.of(0, 3), added: Buffer.of(0, 4) },
+    ]
+    const repositoryOf = (files) => {
+      const cwd = writeTree(files)
+      execFileSync('git', ['init', '-q', '--template=', `--object-format=${objectFormat}`], { cwd, env })
+      return cwd
+    }
+    const refs = [await snapshot(store, repositoryOf(old)), await snapshot(store, repositoryOf(now))]
+    const withGit = await collect(patch(store, ...refs, { hideIgnored: true }))
+    for (const patches of [withGit, await between(old, now, { objectFormat })]) {
+      const cwd = repositoryOf(old)
+      execFileSync('git', APPLY, { cwd, env, input: joined(patches) })
+      assert.equal(seenByGit(cwd), seenByGit(repositoryOf(now)))
+    }
+  }
+})
+
 test.run()

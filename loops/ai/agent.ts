@@ -14,14 +14,14 @@ import { approveForProvider, isToolCall, resultOf, runCalls } from './calls.js'
 import { type Context, changed, contextIn } from './context.js'
 import { type AgentInput, messagesFor, openCalls } from './conversation.js'
 import { type Answer, callModel, MODEL_STEP, type Progress } from './model.js'
-import { toStepResult, totalOf } from './results.js'
+import { toFinishEvent, toStepResult, totalOf } from './results.js'
 import { retryOf } from './retry.js'
 import type { AgentSettings, AgentTurn } from './settings.js'
 import { endedEarly } from './verdicts.js'
 
 const DEFAULT_STEPS = 20
 
-/** As in the SDK's results, all but `totalUsage` describe the turn's last model call. */
+/** All but `totalUsage` describe the turn's last model call. */
 export interface AgentReply<Tools extends ToolSet = ToolSet, Result = string> {
   readonly text: string
   /** What the `output` setting parsed, or else the text. Undefined if the turn ended on a tool call. */
@@ -106,7 +106,8 @@ export class AgentRun {
       tools,
       stepNumber: steps.length,
       context: this.context,
-      messages: [...added],
+      messages,
+      allMessages: [...added],
     })
     steps.push(step)
     await this.notify('onStepFinish', this.settings.onStepEnd ?? this.settings.onStepFinish, step)
@@ -130,10 +131,16 @@ export class AgentRun {
     const last = steps.at(-1) as Step
     const { text, toolCalls, toolResults, finishReason, response, usage } = last
     const totalUsage = totalOf(steps.map((step) => step.usage))
-    await this.notify('onFinish', settings.onEnd ?? settings.onFinish, { ...last, steps, totalUsage })
     const hasOutput = finishReason === 'stop' || (finishReason !== 'tool-calls' && text !== '')
     const format = settings.output ?? Output.text()
-    const output = hasOutput ? await format.parseCompleteOutput({ text }, { response, usage, finishReason }) : undefined
-    return { text, output, toolCalls, toolResults, finishReason, totalUsage }
+    const parse = async () =>
+      hasOutput ? format.parseCompleteOutput({ text }, { response, usage, finishReason }) : undefined
+    const onFinish = settings.onEnd ?? settings.onFinish
+    const report = async () => {
+      const parsed = settings.output ? { output: await parse().catch(() => undefined) } : {}
+      await onFinish?.(toFinishEvent(steps, totalUsage, parsed))
+    }
+    await this.notify('onFinish', onFinish && report, undefined)
+    return { text, output: await parse(), toolCalls, toolResults, finishReason, totalUsage }
   }
 }

@@ -50,13 +50,18 @@ const declared = (tools: ToolSet, written: Map<unknown, unknown>): ToolSet =>
 /** Passes tokens on as they come, and throws unless the answer is whole. */
 async function relay(turn: AgentTurn, stream: ReturnType<typeof streamText>['fullStream'], onContent: () => void) {
   let hasBegun = false
+  let isFinal = false
   try {
     for await (const part of stream) {
       if (part.type === 'start-step') hasBegun = true
       if (/^(text|reasoning|tool)-/.test(part.type)) onContent()
       if (part.type === 'text-delta' && part.text) turn.emit('text', part.text)
       if (part.type === 'reasoning-delta' && part.text) turn.emit('reasoning', part.text)
-      if (part.type === 'error') throw part.error
+      if (part.type === 'error') {
+        // The provider's word. The SDK also says so of a connection that drops, but throws that instead.
+        isFinal = (Object(part.error) as { isRetryable?: boolean }).isRetryable === false
+        throw part.error
+      }
       if (part.type === 'abort') throw new BrokenAnswer(`The model call was cut short: ${part.reason}`)
       if (part.type !== 'finish-step') continue
       const isSilent = part.finishReason === 'other' && !part.rawFinishReason && part.usage.outputTokens === undefined
@@ -66,7 +71,7 @@ async function relay(turn: AgentTurn, stream: ReturnType<typeof streamText>['ful
   } catch (cause) {
     const { name, statusCode } = Object(cause) as { name?: string; statusCode?: number }
     const isBroken = hasBegun || statusCode === 200 || name === 'TimeoutError' || name === 'AI_NoOutputGeneratedError'
-    if (!isBroken || cause instanceof BrokenAnswer || (statusCode ?? 0) >= 400) throw cause
+    if (isFinal || !isBroken || cause instanceof BrokenAnswer || (statusCode ?? 0) >= 400) throw cause
     throw new BrokenAnswer(`The model's answer broke off: ${messageOf(cause)}`, { cause })
   }
 }

@@ -1,3 +1,4 @@
+import * as sdk from 'ai'
 import {
   DefaultGeneratedFile,
   type LanguageModelUsage,
@@ -12,6 +13,8 @@ import type { Answer, AnswerPart } from './model.js'
 
 type Step = StepResult<ToolSet>
 type Part = Step['content'][number]
+
+const IS_SDK_7 = 'isStepCount' in sdk
 
 const isDynamic = (tools: ToolSet, name: string) => !tools[name] || tools[name].type === 'dynamic'
 
@@ -54,7 +57,13 @@ function outcomePart({ call: { toolCallId, toolName, input }, shown, returned }:
 export function toStepResult(
   answer: Answer,
   outcomes: Outcome[],
-  around: { tools: ToolSet; stepNumber: number; context: Context; messages: ModelMessage[] },
+  around: {
+    tools: ToolSet
+    stepNumber: number
+    context: Context
+    messages: ModelMessage[]
+    allMessages: ModelMessage[]
+  },
 ): Step {
   const { tools, stepNumber } = around
   const content = [
@@ -85,8 +94,41 @@ export function toStepResult(
     functionId: undefined,
     metadata: undefined,
     request: {},
-    response: { ...answer.response, messages: around.messages as Step['response']['messages'] },
+    response: {
+      ...answer.response,
+      messages: (IS_SDK_7 ? around.messages : around.allMessages) as Step['response']['messages'],
+    },
   }
+}
+
+/** The fields of `onFinish` that SDK 7 gathers from all the steps, where SDK 6 gives those of the last. */
+const GATHERED = [
+  'content',
+  'files',
+  'sources',
+  'toolCalls',
+  'staticToolCalls',
+  'dynamicToolCalls',
+  'toolResults',
+  'staticToolResults',
+  'dynamicToolResults',
+  'warnings',
+] as const
+
+/** What the SDK would give `onFinish`. `output` is there if the agent has that setting. */
+export function toFinishEvent(
+  steps: Step[],
+  totalUsage: LanguageModelUsage,
+  parsed: { output?: unknown },
+): Step & { steps: Step[]; totalUsage: LanguageModelUsage } {
+  const finalStep = steps.at(-1) as Step
+  const event = { ...finalStep, steps, totalUsage }
+  if (!IS_SDK_7) return event
+  const gathered = Object.fromEntries(
+    GATHERED.map((name) => [name, steps.flatMap((step): unknown[] => step[name] ?? [])]),
+  )
+  const responseMessages = steps.flatMap(({ response }) => response.messages)
+  return Object.assign(event, gathered, parsed, { usage: totalUsage, finalStep, responseMessages })
 }
 
 const add = (a: number | undefined, b: number | undefined) => (a === undefined ? b : a + (b ?? 0))

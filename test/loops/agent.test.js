@@ -395,6 +395,38 @@ eachStore(
       }
     })
 
+    test('an error in the stream that the provider calls final is not tried again', async () => {
+      const failing = (isRetryable) => [
+        ...say('Half'),
+        { type: 'error', error: Object.assign(new Error('no'), { isRetryable }) },
+      ]
+      const model = modelOf(failing(true), failing(false))
+      const { cause } = await rejects((await start({ model, retryDelay: 0 })).send('go'), 'turn_failed')
+      assert.is(cause.message, 'no')
+      assert.is(model.doStreamCalls.length, 2)
+    })
+
+    test('onFinish is given what the SDK gives it', async () => {
+      const seen = []
+      const settings = () => ({
+        model: modelOf(call('t'), call('t'), '{"n":1}'),
+        tools: { t: toolOf(() => 1) },
+        output: Output.object({ schema: z.object({ n: z.number() }) }),
+        onFinish: (event) =>
+          seen.push({
+            tokens: [event.usage.totalTokens, event.totalUsage.totalTokens],
+            counts: [event.toolCalls.length, event.toolResults.length, event.content.length],
+            messages: [event.response.messages.length, event.responseMessages?.length],
+            text: [event.text, event.finalStep?.text],
+            output: IS_SDK_7 && event.output,
+          }),
+      })
+      await (await new ToolLoopAgent(settings()).stream({ prompt: 'go' })).consumeStream()
+      await (await start(settings())).send('go')
+      assert.equal(seen[1], seen[0])
+      assert.is(seen[1].counts[0], IS_SDK_7 ? 2 : 0)
+    })
+
     test('a callback that throws is on record, and the turn goes on', async () => {
       const store = await open()
       const fail = () => Promise.reject(new Error('metrics are down'))

@@ -83,6 +83,36 @@ eachStore(
       assert.equal([a, b, mixed], ['\uFEFFone\r\n2\r\n\r\nfour\r\n', '\uFEFFnew\r\ntext\r\n', 'x\r\ny\nw\r\n'])
     })
 
+    test('a write does not replace text in another encoding', async () => {
+      const late = Buffer.from(`${'a\n'.repeat(100_000)}caf\xe9`, 'latin1')
+      const dir = writeTree({ latin: Buffer.from('caf\xe9', 'latin1'), late, wide: Buffer.from('\uFEFFa', 'utf16le') })
+      const before = readTree(dir)
+      const shown = await use(
+        dir,
+        ['latin', 'late', 'wide'].map((path) => ['write', { path, content: 'caf\uFFFD' }]),
+      )
+      assert.equal(
+        shown,
+        ['latin', 'late', 'wide'].map((path) => `!${path} is not UTF-8 text, so this would damage it. Use the shell.`),
+      )
+      assert.equal(readTree(dir), before)
+    })
+
+    // APFS refuses such names.
+    if (process.platform === 'linux') {
+      test('files and folders whose names are not UTF-8 are listed and searched', async () => {
+        const dir = writeTree({})
+        const inside = (path) => Buffer.concat([Buffer.from(dir), Buffer.from(path, 'latin1')])
+        fs.mkdirSync(inside('/d\xff'))
+        fs.writeFileSync(inside('/d\xff/caf\xe9'), 'needle')
+        const shown = await use(dir, [
+          ['search', { pattern: 'needle' }],
+          ['list', {}],
+        ])
+        assert.equal(shown, ['d\\377/caf\\351:1:needle', 'd\\377/\nd\\377/caf\\351'])
+      })
+    }
+
     test('an edit that is unclear, or would damage a file, changes nothing', async () => {
       const dir = writeTree({ twice: 'a a', latin: Buffer.from('caf\xe9 a', 'latin1'), binary: Buffer.from('a\0') })
       const before = readTree(dir)

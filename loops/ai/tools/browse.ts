@@ -3,6 +3,7 @@ import { join, relative } from 'node:path'
 import { createContext, Script } from 'node:vm'
 import { expand } from 'brace-expansion'
 import ignore, { type Ignore } from 'ignore'
+import { nameFromBytes, nameToBytes } from '../../../index.js'
 import type { CurrentStep } from '../../steps.js'
 import { locate, mistake } from './paths.js'
 import { clip, formOf, linesOf, Page } from './text.js'
@@ -19,6 +20,13 @@ export type SearchInput = ListInput & { pattern: string; ignoreCase?: boolean }
 type Rules = { folder: string; matcher: Ignore }[]
 type Entry = { path: string; kind: 'file' | 'folder' | 'other' }
 
+/** Paths here keep the bytes of names that are not UTF-8, as a snapshot's do. */
+const onDisk = (...parts: string[]) => nameToBytes(join(...parts))
+
+/** Providers refuse text with such bytes in it, so they are shown as `printf` takes them. */
+const shownPath = (path: string) =>
+  path.replace(/\p{Surrogate}/gu, (byte) => `\\${(byte.charCodeAt(0) & 0xff).toString(8)}`)
+
 const matcherOf = (patterns: string) => ignore({ ignorecase: false, allowRelativePaths: true }).add(patterns)
 
 /** A gitignore pattern, and what models expect of a glob besides: `{a,b}`, `./` for the top, and `!` for all others. */
@@ -31,7 +39,7 @@ function globOf(glob: string): (paths: string[]) => boolean {
 }
 
 async function rulesIn(root: string, folder: string): Promise<Rules> {
-  const file = join(root, folder, '.gitignore')
+  const file = onDisk(root, folder, '.gitignore')
   const isFile = (await lstat(file).catch(() => undefined))?.isFile()
   return isFile ? [{ folder, matcher: matcherOf(await readFile(file, 'utf8')) }] : []
 }
@@ -58,20 +66,21 @@ async function* walk({ root, signal }: CurrentStep, { path: given = '.', glob }:
   for (const { folder, inherited } of queue) {
     signal.throwIfAborted()
     const rules = [...inherited, ...(await rulesIn(root, folder))]
-    const found = await readdir(join(root, folder), { withFileTypes: true }).catch(skipUnreadable)
-    for (const item of found?.sort((a, b) => (a.name < b.name ? -1 : 1)) ?? []) {
+    const found = await readdir(onDisk(root, folder), { withFileTypes: true, encoding: 'buffer' }).catch(skipUnreadable)
+    const named = found?.map((item) => ({ item, name: nameFromBytes(item.name) })) ?? []
+    for (const { item, name } of named.sort((a, b) => (a.name < b.name ? -1 : 1))) {
       const entry: Entry = {
-        path: join(folder, item.name),
+        path: join(folder, name),
         kind: item.isDirectory() ? 'folder' : item.isFile() ? 'file' : 'other',
       }
-      if (NEVER_ENTERED.includes(item.name) || isIgnored(rules, entry)) continue
+      if (NEVER_ENTERED.includes(name) || isIgnored(rules, entry)) continue
       if (entry.kind === 'folder') queue.push({ folder: entry.path, inherited: rules })
       if (isWanted([entry.path, relative(start, entry.path)])) yield entry
     }
   }
 }
 
-/** One entry that is gone, forbidden or not named in UTF-8 must not hide all the others. */
+/** One entry that is gone or forbidden must not hide all the others. */
 function skipUnreadable(error: NodeJS.ErrnoException): undefined {
   if (error.code !== 'ENOENT' && error.code !== 'EACCES') throw error
 }
@@ -80,7 +89,7 @@ export async function list(input: ListInput, step: CurrentStep, maxOutput: numbe
   const page = new Page(maxOutput)
   let note: string | undefined
   for await (const { path, kind } of walk(step, input)) {
-    if (page.add(kind === 'folder' ? `${path}/` : path)) continue
+    if (page.add(shownPath(kind === 'folder' ? `${path}/` : path))) continue
     note = 'There is more, deeper down. Give a folder or a glob.'
     break
   }
@@ -105,7 +114,7 @@ export async function search(input: SearchInput, step: CurrentStep, maxOutput: n
   const find = finderOf(new RegExp(input.pattern, input.ignoreCase ? 'i' : ''))
   const page = new Page(maxOutput)
   for await (const { path, kind } of walk(step, input)) {
-    const file = join(step.root, path)
+    const file = onDisk(step.root, path)
     const encoding = kind === 'file' && (await formOf(file).catch(skipUnreadable))?.encoding
     if (!encoding) continue
     let number = 0
@@ -115,7 +124,7 @@ export async function search(input: SearchInput, step: CurrentStep, maxOutput: n
         if (at < 0) continue
         const from = at > MAX_SHOWN_MATCH / 2 ? at - MAX_SHOWN_MATCH / 2 : 0
         const shown = (lines[index] as string).slice(from).replace(/^\p{Surrogate}/u, '')
-        if (page.add(`${path}:${number}:${from > 0 ? '…' : ''}${clip(shown, MAX_SHOWN_MATCH)}`)) continue
+        if (page.add(`${shownPath(path)}:${number}:${from > 0 ? '…' : ''}${clip(shown, MAX_SHOWN_MATCH)}`)) continue
         return page.end('There are more matches. Narrow the pattern, the path or the glob.')
       }
     }

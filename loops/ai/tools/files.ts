@@ -3,7 +3,7 @@ import { readFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import type { CurrentStep } from '../../steps.js'
 import { locate, locateForWriting, mistake } from './paths.js'
-import { clip, type Form, formOf, linesOf, Page, replaceFile, withEol } from './text.js'
+import { clip, type Form, formOf, isUtf8File, linesOf, Page, replaceFile, withEol } from './text.js'
 
 const MAX_LINES = 2000
 const MAX_SHOWN_LINE = 2000
@@ -13,6 +13,8 @@ const MAX_EDIT_BYTES = 16 * 1024 * 1024
 export type ReadInput = { path: string; offset?: number; limit?: number }
 export type WriteInput = { path: string; content: string }
 export type EditInput = { path: string; oldText: string; newText: string; all?: boolean }
+
+const notUtf8 = (path: string) => mistake(`${path} is not UTF-8 text, so this would damage it. Use the shell.`)
 
 async function regularFile(file: string, path: string): Promise<Form> {
   const form = await formOf(file)
@@ -40,11 +42,12 @@ export async function read(
   return page.end(number < offset ? `${path} has ${number} lines.` : undefined)
 }
 
-export async function write({ path, content }: WriteInput, { root }: CurrentStep): Promise<string> {
+export async function write({ path, content }: WriteInput, { root, signal }: CurrentStep): Promise<string> {
   const file = join(root, await locateForWriting(root, path))
   const old = await regularFile(file, path).catch((error: NodeJS.ErrnoException) => {
     if (error.code !== 'ENOENT') throw error
   })
+  if (old?.encoding && !(await isUtf8File(file, signal))) throw notUtf8(path)
   // The model never sees a file's BOM or its line endings, so it cannot be the one to keep them.
   const kept = old?.encoding === 'utf-8' ? old : undefined
   const text = kept?.bom ? kept.bom + content.replace(/^\uFEFF/, '') : content
@@ -76,8 +79,7 @@ export async function edit({ path, oldText, newText, all }: EditInput, { root }:
     mistake(`edit takes files of up to ${MAX_EDIT_BYTES / 2 ** 20} MiB. Use the shell for ${path}.`)
   if (stats.size > MAX_EDIT_BYTES) throw tooLarge()
   const bytes = await readFile(file)
-  if (encoding !== 'utf-8' || !isUtf8(bytes))
-    throw mistake(`${path} is not UTF-8 text, so an edit would damage it. Use the shell.`)
+  if (encoding !== 'utf-8' || !isUtf8(bytes)) throw notUtf8(path)
 
   const text = bytes.toString()
   const spans = spansOf(text, oldText)

@@ -21,7 +21,7 @@ export interface Form {
 }
 
 /** Undefined unless it is a regular file: opening a FIFO would wait for ever. */
-export async function formOf(file: string): Promise<Form | undefined> {
+export async function formOf(file: string | Buffer): Promise<Form | undefined> {
   const stats = await stat(file)
   if (!stats.isFile()) return undefined
   const handle = await open(file)
@@ -38,7 +38,7 @@ export async function formOf(file: string): Promise<Form | undefined> {
 }
 
 /** A file's lines, some at a time, without its BOM or their endings. */
-export async function* linesOf(file: string, encoding: string, signal: AbortSignal): AsyncGenerator<string[]> {
+export async function* linesOf(file: string | Buffer, encoding: string, signal: AbortSignal): AsyncGenerator<string[]> {
   const decoder = new TextDecoder(encoding)
   let rest = ''
   for await (const bytes of createReadStream(file, { signal })) {
@@ -50,6 +50,19 @@ export async function* linesOf(file: string, encoding: string, signal: AbortSign
   }
   rest += decoder.decode()
   if (rest) yield [rest]
+}
+
+/** Whether all of a file is UTF-8, however large it is. */
+export async function isUtf8File(file: string, signal: AbortSignal): Promise<boolean> {
+  const decoder = new TextDecoder('utf-8', { fatal: true })
+  try {
+    for await (const bytes of createReadStream(file, { signal })) decoder.decode(bytes as Buffer, { stream: true })
+    decoder.decode()
+    return true
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code !== 'ERR_ENCODING_INVALID_ENCODED_DATA') throw error
+    return false
+  }
 }
 
 export const withEol = (text: string, eol: string) => text.replace(/\r?\n/g, eol)

@@ -8,6 +8,7 @@ import type { RigOptions, SessionParts } from '../parts.js'
 import { findKeyed, findTurn, type TurnEnd } from '../results.js'
 import { interrupted } from '../turn/run.js'
 import { ignore, Lock } from '../waiting.js'
+import { LateEvents } from './late-events.js'
 
 const LETTERS_AT_ONCE = 256
 
@@ -47,8 +48,20 @@ export class Inbox {
   /** Whether letters were left in the mail until a sleep has ended. */
   private hasLeftSome = false
 
-  constructor(readonly session: SessionParts) {
+  readonly late: LateEvents
+
+  /** `isWaiting` says whether the turn can go on only with something from outside. */
+  constructor(
+    readonly session: SessionParts,
+    isWaiting: () => boolean,
+  ) {
     const { rig, journal } = session
+    this.late = new LateEvents(session, isWaiting, (told) => {
+      if (this.isClosed || journal.failure) return
+      this.record(told.letter)
+      // If it stays in the mail, the next reader knows it by its key.
+      this.inOrder(() => this.discard([told])).catch(ignore)
+    })
     inboxesOfLoop(rig.store, rig.loop.name).set(journal.state.id, this)
   }
 
@@ -59,6 +72,7 @@ export class Inbox {
   close(): void {
     const { rig, journal } = this.session
     this.isClosed = true
+    this.late.close()
     inboxesOf(rig.store).get(rig.loop.name)?.delete(journal.state.id)
   }
 
@@ -77,10 +91,15 @@ export class Inbox {
         let taken: Posted[] = []
         let isLeaving = false
         for await (const posted of readMail(rig.store, journal.state)) {
+          if (this.late.holds(posted)) continue
           const isForUs = await this.isForUs(posted)
           const isReply = posted.letter.type === 'answer' || posted.letter.type === 'tell'
           if (isForUs && isReply && (isLeaving ||= this.leavesForLater(posted))) continue
-          if (isForUs && !(await this.accept(posted.letter))) break
+          const isNew = isForUs && !(await this.isRepeat(posted.letter))
+          if (isNew && (await this.late.keeps(posted))) continue
+          // It is too late to act on the letter, which must stay.
+          if (isForUs && (this.isClosed || journal.failure)) break
+          if (isNew) this.record(posted.letter)
           if (taken.push(posted) < LETTERS_AT_ONCE) continue
           await this.discard(taken)
           taken = []
@@ -126,16 +145,11 @@ export class Inbox {
     )
   }
 
-  /** Resolves to false if it is too late to act on a letter, which must then stay. */
-  private async accept(letter: Letter): Promise<boolean> {
+  private async isRepeat(letter: Letter): Promise<boolean> {
     const { rig, journal } = this.session
-    const isRepeat =
-      (letter.type === 'input' && (await this.find(letter.turnId))) ||
-      (letter.type === 'tell' &&
-        (this.unseen.has(letter.key) || (await findKeyed(rig.store, journal.summary, letter.key))))
-    if (this.isClosed || journal.failure) return false
-    if (!isRepeat) this.record(letter)
-    return true
+    if (letter.type === 'input') return !!(await this.find(letter.turnId))
+    if (letter.type !== 'tell') return false
+    return this.unseen.has(letter.key) || !!(await findKeyed(rig.store, journal.summary, letter.key))
   }
 
   record(letter: Letter | { type: 'input'; turnId: string; key: string | undefined; input: unknown }): void {
@@ -184,6 +198,7 @@ export class Inbox {
       this.hasLeftSome = false
       this.read().catch(ignore)
     }
+    this.late.release()
     if (event.type === 'turn.submitted') this.unseen.delete(event.turnId)
     if (event.type === 'turn.told') this.unseen.delete(event.key ?? '')
   }

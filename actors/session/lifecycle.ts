@@ -163,10 +163,13 @@ export class Lifecycle {
     const { journal, rig } = tenure
     if (rig.loop.version !== undefined) await patiently(rig.store, () => registerVersion(rig.store, rig.loop))
     const resources = !isPassive && (rig.loop.start || rig.loop.stop) ? await this.startResources() : undefined
-    const turns = new Turns(tenure, resources, () => this.onActivity?.())
+    const turns = new Turns(tenure, resources, () => {
+      this.inbox?.late.release()
+      this.onActivity?.()
+    })
     if (!isPassive && journal.state.turn) await turns.recall()
     this.turns = turns
-    if (!isPassive) this.inbox = new Inbox(tenure)
+    if (!isPassive) this.inbox = new Inbox(tenure, () => turns.isIdle)
     if (this.opening.mayHaveMail) await this.inbox?.read()
     if (start.reason) return
     // Journaled before the chart moves, so that a live actor is always a durably live session.

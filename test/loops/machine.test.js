@@ -1,5 +1,6 @@
 import { readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { connect, createRig, createSupervisor, readEvents, readFile, replay } from 'belay'
 import { asStep, currentStep, machineLoop, transitionsIn } from 'belay/xstate'
 import * as assert from 'uvu/assert'
@@ -220,6 +221,57 @@ eachStore(
       const { askId } = await eventOf(store, 's', 'ask.opened', ({ data }) => data.accepts.length === 1)
       await session.answer(askId, { type: 'approve', by: 'b' })
       assert.equal(await session.send(undefined, KEY), [1, 2, 3, 'a', 'b'])
+    })
+
+    /** Tells a machine these events while nobody owns its session. A number is a pause in milliseconds. */
+    async function afterDowntime(machine, before, events) {
+      const [store, loop] = [await open(), machineLoop(machine)]
+      const first = await own(store, loop)
+      await first.session.submit(undefined, KEY)
+      await eventOf(store, 's', 'ask.opened')
+      for (const type of before) await loop.tell(first.session, { type })
+      first.crash()
+      for (const event of events)
+        await (typeof event === 'number' ? sleep(event) : connect(store, 's').tell('event', event))
+      return (await own(store, loop)).session
+    }
+    const takes = (type, target) => ({ on: { [type]: { target, actions: note(type) } } })
+    const works = (target, work = () => sleep(20)) => ({ invoke: { src: fromPromise(work), onDone: target } })
+
+    for (const [when, before] of Object.entries({ waiting: [], working: ['pay'] }))
+      test(`events told to a machine that was cut off while ${when} wait for its promises and timers`, async () => {
+        const machine = machineOf(
+          {
+            a: takes('pay', 'b'),
+            b: works('c'),
+            c: takes('pack', 'd'),
+            d: { after: { 30: 'e' } },
+            e: takes('ship', 'end'),
+          },
+          { on: { cancel: '.end' } },
+        )
+        const session = await afterDowntime(machine, before, [...['pay', 'pack'].slice(before.length), 500, 'ship'])
+        assert.equal(await session.send(undefined, KEY), ['pay', 'pack', 'ship'])
+      })
+
+    test('a late event that waits does not hold up one that the machine takes', async () => {
+      const machine = machineOf({ a: takes('pay', 'b'), b: { ...works('end', never), ...takes('cancel', 'end') } })
+      const session = await afterDowntime(machine, [], ['pay', 'ship', 'cancel'])
+      assert.equal(await session.send(undefined, KEY), ['pay', 'cancel'])
+    })
+
+    const twice = (ms) =>
+      machineOf({ a: takes('approve', 'b'), b: works('c', () => sleep(ms)), c: takes('approve', 'end') })
+
+    test('a late repeat counts if its sender waited for longer than the work takes', async () => {
+      const patient = await afterDowntime(twice(0), [], ['approve', 1000, 'approve'])
+      assert.equal(await patient.send(undefined, KEY), ['approve', 'approve'])
+    })
+
+    test('a late repeat that would have come during the work is ignored', async () => {
+      const hasty = await afterDowntime(twice(1500), [], ['approve', 'approve'])
+      await hasty.idle()
+      assert.equal(hasty.view.get().context.asks[0].data, { accepts: ['approve'] })
     })
 
     test('an event is not lost when the state changes under it', async () => {

@@ -5,6 +5,8 @@ import { reviveError, storeError } from './stored-error.js'
 
 export const MAX_VALUE_BYTES = 256 * 1024 * 1024
 export const MAX_VALUE_DEPTH = 500
+/** An object takes one byte in the store, and some sixty in each copy that a session makes of it. */
+export const MAX_VALUE_OBJECTS = 1_000_000
 
 /** Stands for a value that plain data cannot. To be unambiguous, objects with a `$` of their own are wrapped too. */
 type Tagged = { $: string; v?: unknown }
@@ -34,11 +36,20 @@ class Encoder {
   private readonly path: (string | number)[] = []
   private readonly ancestors: object[] = []
   private bytes = 0
+  private objects = 0
 
   /** Only a value that comes from a user has a `what`, which names it in errors, and is held to the limits. */
   constructor(private readonly what?: string) {}
 
   encode(value: unknown): unknown {
+    const encoded = this.encodeAny(value)
+    // What is counted is the result, because some primitives become objects.
+    if (typeof encoded === 'object' && encoded !== null && ++this.objects > MAX_VALUE_OBJECTS && this.what)
+      this.tooMuch(`has more than ${MAX_VALUE_OBJECTS.toLocaleString('en')} objects and arrays`)
+    return encoded
+  }
+
+  private encodeAny(value: unknown): unknown {
     this.count(typeof value === 'string' ? value.length : 8)
     switch (typeof value) {
       case 'string':
@@ -139,7 +150,10 @@ export const copyValue = <T>(value: T, what?: string): T => decodeValue(encodeVa
 /** Undoes `encodeValue`, reusing the objects that it is given. */
 export function decodeValue(encoded: unknown): unknown {
   if (typeof encoded !== 'object' || encoded === null || Buffer.isBuffer(encoded)) return encoded
-  if (Array.isArray(encoded)) return encoded.map((item) => decodeValue(item))
+  if (Array.isArray(encoded)) {
+    for (let index = 0; index < encoded.length; index++) encoded[index] = decodeValue(encoded[index])
+    return encoded
+  }
   if ('$' in encoded) return untag((encoded as Tagged).$, decodeValue((encoded as Tagged).v) as never)
   const plain = encoded as Record<string, unknown>
   for (const key of Object.keys(plain)) plain[key] = decodeValue(plain[key])

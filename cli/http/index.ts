@@ -14,7 +14,7 @@ import { fileRoutes } from './files.js'
 import { checkAccess, harden, refuseStrangers, requireToken } from './guard.js'
 import { addPage } from './page.js'
 import { readingRoutes } from './reading.js'
-import { HANDLER_OPTIONS, type HandlerOptions } from './settings.js'
+import { DEFAULT_BODY_BYTES, HANDLER_OPTIONS, type HandlerOptions } from './settings.js'
 
 export type { Clipped } from './brief.js'
 export type { BlamedRange } from './files.js'
@@ -54,7 +54,7 @@ export function createHandler(options: HandlerOptions): Handler {
     hosts = [],
     origins = [],
   } = checkOptions('createHandler', options, HANDLER_OPTIONS)
-  const { maxBodyBytes = 8 * 1024 * 1024, heartbeat = 15_000 } = options
+  const { maxBodyBytes = DEFAULT_BODY_BYTES, heartbeat = 15_000 } = options
   checkAccess(options)
 
   const closing = new AbortController()

@@ -3,6 +3,7 @@ import { UsageError } from '../../index.js'
 import { checkOptions, isObject, type Rules } from '../../options.js'
 import { checkIntegers } from '../text.js'
 import { HttpError } from './errors.js'
+import { DEFAULT_BODY_BYTES } from './settings.js'
 
 export const invalid = (message: string, cause?: unknown) => new UsageError('invalid_argument', message, { cause })
 
@@ -85,9 +86,30 @@ async function readText({ body, headers }: Request, maxBytes: number): Promise<B
   return Buffer.concat(pieces)
 }
 
+/** Parsing `[{},{},…]` takes twenty times its size, so objects are counted first. A body may have one for this many bytes of its limit. */
+const BYTES_PER_OBJECT = 32
+const [QUOTE, BACKSLASH, BRACE, BRACKET] = Buffer.from('"\\{[')
+
+function checkDensity(json: Buffer, maxBytes: number): void {
+  const most = Math.floor(Math.max(maxBytes, DEFAULT_BODY_BYTES) / BYTES_PER_OBJECT)
+  let [objects, isInString] = [0, false]
+  for (let at = 0; at < json.length && objects <= most; at++) {
+    const byte = json[at]
+    if (byte === BACKSLASH) at++
+    else if (byte === QUOTE) isInString = !isInString
+    else if (!isInString && (byte === BRACE || byte === BRACKET)) objects++
+  }
+  if (objects <= most) return
+  throw new HttpError(
+    'body_too_large',
+    `The body has over ${most} objects and arrays. Put large inputs in a snapshot instead.`,
+  )
+}
+
 /** A JSON object with only these fields: a misspelt `key` that was passed over would run a turn twice. */
 export async function bodyOf<Body extends object>(c: Context, maxBytes: number, rules: Rules<Body>): Promise<Body> {
   const bytes = await readText(c.req.raw, maxBytes)
+  checkDensity(bytes, maxBytes)
   const expected = `The body must be a JSON object, with ${Object.keys(rules).join(', ')}.`
   let body: Body
   try {

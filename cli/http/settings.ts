@@ -1,6 +1,8 @@
 import type { Store, Supervisor } from '../../index.js'
 import { is, type Rules, rule } from '../../options.js'
 
+export const DEFAULT_BODY_BYTES = 8 * 1024 * 1024
+
 export interface HandlerOptions {
   store: Store
   /** What clients must send as `Authorization: Bearer TOKEN`. */

@@ -2,6 +2,7 @@
 import { blame, openStore, patch, snapshot, withLabels, withSeedSnapshot } from 'belay'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
+import { serve } from '../http/support.js'
 import { collect, rejects } from '../support/async.js'
 import { scratch, writeTree } from '../support/files.js'
 import { rigOf } from '../support/sessions.js'
@@ -23,6 +24,21 @@ test('keys and names hold 1,000 characters', async () => {
   ).newSession()
   assert.equal([await session.send(1000, { key: text(1000) }), await session.send(1001)], ['ran', 'invalid_argument'])
   await rejects(session.send(1, { key: text(1001) }), 'invalid_argument')
+})
+
+test('a value holds 1,000,000 objects', async () => {
+  const session = await rigOf(store, (_, input) => input.length).newSession()
+  assert.is(await session.send(Array(999_999).fill({})), 999_999)
+  for (const item of [{}, -0]) await rejects(session.send(Array(1_000_000).fill(item)), 'limit_exceeded')
+})
+
+test('a body holds 262,144 objects, and what is in its strings does not count', async () => {
+  const { id } = await rigOf(store, (_, input) => input.length).newSession()
+  const api = await serve(store)
+  const send = (count, item) => [`sessions/${id}/send`, { input: Array(count).fill(item) }]
+  assert.is((await api.json(...send(262_142, {}))).output, 262_142)
+  assert.is((await api.json(...send(300_000, '"{[\\'))).output, 300_000)
+  for (const count of [262_143, 2_700_000]) await api.refuses(413, 'body_too_large', ...send(count, {}))
 })
 
 test('an error keeps 1 Mi characters and 8 causes', async () => {

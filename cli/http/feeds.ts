@@ -94,13 +94,18 @@ class Feed {
 /** Serves sessions' events as frames. A client that falls behind its feed reads from the store, at its own pace. */
 export class Feeds {
   private readonly feeds = new Map<string, Feed>()
-  private readonly frameOf: Encode
 
   constructor(
     private readonly store: Store,
-    encode: Encode,
-  ) {
-    this.frameOf = (event) => `id: ${event.seq}\ndata: ${encode(event)}\n\n`
+    private readonly encode: Encode,
+  ) {}
+
+  /**
+   * A standard client sends the last `id` of a frame back when it reconnects, so that one names the incarnation. The
+   * first is for clients that read the seq from the start of the frame.
+   */
+  private frameOf({ incarnation }: Identity, event: SessionEvent): string {
+    return `id: ${event.seq}\nid: ${event.seq}.${incarnation}\ndata: ${this.encode(event)}\n\n`
   }
 
   /** With an incarnation of 0, it waits for the first session to have the id. */
@@ -138,7 +143,7 @@ export class Feeds {
     // A journal shorter than its feed was replaced by an older copy of itself.
     if (earlier && stored < published) earlier.failure ??= removed(session.id)
     if (earlier?.hasEnded || earlier?.failure) this.retire(key, earlier)
-    const feed = this.feeds.get(key) ?? new Feed(this.store, session, stored, this.frameOf)
+    const feed = this.feeds.get(key) ?? new Feed(this.store, session, stored, (event) => this.frameOf(session, event))
     this.feeds.set(key, feed)
     feed.clients++
     return [feed, stored]
@@ -159,7 +164,7 @@ export class Feeds {
     }
     try {
       for await (const event of readEvents(this.store, session.id, { after, to })) {
-        text += this.frameOf(event)
+        text += this.frameOf(session, event)
         last = event.seq
         if (text.length < CHUNK_BYTES) continue
         yield await take()

@@ -13,7 +13,7 @@ import { toJson } from '../json.js'
 import { toBriefJson } from './brief.js'
 import { json } from './errors.js'
 import { Feeds } from './feeds.js'
-import { endOf, type Identity, incarnationOf } from './incarnations.js'
+import { endOf, type Identity, incarnationOf, Streamed } from './incarnations.js'
 import { followList, listPage, summaryOf } from './listing.js'
 import { flagIn, invalid, limitIn, numberIn, takes, wholeNumber } from './request.js'
 import type { Settings } from './settings.js'
@@ -36,6 +36,17 @@ function filterIn(c: Context) {
   return { state: state as SessionFilter['state'], loop, parent, after, labels, limit: limitIn(c, USUAL_PAGE) }
 }
 
+/** Where a stream carries on. A client that reconnects repeats its first URL, so the header is the later word. */
+function placeIn(c: Context) {
+  const header = c.req.header('last-event-id')
+  const [name, text] = header ? ['Last-Event-ID', header] : ['after', c.req.query('after') ?? '0']
+  const [, seq = text, incarnation] = /^(\d+)\.(\d+)$/.exec(text) ?? []
+  return {
+    after: wholeNumber(name, seq) ?? 0,
+    incarnation: wholeNumber(name, incarnation) ?? numberIn(c, 'incarnation'),
+  }
+}
+
 async function logPage(stored: AsyncIterable<SessionEvent>, limit: number) {
   const events: SessionEvent[] = []
   let bytes = 0
@@ -52,11 +63,12 @@ export function readingRoutes(settings: Settings) {
   const { store } = settings
   const whole = new Feeds(store, toJson)
   const brief = new Feeds(store, toBriefJson)
+  const streamed = new Streamed()
 
   /** The session that a request means: the incarnation that it names, or else the one that has the id now. */
-  async function sessionIn(c: Context, mayBeAbsent = false): Promise<Identity> {
+  async function sessionIn(c: Context, named: number | undefined, mayBeAbsent = false): Promise<Identity> {
     const id = c.req.param('id') as string
-    const incarnation = isSessionId(id) ? numberIn(c, 'incarnation') || (await incarnationOf(store, id)) : undefined
+    const incarnation = isSessionId(id) ? named || (await incarnationOf(store, id)) : undefined
     if (incarnation || (incarnation === 0 && mayBeAbsent)) return { id, incarnation }
     // The library says best whether an id is malformed or unknown.
     return loadState(store, id)
@@ -80,18 +92,20 @@ export function readingRoutes(settings: Settings) {
       json(await replay(store, c.req.param('id'), { to: numberIn(c, 'to'), turns: flagIn(c, 'turns') })),
     )
     .get('/sessions/:id/events', takes('after', 'incarnation', 'wait', 'brief'), async (c) => {
-      // A client that reconnects repeats its first URL, so the header is the later word.
-      const after =
-        wholeNumber('Last-Event-ID', c.req.header('last-event-id') || undefined) ?? numberIn(c, 'after') ?? 0
+      const { after, incarnation } = placeIn(c)
       const feeds = flagIn(c, 'brief') ? brief : whole
-      const session = await sessionIn(c, flagIn(c, 'wait'))
+      const session = await sessionIn(c, incarnation, flagIn(c, 'wait'))
+      if (streamed.note(session).isReused && after > 0 && !incarnation) {
+        const advice = 'Give the incarnation that the seq is of, or read it from the start.'
+        throw new SessionError('session_not_found', `More than one session has had the id ${session.id}. ${advice}`)
+      }
       const last = session.incarnation && (await endOf(store, session))
       if (after > last)
         throw new SessionError('seq_not_found', `Session ${session.id} ends at ${last}. Read it from the start.`)
       return eventStream((signal) => feeds.follow(session, after, signal), settings)
     })
     .get('/sessions/:id/log', takes('limit', 'after', 'incarnation'), async (c) => {
-      const session = await sessionIn(c)
+      const session = await sessionIn(c, numberIn(c, 'incarnation'))
       const page = await logPage(readEvents(store, session.id, { after: numberIn(c, 'after') }), limitIn(c))
       await endOf(store, session)
       return json(page)

@@ -262,6 +262,23 @@ eachStore(
         await api.refuses(404, 'session_not_found', `sessions/again/${route}${query}`)
     })
 
+    test('a client that reconnects as EventSource does, or with a seq alone, is not given the next session', async () => {
+      const store = await open()
+      const [api, other] = [await serve(store), await serve(store)]
+      await replace(store, 1, 'old')
+      const { id, lastEventId } = (await take(await api.frames('sessions/again/events'), isStop))[2]
+      const header = { 'last-event-id': lastEventId }
+      assert.is((await take(await api.frames('sessions/again/events', header), () => true))[0].data.seq, 4)
+      await replace(store, 3, 'new')
+      await other.refuses(404, 'session_not_found', 'sessions/again/events', undefined, header)
+      await api.refuses(404, 'session_not_found', `sessions/again/events?after=${id}`)
+      const [, , fresh] = await take(await api.frames('sessions/again/events'), isStop)
+      assert.is(
+        (await take(await api.frames(`sessions/again/events?after=${fresh.lastEventId}`), () => true))[0].data.seq,
+        4,
+      )
+    })
+
     test('a brief stream leaves out large values, and still folds', async () => {
       const store = await open()
       const memory = ['a'.repeat(32_768), 'b'.repeat(32_769), { $clipped: 'forged' }]

@@ -6,7 +6,7 @@ import { startBelay } from '../support/cli.js'
 
 export const TOKEN = 'token-for-tests'
 
-/** The frames of an event stream, as `{ id, event, data }`. A comment is `{ comment: true }`. */
+/** The frames of an event stream, as `{ id, lastEventId, event, data }`. A comment is `{ comment: true }`. */
 export async function* framesOf(response, { comments = false } = {}) {
   assert.is(response.headers.get('content-type'), 'text/event-stream')
   let rest = ''
@@ -15,7 +15,8 @@ export async function* framesOf(response, { comments = false } = {}) {
     rest = blocks.pop()
     for (const block of blocks) {
       const field = (name) => block.match(`(?:^|\\n)${name}: (.*)`)?.[1]
-      if (block !== ':') yield { id: field('id'), event: field('event'), data: JSON.parse(field('data')) }
+      const lastEventId = block.match(/(?<=^id: ).*/gm)?.at(-1)
+      if (block !== ':') yield { id: field('id'), lastEventId, event: field('event'), data: JSON.parse(field('data')) }
       else if (comments) yield { comment: true }
     }
   }

@@ -1,7 +1,7 @@
 // Runs after tsc, which has written one file for each module. Node takes longer to load those one by one than to do
 // a small job, so the two ways in that must start fast are bundled. So is the inspector, for browsers.
 import { createHash } from 'node:crypto'
-import { appendFileSync, readdirSync, readFileSync, rmSync } from 'node:fs'
+import { appendFileSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join, relative, resolve } from 'node:path'
 import { build } from 'esbuild'
 import cli from './dist/cli/main.cjs'
@@ -57,6 +57,12 @@ await bundle({
   loader: { '.html': 'copy', '.svg': 'copy' },
   minify: true,
 })
+const inspector = join(dist, 'cli/inspector')
+const files = readdirSync(inspector).map((name) => [name, readFileSync(join(inspector, name), 'utf8')])
+writeFileSync(
+  join(dist, 'cli/http/inspector-files.js'),
+  `export default ${JSON.stringify(Object.fromEntries(files))}\n`,
+)
 
 // The commands that only read get a copy of the program with just the code that they reach, dependencies included.
 const isOtherCommand = (path) =>

@@ -1,5 +1,5 @@
 import envPaths from 'env-paths'
-import { StoreError, UsageError } from '../errors.js'
+import { messageOf, StoreError, UsageError } from '../errors.js'
 import { checkOptions, is, type Rules } from '../options.js'
 import { memoryAdapter } from './memory/index.js'
 import type { NatsOptions } from './nats/options.js'
@@ -50,16 +50,24 @@ export async function openStore(location: string | StoreAdapter, options: StoreO
 /** `BELAY_STORE`, else a folder among the user's data. */
 export const defaultLocation = (): string => process.env.BELAY_STORE || envPaths('belay', { suffix: '' }).data
 
+/** The adapters load packages, native ones too, from where Belay is installed. A bundle may not lead there. */
+function explainBundling(cause: unknown): never {
+  const message =
+    `Belay could not load a package that it needs: ${messageOf(cause).split('\n')[0]}. If this program is bundled, keep Belay out of the bundle ` +
+    "and install it beside that: --external:belay for esbuild, serverExternalPackages: ['belay'] for Next.js. Otherwise install Belay again."
+  throw new UsageError('unsupported_system', message, { cause })
+}
+
 /** The embedded store in a folder. */
 export async function sqliteAdapter(folder: string, options: Opening = {}): Promise<StoreAdapter> {
   const { create = true } = checkOptions('sqliteAdapter', options, { create: is.boolean })
-  return (await import('./sqlite/index.js')).openSqlite(folder, create)
+  return (await import('./sqlite/index.js').catch(explainBundling)).openSqlite(folder, create)
 }
 
 /** The store on JetStream, at `nats://…` or `tls://…`. */
 export async function natsAdapter(location: string, options: NatsOptions & Opening = {}): Promise<StoreAdapter> {
   checkOptions('natsAdapter', options, NATS_OPTIONS)
-  return (await import('./nats/index.js')).openNats(location, options, options.create ?? true)
+  return (await import('./nats/index.js').catch(explainBundling)).openNats(location, options, options.create ?? true)
 }
 
 async function adapterAt(location: unknown, options: StoreOptions): Promise<StoreAdapter> {

@@ -1,5 +1,4 @@
-import { readFile } from 'node:fs/promises'
-import type { Context, Hono } from 'hono'
+import type { Hono } from 'hono'
 
 const POLICY = [
   "default-src 'none'",
@@ -16,15 +15,18 @@ const POLICY = [
 
 const ASSETS = { 'main.js': 'text/javascript', 'main.css': 'text/css', 'icon.svg': 'image/svg+xml' }
 
-const send = (name: string, type: string) => async () =>
-  new Response(await readFile(new URL(`../inspector/${name}`, import.meta.url)), {
+async function send(name: string, type: string, adapt = (text: string) => text) {
+  const { default: files } = await import('./inspector-files.js')
+  return new Response(adapt(files[name] as string), {
     headers: { 'content-type': `${type}; charset=utf-8`, 'content-security-policy': POLICY },
   })
+}
 
 /** The inspector. It holds nothing of any store, so it needs no token. */
 export function addPage(app: Hono, base: string): void {
-  app.get(`${base}/`, send('index.html', 'text/html'))
-  // The page's links are relative, so its address must end in a slash.
-  if (base) app.get(base, (c: Context) => c.redirect(`${base}/`))
-  for (const [name, type] of Object.entries(ASSETS)) app.get(`${base}/${name}`, send(name, type))
+  app.get(`${base}/`, () => send('index.html', 'text/html'))
+  // The page's links are relative. Redirecting to the address with a slash would loop in Next.js, which takes it off again.
+  const fromAbove = (html: string) => html.replace(/ (href|src)="/g, `$&${base.split('/').at(-1)}/`)
+  if (base) app.get(base, () => send('index.html', 'text/html', fromAbove))
+  for (const [name, type] of Object.entries(ASSETS)) app.get(`${base}/${name}`, () => send(name, type))
 }

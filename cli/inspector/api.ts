@@ -13,7 +13,8 @@ type Query = Record<string, string | number | boolean | undefined>
 
 export function urlOf(path: string, query: Query = {}): string {
   const given = Object.entries(query).filter(([, value]) => value !== undefined)
-  return `api/${path}?${new URLSearchParams(given as string[][])}`
+  // From this script, since the page's own address may lack its last slash.
+  return new URL(`api/${path}?${new URLSearchParams(given as string[][])}`, import.meta.url).href
 }
 
 export async function request(url: string, init: RequestInit = {}): Promise<Response> {

@@ -111,7 +111,10 @@ eachStore(
       const root = 'http://localhost/tools/belay/'
       assert.equal(await clientOf(root, TOKEN, app.fetch).json('sessions'), { sessions: [] })
       await clientOf(root, 'wrong', app.fetch).refuses(401, 'unauthorized', 'sessions')
-      assert.is((await app.request(root.slice(0, -1))).headers.get('location'), '/tools/belay/')
+      for (const page of [root, root.slice(0, -1)]) {
+        const [, script] = /src="(.*?)"/.exec(await (await app.request(page)).text())
+        assert.is(new URL(script, page).href, `${root}main.js`)
+      }
       assert.is((await app.request(`${root}main.js`)).status, 200)
     })
 

@@ -221,6 +221,12 @@ test('scrubbing back shows the state, memory and files of that event, with diffs
   await showsEvent(page, seq)
 })
 
+test('it works at an address without the last slash', async () => {
+  await (await startFixer()).send(TASKS[0])
+  const { url } = await serve(store, { basePath: '/tools/belay' })
+  await shows(await visit(url.slice(0, -1), 'cart?at=9&tab=files&path=src/cart.js'), 'sum += item.price')
+})
+
 test('a copied link opens the same moment in a new tab, and holds no token', async () => {
   await (await startFixer()).send(TASKS[0])
   const { url } = await serve(store, { basePath: '/tools/belay' })

@@ -1,4 +1,6 @@
+import { accessSync } from 'node:fs'
 import { availableParallelism } from 'node:os'
+import { setTimeout as sleep } from 'node:timers/promises'
 import type { Tinypool } from 'tinypool'
 import { SnapshotError } from '../../errors.js'
 import { inLanes, sumOf } from '../../iterables.js'
@@ -16,23 +18,29 @@ const START_COST = 100
 const ENTRY_COST = 0.03
 const SMALL_JOB = 5
 const IDLE_MS = 30_000
+const START_MS = 10_000
 
 export type Run = <Name extends keyof Tasks>(
   task: Name,
   input: Parameters<Tasks[Name]>[0],
 ) => Promise<ReturnType<Tasks[Name]>>
 
-let pool: Promise<Tinypool> | undefined
+let pool: Promise<Tinypool | undefined> | undefined
 let doneInline = 0
 
 export const runInline: Run = (task, input) => paced(() => tasks[task](input as never) as never)
 
-const runInWorker: Run = async (task, input) => {
-  // Idle workers do not keep the process alive. They get no execArgv: flags such as --input-type would stop them.
-  pool ??= import('tinypool').then(({ Tinypool }) => {
-    const filename = new URL('./worker.js', import.meta.url).href
-    return new Tinypool({
-      filename,
+/** Undefined if workers cannot start, as when a bundler has left their files behind. Tinypool would then wait for ever. */
+async function startPool(): Promise<Tinypool | undefined> {
+  let started: Tinypool | undefined
+  const giveUp = new AbortController()
+  try {
+    const file = new URL('./worker.js', import.meta.url)
+    accessSync(file)
+    const { Tinypool } = await import('tinypool')
+    // Idle workers do not keep the process alive. They get no execArgv: flags such as --input-type would stop them.
+    const workers = (started = new Tinypool({
+      filename: file.href,
       minThreads: 0,
       maxThreads: THREADS,
       concurrentTasksPerWorker: 2,
@@ -40,9 +48,24 @@ const runInWorker: Run = async (task, input) => {
       execArgv: [],
       // Frequent small collections, so that a worker's spent buffers do not pile up.
       resourceLimits: { maxYoungGenerationSizeMb: 6 },
-    })
-  })
-  const outcome = (await (await pool).run({ task, input })) as Outcome
+    }))
+    const trials = Array.from({ length: THREADS }, () => workers.run({ task: 'stampAll', input: [] }))
+    const failed = new Promise((_, reject) => workers.on('error', reject))
+    const late = sleep(START_MS, undefined, giveUp).then(() => Promise.reject(new Error('No worker started.')))
+    await Promise.race([...trials, failed, late])
+    return workers
+  } catch {
+    started?.destroy().catch(() => {})
+    return undefined
+  } finally {
+    giveUp.abort()
+  }
+}
+
+const runInWorker: Run = async (task, input) => {
+  const workers = await (pool ??= startPool())
+  if (!workers) return runInline(task, input)
+  const outcome = (await workers.run({ task, input })) as Outcome
   if ('value' in outcome) return outcome.value as never
   const { kind, message, cause, details } = outcome
   throw new SnapshotError(kind, message, cause ? { cause: Object.assign(cause, details) } : undefined)
@@ -57,8 +80,7 @@ export function runnerFor(cost: number): Run {
 export function expectEntries(count: number): void {
   if (pool || count * ENTRY_COST <= START_COST) return
   doneInline = START_COST
-  // If they cannot start, the job itself will say so.
-  for (let i = 0; i < THREADS; i++) runInWorker('stampAll', []).catch(() => {})
+  pool = startPool()
 }
 
 export function* batchesOf<T>(items: readonly T[], costOf: (item: T) => number, limit = BATCH_COST): Generator<T[]> {

@@ -107,6 +107,7 @@ export class HistoryError extends BelayError<
 /** Trouble that fails no call. It is never thrown, but given to the store's `onWarning`. */
 export class BelayWarning extends BelayError<
   | 'store_waiting'
+  | 'store_recovered'
   | 'heartbeat_failed'
   | 'record_damaged'
   | 'watch_failed'

@@ -14,7 +14,7 @@ import { cacheOf, foldRecordOf } from '../journal/summary.js'
 import { checkOptions, is } from '../options.js'
 import { release, sweepStarts } from '../placement/index.js'
 import { killTrees } from '../process/index.js'
-import { checkStore, type Store } from '../store-adapters/store.js'
+import { checkStore, makingRoom, type Store } from '../store-adapters/store.js'
 
 export interface RemoveOptions {
   /** Also removes a live session, whose owner then stops, and one in a newer format. */
@@ -71,11 +71,12 @@ async function fence(store: Store, id: string, force: boolean) {
     }
     const error = { name: 'Error', message: `It is being removed. If that was cut off, run "belay rm ${id}" again.` }
     const failed = { sessionId: id, seq: last + 1, at: Date.now(), type: 'session.entered', state: 'failed' } as const
-    const batch = sealBatch({ id, incarnation: await incarnationAt(store, id, last) }, [{ ...failed, error }])
+    const incarnation = await incarnationAt(store, id, last)
+    const batch = sealBatch({ id, incarnation }, [{ ...failed, error }])
     const isFenced = await appendBatch(store, id, batch).catch(ignoreFull)
     if (isFenced === false) continue
     if (force && owner) await alertOwner(store, id, owner).catch(ignoreFull)
-    return { ...found, unfencedAt: isFenced ? undefined : last }
+    return { ...found, incarnation, unfencedAt: isFenced ? undefined : last }
   }
 }
 
@@ -87,14 +88,14 @@ export async function removeSession(store: Store, id: string, options: RemoveOpt
   checkStore(store)
   const { force = false } = checkOptions('removeSession', options, { force: is.boolean })
   checkSessionId(id)
-  return { folders: await store.withReserve(() => remove(store, id, force)) }
+  return { folders: await makingRoom(store, () => remove(store, id, force)) }
 }
 
 /** Even without a fence, each step leaves a session that could be resumed: its folder and caches can be rebuilt. */
 async function remove(store: Store, id: string, force: boolean): Promise<string[]> {
   // Without its journal, the note of a start that crashed would have its seed taken out of a person's folder.
   await sweepStarts(store)
-  const { state, folders, unfencedAt } = await fence(store, id, force)
+  const { state, folders, incarnation, unfencedAt } = await fence(store, id, force)
   // The processes of an imported session belong to the original.
   if (state.owner?.store === store.id) await killTrees(leadersOf(state))
   const roots = await release(store, id, folders)
@@ -109,7 +110,14 @@ async function remove(store: Store, id: string, force: boolean): Promise<string[
   await inLanes(records, 64, (name) => store.records.remove(name))
   // Listed while the id is still taken, so that none belongs to its next user.
   const values = await namesOf(store.blobs.list(valuesOf(id)))
-  await store.logs.remove(id)
+  await store.retry(
+    async () => {
+      // After a try whose answer was lost, the id may be another session's.
+      const isOthers = (await store.logs.last(id)) > 0 && (await store.logs.last(id, incarnation)) === 0
+      if (!isOthers) await store.logs.remove(id)
+    },
+    { unlessFull: true },
+  )
   await inLanes(values, 8, (name) => store.blobs.remove(name))
   return roots
 }

@@ -5,6 +5,7 @@ import { isSessionId } from '../index.js'
 export interface CommonOptions {
   store?: string
   json?: boolean
+  patience?: number
 }
 
 export const ID_HELP = 'a session id, or the start of one'

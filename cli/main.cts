@@ -12,7 +12,8 @@ type Program = typeof import('./program.js')
 
 async function start() {
   const args = process.argv.slice(2)
-  const name = args.find((word, at) => !word.startsWith('-') && args[at - 1] !== '--store') ?? ''
+  const name =
+    args.find((word, at) => !word.startsWith('-') && !['--store', '--patience'].includes(args[at - 1] ?? '')) ?? ''
   if (!READERS.includes(name)) return (await import('./program.js')).main(args)
   // A server's client is much more code, so each kind of store has bytecode of its own.
   const kind = [...args, process.env.BELAY_STORE].some((word) => word?.includes('://')) ? 'server' : 'embedded'

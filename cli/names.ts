@@ -34,7 +34,7 @@ export function onlyOne(text: string, matches: readonly string[]): string | unde
 
 /** The session whose id is this text, or the only one that begins with it. */
 export async function resolveId(store: Store, text: string): Promise<string> {
-  const id = onlyOne(text, await findSessions(store, text))
+  const id = onlyOne(text, await store.retry(() => findSessions(store, text)))
   // With no match, the library says best whether the id is malformed or unknown.
   return id ?? (await loadState(store, text)).id
 }
@@ -49,7 +49,7 @@ export async function resolvePoint(store: Store, text: string): Promise<Point> {
 }
 
 const stateAt = (store: Store, { id, seq }: Point) =>
-  seq === undefined ? loadState(store, id) : replay(store, id, { to: seq })
+  store.retry(() => (seq === undefined ? loadState(store, id) : replay(store, id, { to: seq })))
 
 function refOf({ id, ref }: SessionState): string {
   if (ref !== undefined) return ref
@@ -58,8 +58,8 @@ function refOf({ id, ref }: SessionState): string {
 
 /** The only session or kept snapshot whose id or ref is this text, or begins with it. */
 export async function findNamed(store: Store, text: string) {
-  const ids = await findSessions(store, text)
-  const kept = REF_PREFIX.test(text) && ids[0] !== text ? await listSnapshots(store) : []
+  const ids = await store.retry(() => findSessions(store, text))
+  const kept = REF_PREFIX.test(text) && ids[0] !== text ? await store.retry(() => listSnapshots(store)) : []
   const name = onlyOne(text, [...ids, ...kept.map(({ ref }) => ref).filter((ref) => ref.startsWith(text))])
   return name === undefined ? undefined : { name, isRef: !ids.includes(name) }
 }

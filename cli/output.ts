@@ -1,7 +1,7 @@
 import { StringDecoder } from 'node:string_decoder'
 import { stripVTControlCharacters } from 'node:util'
 import picocolors from 'picocolors'
-import type { Change, Progress } from '../index.js'
+import type { BelayWarning, Change, Progress } from '../index.js'
 import { toJson } from './json.js'
 import { formatBytes, safe, safeLines } from './text.js'
 
@@ -48,6 +48,20 @@ export async function printContent(pieces: AsyncIterable<Buffer>, decorate = (te
 export const printJson = (value: unknown) => print(toJson(value))
 
 export const note = (line: string) => void write(`${line}\n`, stderr).catch(() => {})
+
+export const oneLine = (text: string) => safe(text.replaceAll(/\s*\n\s*/g, ' '))
+
+/** The same warning is shown again only after this long, unless another has come between. */
+const QUIET_MS = 60_000
+let lastWarning = { message: '', at: 0 }
+
+export function noteWarning({ kind, message, cause }: BelayWarning): void {
+  if (message === lastWarning.message && performance.now() - lastWarning.at < QUIET_MS) return
+  lastWarning = { message, at: performance.now() }
+  note(tint.yellow(oneLine(message)))
+  // Only the stack says where in the loop's code that was.
+  if (kind === 'unhandled_error' && cause instanceof Error) note(safeLines(cause.stack ?? ''))
+}
 
 export const flush = () => Promise.allSettled([write(''), write('', stderr)])
 

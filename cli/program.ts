@@ -1,9 +1,9 @@
 import { createRequire } from 'node:module'
 import { Command, CommanderError } from 'commander'
+import { duration } from './arguments.js'
 import { commands } from './commands.js'
 import { toJson } from './json.js'
-import { flush, note, OutputClosed, tint } from './output.js'
-import { safe } from './text.js'
+import { flush, note, OutputClosed, oneLine, tint } from './output.js'
 
 const FAILED = 1
 const MISUSED = 2
@@ -13,6 +13,7 @@ const MISCOUNTS = ['commander.missingArgument', 'commander.excessArguments']
 const withCommonOptions = (command: Command) =>
   command
     .option('--store <location>', 'a folder or nats://host:port (default: $BELAY_STORE, else your data folder)')
+    .option('--patience <time>', 'how long to wait for a store that is down, locked or full (default: 60s)', duration)
     .option('--json', 'print JSON')
 
 /** Good for one parse, in which the chosen command is loaded and defined. */
@@ -46,7 +47,7 @@ export function createProgram(): Command {
 /** Says what went wrong on one line, and returns the exit code. */
 function report(error: unknown, command: Command): number {
   if (error instanceof OutputClosed) return 0
-  const complain = (text: string) => note(`${tint.red('belay:')} ${safe(text.replaceAll(/\s*\n\s*/g, ' '))}`)
+  const complain = (text: string) => note(`${tint.red('belay:')} ${oneLine(text)}`)
   if (error instanceof CommanderError) {
     const usage = MISCOUNTS.includes(error.code) ? ` (Usage: belay ${command.name()} ${command.usage()})` : ''
     if (error.exitCode !== 0 && error.code !== 'commander.help') complain(error.message.replace(/^error: /, '') + usage)

@@ -1,12 +1,19 @@
 import { existsSync, readdirSync, statSync } from 'node:fs'
 import { defaultLocation, openStore, type Store, StoreError } from '../index.js'
 import type { CommonOptions } from './arguments.js'
+import { noteWarning } from './output.js'
+import { askedToStop, suspendSafely } from './signals.js'
 import { safe, shellWord } from './text.js'
 
 type Work<T> = (store: Store) => Promise<T>
 
 const isEmptyFolder = (path: string) =>
   existsSync(path) && statSync(path).isDirectory() && readdirSync(path).length === 0
+
+function open(location: string, { patience }: CommonOptions, create: boolean): Promise<Store> {
+  suspendSafely()
+  return openStore(location, { create, patience, signal: askedToStop, onWarning: noteWarning })
+}
 
 async function using<T>(store: Store, work: Work<T>): Promise<T> {
   try {
@@ -18,12 +25,12 @@ async function using<T>(store: Store, work: Work<T>): Promise<T> {
 
 /** For commands that bring something new: the store is made if need be. Check the arguments first. */
 export const withAnyStore = async <T>(options: CommonOptions, work: Work<T>) =>
-  using(await openStore(options.store ?? defaultLocation()), work)
+  using(await open(options.store ?? defaultLocation(), options, true), work)
 
 /** For all other commands: nothing is made. A place that is ready for a store but has none yet reads as empty. */
 export async function withStore<T>(options: CommonOptions, work: Work<T>): Promise<T> {
   const location = options.store ?? defaultLocation()
-  const store = await openStore(location, { create: false }).catch((error: unknown) => {
+  const store = await open(location, options, false).catch((error: unknown) => {
     if (!(error instanceof StoreError) || error.kind !== 'store_not_found') throw error
     const isDefault = options.store === undefined && !process.env.BELAY_STORE
     if (isDefault || location.includes('://') || isEmptyFolder(location)) return openStore('memory:')

@@ -8,7 +8,7 @@ import { foldJournal, readRuns } from '../journal/read.js'
 import { checkOptions, is } from '../options.js'
 import { syncFolder, withFile } from '../store-adapters/disk.js'
 import { randomSegment } from '../store-adapters/records.js'
-import type { Store } from '../store-adapters/store.js'
+import { checkStore, type Store } from '../store-adapters/store.js'
 import { exportContent, listPaths } from '../workspace/index.js'
 import { encodeArchive, MAX_BYTES, type Section } from './archive.js'
 import { Refs } from './census.js'
@@ -81,7 +81,7 @@ export async function exportSession(
   file: string,
   options: ExportOptions = {},
 ): Promise<Archived> {
-  const { allowSecrets, overwrite, signal } = checkOptions('exportSession', options, {
+  const { overwrite, signal } = checkOptions('exportSession', options, {
     allowSecrets: is.either(is.boolean, is.strings),
     overwrite: is.boolean,
     signal: is.signal,
@@ -90,6 +90,12 @@ export async function exportSession(
     throw new UsageError('invalid_argument', 'exportSession needs the path of a file.')
   if (!overwrite && existsSync(file))
     throw new UsageError('invalid_argument', `${file} exists. Choose another name, or pass --force (overwrite).`)
+  checkStore(store)
+  return store.retryEach(() => writeArchive(store, id, file, options), { signal })
+}
+
+async function writeArchive(store: Store, id: string, file: string, options: ExportOptions): Promise<Archived> {
+  const { allowSecrets, signal } = options
   const refs = new Refs()
   const { seq } = await foldJournal(store, id, undefined, refs.note)
   if (allowSecrets !== true) await refuseSecrets(store, id, refs, allowSecrets || [])

@@ -9,7 +9,7 @@ import { foldRecordOf } from '../journal/summary.js'
 import { checkOptions, is } from '../options.js'
 import { sweepStarts } from '../placement/index.js'
 import { listRecords } from '../store-adapters/records.js'
-import { checkStore, type Store } from '../store-adapters/store.js'
+import { checkStore, makingRoom, type Store } from '../store-adapters/store.js'
 import { collectContent, totalSize } from '../workspace/index.js'
 import { census } from './census.js'
 
@@ -72,7 +72,7 @@ async function deadValues(store: Store, id: string, blobs: readonly Blob[], impo
 export async function gc(store: Store, options: GcOptions = {}): Promise<GcResult> {
   checkStore(store)
   const { dryRun = false } = checkOptions('gc', options, { dryRun: is.boolean })
-  return dryRun ? collect(store, true) : store.withReserve(() => collect(store, false))
+  return makingRoom(store, () => collect(store, dryRun))
 }
 
 async function collect(store: Store, dryRun: boolean): Promise<GcResult> {

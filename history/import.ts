@@ -6,7 +6,6 @@ import { blankState, isAtRest, type SessionState } from '../events/state.js'
 import { appendBatch } from '../journal/batches.js'
 import { BundleWriter } from '../journal/bundles.js'
 import { findLetter } from '../journal/mail.js'
-import { patiently } from '../journal/patience.js'
 import { checkOptions, is } from '../options.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
 import { importContent, MAX_IMPORT_BYTES } from '../workspace/index.js'
@@ -78,7 +77,7 @@ async function importArchive(store: Store, file: string, archive: Archive, optio
     }
     await content.commit([...refs.keys()])
     mayBeInJournal = true
-    mayBeInJournal = await patiently(store, () => appendBatch(store, id, bundle.batch(state.incarnation)))
+    mayBeInJournal = await appendBatch(store, id, bundle.batch(state.incarnation))
     if (!mayBeInJournal) throw exists(id)
     return { id, seq, snapshots: refs.snapshots.size, bytes: archive.length }
   } finally {
@@ -102,7 +101,8 @@ export async function importSession(store: Store, file: string, options: ImportO
   })
   try {
     if (!(await handle.stat()).isFile()) throw unreadable('it is not a file')
-    return await importArchive(store, file, await openArchive(file, handle), options)
+    const archive = await openArchive(file, handle)
+    return await store.retryEach(() => importArchive(store, file, archive, options), { signal: options.signal })
   } finally {
     await handle.close()
   }

@@ -1,5 +1,5 @@
 import { collect, mapAhead, sumOf } from '../iterables.js'
-import type { Store } from '../store-adapters/store.js'
+import { checkStore, type Store } from '../store-adapters/store.js'
 import { contentUsage, type KeptSnapshot, listSnapshots, totalSize, treesOf } from '../workspace/index.js'
 import { census } from './census.js'
 import { listValues } from './gc.js'
@@ -26,6 +26,11 @@ export interface Usage {
 
 /** What takes up the space in a store, and so what removing each thing would let `gc` free. */
 export async function usage(store: Store): Promise<Usage> {
+  checkStore(store)
+  return store.retryEach(() => measureAll(store))
+}
+
+async function measureAll(store: Store): Promise<Usage> {
   const kept = await listSnapshots(store)
   const ids: string[] = []
   async function* owners() {

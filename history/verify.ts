@@ -50,6 +50,10 @@ async function* damagedLetters(store: Store, sessions: readonly string[] | undef
 export async function verify(store: Store, options: VerifyOptions = {}) {
   checkStore(store)
   const { sessions } = checkOptions('verify', options, { sessions: is.strings })
+  return store.retryEach(() => findProblems(store, sessions))
+}
+
+async function findProblems(store: Store, sessions: readonly string[] | undefined) {
   for (const id of sessions ?? []) {
     checkSessionId(id)
     if ((await store.logs.last(id)) === 0) throw sessionNotFound(id)

@@ -127,7 +127,7 @@ export async function claimRoot(store: Store, root: string, sessionId: string, f
   try {
     if (force) await dropRootClaims(store, sessionId)
     await changeClaims(store, rootsOf(store), async (claims) => {
-      for (const claim of claims.filter(isInTheWay)) await displace(claim)
+      for (const claim of claims.filter(isInTheWay)) if (claim.token !== own.token) await displace(claim)
       return [...claims.filter((claim) => !isInTheWay(claim)), own]
     })
     // Only now, so that of two hosts that claim at once, at least one sees the other.

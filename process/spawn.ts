@@ -81,6 +81,13 @@ async function setUp(child: ChildProcess, namespace: Namespace | undefined) {
   throw new Error((await complaints)?.split('\n')[0]?.replace(/\.$/, '') || 'its set-up was cut off')
 }
 
+const running = new Set<ProcessTree>()
+
+/** Signals every command that this process has running, with all that it has started. A terminal's keys miss them. */
+export function signalCommands(signal: NodeJS.Signals): void {
+  for (const tree of running) tree.signal(signal)
+}
+
 export async function startProcess(given: Command, streams: Streams): Promise<StartedProcess> {
   const { command, args, cwd, env, view } = given
   const pipes = streams.output === 'pipe' ? await outputPipes() : []
@@ -125,6 +132,7 @@ export async function startProcess(given: Command, streams: Streams): Promise<St
     { ...systemProcesses.self, pid, started: inspectProcess(pid)?.started ?? '' },
     forksBefore,
   )
+  running.add(tree)
   const { stdin } = child
   const gate = child.stdio[3] as Duplex
   const [stdout, stderr] = [out?.reader ?? child.stdout, err?.reader ?? (child.stdio[4] as Readable | null)]
@@ -144,6 +152,7 @@ export async function startProcess(given: Command, streams: Streams): Promise<St
     exit,
     begin: () => void gate.end(tree.marks),
     async close() {
+      running.delete(tree)
       for (const pipe of [stdout, stderr, ...child.stdio]) pipe?.destroy()
       await namespace?.release()
     },

@@ -65,15 +65,16 @@ export class ProcessTree {
 
   /** Kills all of it, after `grace` milliseconds of SIGTERM, and waits until it is gone. */
   async kill(grace = 0): Promise<void> {
-    if (grace > 0 && this.#signal('SIGTERM')) await this.endsWithin(grace)
+    if (grace > 0 && this.signal('SIGTERM')) await this.endsWithin(grace)
     for (const deadline = performance.now() + KILL_WAIT; performance.now() < deadline; await sleep(5)) {
-      if (!this.#signal('SIGKILL')) return
+      if (!this.signal('SIGKILL')) return
     }
     const { pid } = this.leader
     throw new SessionError('session_busy', `Process group ${pid} will not end. End it, then resume the session.`)
   }
 
-  #signal(signal: NodeJS.Signals): boolean {
+  /** Returns whether any of it still ran. */
+  signal(signal: NodeJS.Signals): boolean {
     const targets = this.#targets()
     for (const target of targets) sendSignal(target, signal)
     return targets.length > 0

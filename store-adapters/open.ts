@@ -10,6 +10,8 @@ export { memoryAdapter }
 export interface StoreOptions extends StoreSettings, NatsOptions {
   /** With false, a store that does not exist is refused with `store_not_found`, and nothing is made. */
   create?: boolean
+  /** Ends the wait for a store that is down. It has no effect once the store is open. */
+  signal?: AbortSignal
 }
 type Opening = Pick<StoreOptions, 'create'>
 
@@ -27,6 +29,7 @@ const NATS_OPTIONS: Rules<NatsOptions & Opening> = {
   maxBytes: is.whole(),
 }
 const STORE_OPTIONS: Rules<StoreOptions> = {
+  signal: is.signal,
   ...NATS_OPTIONS,
   lease: is.positive,
   patience: is.positive,
@@ -44,7 +47,7 @@ export async function openStore(location: string | StoreAdapter, options: StoreO
   }
   checkOptions('openStore', options, STORE_OPTIONS)
   const isAdapter = typeof location === 'object' && location?.logs !== undefined
-  return wrapAdapter(isAdapter ? location : await adapterAt(location, options), options)
+  return wrapAdapter(async () => (isAdapter ? location : adapterAt(location, options)), options)
 }
 
 /** `BELAY_STORE`, else a folder among the user's data. */
@@ -80,7 +83,14 @@ async function adapterAt(location: unknown, options: StoreOptions): Promise<Stor
   // shown.
   const scheme = /^\s*([a-z][a-z\d+.-]*):/i.exec(location)?.[1]?.toLowerCase()
   if (location === 'memory:') return memoryAdapter()
-  const { lease: _lease, patience: _patience, onWarning: _onWarning, processes: _processes, ...nats } = options
+  const {
+    lease: _lease,
+    patience: _patience,
+    onWarning: _onWarning,
+    processes: _processes,
+    signal: _signal,
+    ...nats
+  } = options
   if (scheme === 'nats' || scheme === 'tls') return natsAdapter(location, nats)
   if (scheme) throw refuse(`A store cannot be at "${scheme}:…".`)
   if (options.namespace !== undefined) throw refuse('Only a NATS store has namespaces: use another folder instead.')

@@ -3,6 +3,7 @@ import { type BelayWarning, StoreError, UsageError } from '../errors.js'
 import { type Processes, systemProcesses } from '../processes.js'
 import type { StoreAdapter } from './port.js'
 import { readRecord, writeRecord } from './records.js'
+import { Retries, type RetryOptions, retryingPorts } from './retries.js'
 import { type Warn, warner } from './warnings.js'
 
 const STORE_FORMAT = 1
@@ -26,6 +27,10 @@ export interface Store extends StoreAdapter, Readonly<Required<Omit<StoreSetting
   readonly signal: AbortSignal
   isClosing(): boolean
   withReserve<T>(work: () => Promise<T>): Promise<T>
+  /** Repeats `attempt` while the store is down, locked or full, for up to `patience`, and warns that it waits. */
+  retry<T>(attempt: () => Promise<T>, options?: RetryOptions): Promise<T>
+  /** Runs `work` once, and treats each of its calls to the store as `retry` does. */
+  retryEach<T>(work: () => Promise<T>, options?: RetryOptions): Promise<T>
   /** Reports trouble that fails no call. */
   readonly warn: Warn
   /**
@@ -35,15 +40,21 @@ export interface Store extends StoreAdapter, Readonly<Required<Omit<StoreSetting
   onClose(cleanUp: () => unknown, options?: { last?: boolean }): () => void
 }
 
-export async function wrapAdapter(adapter: StoreAdapter, settings: StoreSettings): Promise<Store> {
-  const { lease = 10_000, patience = 60_000, processes = systemProcesses } = settings
+/** `connect` is tried again while the store is down, until `patience` runs out or `signal` aborts. */
+export async function wrapAdapter(
+  connect: () => Promise<StoreAdapter>,
+  settings: StoreSettings & Pick<RetryOptions, 'signal'>,
+): Promise<Store> {
+  const { lease = 10_000, patience = 60_000, processes = systemProcesses, signal } = settings
+  const warn = warner(settings.onWarning)
+  const retries = new Retries(patience, warn)
+  const adapter = await retries.retry(connect, { signal })
   const cleanUps = { first: new Set<() => unknown>(), last: new Set<() => unknown>() }
   const closed = new AbortController()
-  let isClosing = false
   let closing: Promise<void> | undefined
 
   async function closeOnce() {
-    isClosing = true
+    retries.isClosing = true
     // One failing clean-up must not skip the others; what it leaves is what a crash would.
     for (const stage of [cleanUps.first, cleanUps.last])
       await Promise.allSettled([...stage].map(async (cleanUp) => cleanUp()))
@@ -53,21 +64,20 @@ export async function wrapAdapter(adapter: StoreAdapter, settings: StoreSettings
   const close = () => (closing ??= closeOnce())
 
   try {
-    const { logs, records, blobs, location, folders } = adapter
+    const { location, folders } = adapter
     return {
-      logs,
-      records,
-      blobs,
+      ...retryingPorts(adapter, retries),
       location,
       folders,
-      id: await identify(adapter),
+      id: await retries.retry(() => identify(adapter), { signal }),
       lease,
       patience,
       processes,
       signal: closed.signal,
-      isClosing: () => isClosing,
-      warn: warner(settings.onWarning),
-      compact: () => adapter.compact(),
+      isClosing: () => retries.isClosing,
+      warn,
+      retry: retries.retry,
+      retryEach: retries.retryEach,
       withReserve: (work) => adapter.withReserve?.(work) ?? work(),
       onClose(cleanUp, options) {
         const among = cleanUps[options?.last ? 'last' : 'first'].add(cleanUp)
@@ -99,6 +109,10 @@ export function checkStore(store: Store): void {
     'This call needs an open store. Pass the result of await openStore(location).',
   )
 }
+
+/** Runs work that frees room. It waits for a store that is down, and not for one that is full. */
+export const makingRoom = <T>(store: Store, work: () => Promise<T>): Promise<T> =>
+  store.withReserve(() => store.retryEach(work, { unlessFull: true }))
 
 export const storeNotFound = (location: string) =>
   new StoreError('store_not_found', `There is no store at ${location}. Check the location.`)

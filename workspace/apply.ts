@@ -118,15 +118,18 @@ export async function applyChanges(
   options: ApplyOptions = {},
 ): Promise<Applied> {
   checkStore(store)
-  const { capture = await captureOf(store, ref) } = checkOptions('applyChanges', options, {
+  checkOptions('applyChanges', options, {
     dryRun: is.boolean,
     includeIgnored: is.boolean,
     baseCapture: is.string,
     capture: is.string,
   })
-  const source = capture === undefined ? undefined : (await readCapture(store, ref, capture)).source
-  const outer = await outerRulesOf(store, [baseRef, ref], options)
-  return applyTo(store, [baseRef, ref], dir, { ...options, source, outer }, true)
+  return store.retryEach(async () => {
+    const { capture = await captureOf(store, ref) } = options
+    const source = capture === undefined ? undefined : (await readCapture(store, ref, capture)).source
+    const outer = await outerRulesOf(store, [baseRef, ref], options)
+    return applyTo(store, [baseRef, ref], dir, { ...options, source, outer }, true)
+  })
 }
 
 /** The same for a folder that its caller has just captured, and so needs no undo kept for it. */

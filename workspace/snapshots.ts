@@ -43,15 +43,12 @@ const OPTIONS: Rules<SnapshotOptions> = {
 /** Captures a folder, and keeps the snapshot until `removeSnapshot`. */
 export async function snapshot(store: Store, dir: string, given: SnapshotOptions = {}): Promise<SnapshotRef> {
   checkStore(store)
-  const {
-    gitignore,
-    keep = true,
-    onTorn,
-    onSkipped,
-    onSubfolder,
-    ...options
-  } = checkOptions('snapshot', given, OPTIONS)
-  const source = checkFolderArgument(dir)
+  const { signal } = checkOptions('snapshot', given, OPTIONS)
+  return store.retryEach(() => takeSnapshot(store, checkFolderArgument(dir), given), { signal })
+}
+
+async function takeSnapshot(store: Store, source: string, given: SnapshotOptions): Promise<SnapshotRef> {
+  const { gitignore, keep = true, onTorn, onSkipped, onSubfolder, ...options } = given
   const folder = new CapturedFolder(store, source, { gitignore })
   try {
     await folder.capture(options)
@@ -81,11 +78,11 @@ export async function listSnapshots(store: Store): Promise<KeptSnapshot[]> {
 export async function removeSnapshot(store: Store, ref: SnapshotRef): Promise<void> {
   checkStore(store)
   checkRef(ref)
-  if (!(await store.records.get(KEPT + ref))) {
+  if (!(await store.retry(() => store.records.get(KEPT + ref)))) {
     throw new SnapshotError(
       'snapshot_not_found',
       `This store keeps no snapshot ${ref}. A session's checkpoints go when the session is removed.`,
     )
   }
-  await store.records.remove(KEPT + ref)
+  await store.retry(() => store.records.remove(KEPT + ref), { unlessFull: true })
 }

@@ -148,7 +148,11 @@ export class Lifecycle {
       void this.unwind(ending as Ending).then(done)
       return
     }
-    this.effect = effect === 'startLoop' ? this.startLoop() : this.opening[effect](this.start, this.entered)
+    const { start, entered, opening, tenure } = this
+    this.effect =
+      effect === 'startLoop'
+        ? this.startLoop()
+        : tenure.rig.store.retryEach(() => opening[effect](start, entered), start)
     this.effect.then(done, (error: unknown) => this.state === state && this.end({ error }))
   }
 

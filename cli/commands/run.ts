@@ -144,7 +144,8 @@ async function runIn(store: Store, session: Session, input: unknown, brakes: Bra
   process.exitCode = exitCode
 
   const { ref } = stateOf(session)
-  const changed = (hideIgnored: boolean) => (before && ref ? diff(store, before, ref, { hideIgnored }) : [])
+  const changed = (hideIgnored: boolean) =>
+    before && ref ? store.retry(() => diff(store, before, ref, { hideIgnored })) : []
   const changes = await changed(false)
   if (options.json) await printJson({ sessionId: session.id, exitCode, changes })
   else summarize(session.id, exitCode, await changed(true), changes.length)

@@ -5,7 +5,7 @@ import { clamp, readRange, syncFolder, withFile } from '../disk.js'
 import { readItems } from '../live.js'
 import type { Blobs } from '../port.js'
 import { randomSegment } from '../records.js'
-import { bytesOf, type Database } from './database.js'
+import { bytesOf, type Database, isBusy, isFull } from './database.js'
 
 /** Up to here, a row that shares the tick's commit is cheaper than a file with two syncs of its own. */
 const MAX_ROW_BYTES = 128 * 1024
@@ -30,6 +30,8 @@ export function sqliteBlobs(database: Database, folder: string): Blobs {
       return file
     } catch (error) {
       await discard(file)
+      const { reserve } = database
+      if (isFull(error) && reserve.isAllowed && reserve.draw(bytes.length)) return writeFile(bytes)
       throw error
     }
   }
@@ -37,11 +39,16 @@ export function sqliteBlobs(database: Database, folder: string): Blobs {
   const blobs: Blobs = {
     async put(name, bytes) {
       const file = bytes.length > MAX_ROW_BYTES ? await writeFile(bytes) : null
-      const stored = await database.write(() => {
+      const storing = database.write(() => {
         if (file && !existsSync(join(folder, file))) return undefined // A sweep took it for a leftover.
         const replaced = fileOf(name)
         database.run('REPLACE INTO blobs VALUES (?, ?, ?, ?)', [name, bytes.length, file, file ? null : bytes])
         return { replaced }
+      })
+      const stored = await storing.catch(async (error: Error) => {
+        // After any other failure the row may have been stored. After these, each try would leave a file behind.
+        if (isFull(error.cause ?? error) || isBusy(error.cause ?? error)) await discard(file)
+        throw error
       })
       await (stored ? discard(stored.replaced) : blobs.put(name, bytes))
     },
@@ -69,7 +76,7 @@ export function sqliteBlobs(database: Database, folder: string): Blobs {
     },
 
     async remove(name) {
-      const removed = await database.write(() => {
+      const removed = await database.remove(() => {
         const file = fileOf(name)
         database.run('DELETE FROM blobs WHERE name = ?', [name])
         return file
@@ -88,5 +95,5 @@ export async function sweepBlobFiles(database: Database, folder: string): Promis
   for (const file of files) if (!(await database.read(() => isNamed(file)))) unnamed.push(file)
   // A damaged database can have lost the rows of files that its backup needs.
   if (unnamed.length > 0) await database.check()
-  for (const file of unnamed) await database.write(() => isNamed(file) || rmSync(join(folder, file), { force: true }))
+  for (const file of unnamed) await database.remove(() => isNamed(file) || rmSync(join(folder, file), { force: true }))
 }

@@ -1,15 +1,19 @@
 import { createRequire } from 'node:module'
+import { join } from 'node:path'
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
 import type * as Sqlite from '@photostructure/sqlite'
 import { BelayError, hasCode, messageOf, StoreError } from '../../errors.js'
 import type { Pages } from '../live.js'
 import { Locks } from './locks.js'
+import { Reserve } from './reserve.js'
 
 // Requiring the package is quicker than importing it, and this is on the start-up path of every command.
 const { DatabaseSync } = createRequire(import.meta.url)('@photostructure/sqlite') as typeof Sqlite
 
 /** How long another process may hold the write lock before this one reports an outage. */
 const BUSY_LIMIT_MS = 5000
+/** The same, just after it has reported one, so that a caller who has given up unwinds quickly. */
+const STILL_BUSY_LIMIT_MS = 250
 /** With batches and records of at most 512 KiB, a page of rows is at most 32 MiB. */
 export const PAGE_ROWS = 64
 /** Each count of rows up to this has a statement of its own. */
@@ -32,10 +36,12 @@ function failedWith(error: unknown, ...codes: number[]): boolean {
   return codes.includes(code) || codes.includes(code & 0xff)
 }
 
-const isBusy = (error: unknown) => failedWith(error, SQLITE.BUSY, SQLITE.PROTOCOL)
+export const isBusy = (error: unknown) => failedWith(error, SQLITE.BUSY, SQLITE.PROTOCOL)
+export const isFull = (error: unknown) =>
+  failedWith(error, SQLITE.FULL, IOERR.WRITE, IOERR.SHMSIZE) || hasCode(error, 'ENOSPC', 'EDQUOT', 'EFBIG')
 
 type Parameters = (string | number | Uint8Array | null)[]
-type Write = { change(): unknown; resolve(result: never): void; reject(error: unknown): void }
+type Write = { mayDraw: boolean; change(): unknown; resolve(result: never): void; reject(error: unknown): void }
 
 /** One connection: statements prepared once, waits that leave the event loop free, and group commit. */
 export class Database {
@@ -47,10 +53,13 @@ export class Database {
   #committing: Promise<void> | undefined
   #locks: Locks | undefined
   #attached = false
+  #foundLockedAt = -Infinity
+  readonly reserve: Reserve
   onCommit = () => {}
 
   constructor(folder: string) {
     this.#folder = folder
+    this.reserve = new Reserve(join(folder, 'reserve'))
   }
 
   /** `prepare` checks the database and puts it in WAL mode. It may run more than once. */
@@ -61,7 +70,7 @@ export class Database {
       this.#attached = true
       prepare()
     }
-    await this.read(() => {
+    const open = () => {
       try {
         locks.open(attach, this.#detach)
       } catch (error) {
@@ -69,7 +78,19 @@ export class Database {
         // These first reads come before `Locks.read` can check them, so a failure counts only with writers kept out.
         locks.open(() => locks.write(attach), this.#detach)
       }
-    })
+    }
+    await this.read(() => this.#drawing(open))
+  }
+
+  /** Runs `action`, and again with more of the reserve for as long as it lacks room. */
+  #drawing<T>(action: () => T): T {
+    for (;;) {
+      try {
+        return action()
+      } catch (error) {
+        if (!isFull(error) || !this.reserve.draw()) throw error
+      }
+    }
   }
 
   #detach = () => {
@@ -110,12 +131,16 @@ export class Database {
 
   /** Runs `look`, again and again while the database is busy. SQLite's own wait would block the event loop. */
   async read<T>(look: () => T): Promise<T> {
-    for (let since: number | undefined; ; await sleep(1)) {
+    for (let until: number | undefined; ; await sleep(1)) {
       try {
         return look()
       } catch (error) {
-        since ??= performance.now()
-        if (!isBusy(error) || performance.now() - since >= BUSY_LIMIT_MS) throw this.explain(error)
+        if (!isBusy(error)) throw this.explain(error)
+        const now = performance.now()
+        until ??= now + (now - this.#foundLockedAt < BUSY_LIMIT_MS ? STILL_BUSY_LIMIT_MS : BUSY_LIMIT_MS)
+        if (now < until) continue
+        this.#foundLockedAt = now
+        throw this.explain(error)
       }
     }
   }
@@ -132,25 +157,39 @@ export class Database {
   }
 
   /** Runs `change` in one transaction with every other write of this tick, and resolves once that is on disk. */
-  write<T>(change: () => T): Promise<T> {
+  write<T>(change: () => T, mayDraw = this.reserve.isAllowed): Promise<T> {
     return new Promise<T>((resolve, reject) => {
-      this.#waiting.push({ change, resolve, reject })
+      this.#waiting.push({ mayDraw, change, resolve, reject })
       this.#committing ??= nextTurn().then(() => this.#commit())
     })
   }
 
+  /** A write that makes room, and so may draw on the reserve. */
+  remove<T>(change: () => T): Promise<T> {
+    return this.write(change, true)
+  }
+
   async #commit() {
     let writes: Write[] = []
-    const takeWaiting = () => {
-      writes = writes.concat(this.#waiting)
-      this.#waiting = []
-      return writes
+    const commitAll = () => this.transaction(() => writes.map((write) => write.change()))
+    const commitWhatFits = () => {
+      try {
+        if (!writes.every(({ mayDraw }) => mayDraw)) this.reserve.refill()
+        return commitAll()
+      } catch (error) {
+        if (!isFull(error)) throw error
+        for (const write of writes) if (!write.mayDraw) write.reject(this.explain(error))
+        writes = writes.filter(({ mayDraw }) => mayDraw)
+        return writes.length > 0 ? this.#drawing(commitAll) : []
+      }
     }
     try {
       const results = await this.read(() => {
-        takeWaiting()
-        return this.transaction(() => writes.map((write) => write.change()))
+        writes = writes.concat(this.#waiting)
+        this.#waiting = []
+        return this.#locked.write(commitWhatFits)
       })
+      this.#foundLockedAt = -Infinity
       for (const [index, write] of writes.entries()) write.resolve(results[index] as never)
       this.onCommit()
     } catch (error) {
@@ -182,7 +221,8 @@ export class Database {
   /** Moves the WAL into the database, and empties it. Returns false if another connection is in the way. */
   checkpoint(): boolean {
     try {
-      return this.#locked.write(() => this.get('PRAGMA store.wal_checkpoint(TRUNCATE)'))?.[0] === 0
+      const checkpoint = () => this.get('PRAGMA store.wal_checkpoint(TRUNCATE)')
+      return this.#locked.write(() => this.#drawing(checkpoint))?.[0] === 0
     } catch (error) {
       if (isBusy(error)) return false
       throw error
@@ -195,13 +235,18 @@ export class Database {
     this.#locks = undefined
     locks?.close(this.#detach)
     this.#statements.clear()
+    try {
+      if (this.reserve.isOwed) this.reserve.refill()
+    } catch {
+      // It has taken back what room there is, and the next write sees to the rest.
+    }
   }
 
   explain = (cause: unknown): BelayError => {
     if (cause instanceof BelayError) return cause
     const error = (kind: StoreError['kind'], what: string, next: string) =>
       new StoreError(kind, `The store at ${this.#folder} ${what} (${messageOf(cause)}). ${next}`, { cause })
-    if (failedWith(cause, SQLITE.FULL, IOERR.WRITE, IOERR.SHMSIZE) || hasCode(cause, 'ENOSPC', 'EDQUOT', 'EFBIG')) {
+    if (isFull(cause)) {
       return error('store_full', 'has no room to grow', 'Free some disk space, or remove sessions and run gc.')
     }
     if (failedWith(cause, SQLITE.CORRUPT, SQLITE.NOTADB)) {
@@ -214,7 +259,10 @@ export class Database {
       return error('store_refused', 'cannot be written', 'Check who owns its folder, or choose another.')
     }
     if (failedWith(cause, SQLITE.BUSY)) {
-      return error('store_unavailable', 'is locked', 'Look for a stopped process that has it open, then try again.')
+      const pid = this.#locks?.holder
+      if (!pid) return error('store_unavailable', 'is locked', 'Look for a stopped process that has it open.')
+      const next = `If that process is stopped, continue it with "kill -CONT ${pid}", or end it.`
+      return error('store_unavailable', `is locked by pid ${pid}`, next)
     }
     return error('store_unavailable', 'failed', 'Check its disk, then try again.')
   }

@@ -53,6 +53,7 @@ export async function openSqlite(location: string, create = true): Promise<Store
         await finishRemovals(database)
         await shrink(database)
       },
+      withReserve: database.reserve.allow,
       async close() {
         await database.close()
         doorbell.close()
@@ -91,10 +92,11 @@ function createIfAbsent(file: string) {
 /** Gives free pages back a few at a time, so that other writers get their turns, and then empties the WAL. */
 async function shrink(database: Database) {
   const freeSome = () => {
-    database.exec('PRAGMA store.incremental_vacuum(1024)')
+    database.exec('PRAGMA store.incremental_vacuum(256)')
     return database.get<[number]>('PRAGMA store.freelist_count')?.[0]
   }
-  while (await database.write(freeSome));
+  // Other processes try the lock once a millisecond.
+  while (await database.remove(freeSome)) await sleep(2)
   // A reader or writer in another process gets in the way only for a moment. Past that, the next compact does it.
   for (let tries = 0; tries < 200 && !database.checkpoint(); tries++) await sleep(5)
 }

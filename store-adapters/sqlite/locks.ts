@@ -1,5 +1,5 @@
 import { closeSync, openSync, readSync } from 'node:fs'
-import { setLock } from '../file-lock.js'
+import { pidLocking, setLabel, setLock } from '../file-lock.js'
 
 // SQLite keeps processes apart with POSIX locks, and a process loses all of those on a file when any of its threads
 // closes any descriptor of it, as reading or copying the store does. Others would then delete the WAL, or write at the
@@ -7,9 +7,9 @@ import { setLock } from '../file-lock.js'
 // The offsets are those of https://sqlite.org/walformat.html.
 
 /** Bytes of the database. SQLite locks only `inUse`, and deletes the WAL at a close if nobody else shares that one. */
-const DATABASE = { openingOrClosing: 0, writing: 1, inUse: 0x40000002 }
+const DATABASE = { openingOrClosing: 0, writing: 1, holder: 2, inUse: 0x40000002 }
 /** Bytes of the WAL's index, the -shm file. SQLite empties that at an open if nobody shares a lock on `inUse`. */
-const INDEX = { lastFrame: 16, salt: 32, headerCopy: 48, inUse: 128, checkpointedTo: 128, length: 132 }
+const INDEX = { lastFrame: 16, salt: 32, headerCopy: 48, writing: 120, inUse: 128, checkpointedTo: 128, length: 132 }
 
 /** SQLite's own words, so that callers wait for these locks as they do for its. */
 const busy = () => new Error('database is locked')
@@ -80,12 +80,21 @@ export class Locks {
   /** Lets `detach` checkpoint and delete the WAL only while nobody can be opening it. Otherwise the WAL stays. */
   close(detach: () => void): void {
     try {
-      if (setLock(this.#database, DATABASE.openingOrClosing, 'exclusive')) this.#release()
+      if (setLock(this.#database, DATABASE.openingOrClosing, 'exclusive')) {
+        setLabel(this.#database, DATABASE.holder, true)
+        this.#release()
+      }
       detach()
     } finally {
       this.#release()
       closeSync(this.#database)
     }
+  }
+
+  /** The process that is writing, opening or closing. Belay 0.1 and other programs take only SQLite's own lock. */
+  get holder(): number | undefined {
+    const writer = this.#index === undefined ? undefined : pidLocking(this.#index, INDEX.writing)
+    return writer ?? pidLocking(this.#database, DATABASE.holder)
   }
 
   /** Whether the WAL has started again since `#before`, or frames that were added since have been checkpointed. */
@@ -98,9 +107,11 @@ export class Locks {
 
   #holding<T>(byte: number, action: () => T): T {
     if (!setLock(this.#database, byte, 'exclusive')) throw busy()
+    setLabel(this.#database, DATABASE.holder, true)
     try {
       return action()
     } finally {
+      setLabel(this.#database, DATABASE.holder, false)
       setLock(this.#database, byte, 'none')
     }
   }

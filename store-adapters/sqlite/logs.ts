@@ -56,7 +56,7 @@ export function sqliteLogs(database: Database, bell: Bell): Logs {
     find: (start, limit) => database.read(() => database.all<[string]>(FIND, [start, limit]).flat()),
     async remove(id) {
       await Promise.all([
-        database.write(() => database.run('UPDATE logs SET id = NULL WHERE id = ?', [id])),
+        database.remove(() => database.run('UPDATE logs SET id = NULL WHERE id = ?', [id])),
         finishRemovals(database),
       ])
     },
@@ -76,5 +76,5 @@ export async function finishRemovals(database: Database): Promise<void> {
     if (count < ROWS_PER_REMOVAL) database.run('DELETE FROM logs WHERE key = ?', [key])
     return true
   }
-  while (await database.write(deleteSome));
+  while (await database.remove(deleteSome));
 }

@@ -40,7 +40,7 @@ export function sqliteRecords(database: Database, bell: Bell): Records {
           database.run('INSERT INTO record_prefixes VALUES (?, ?)', [prefix, revision])
         return revision
       }),
-    remove: (name, expected) => database.write(() => removeIf(name, expected)),
+    remove: (name, expected) => database.remove(() => removeIf(name, expected)),
     list: (prefix, since = 0) => readItems(under(prefix), since),
     watch: (prefix, signal) => bell.follow(prefix, under(prefix), 0, { signal, holds: false }),
   }

@@ -55,14 +55,12 @@ test('names that are malformed exit with 2, and unknown ones with 1', async () =
   assert.equal(await outcomeOf('checkout', 'f'.repeat(64), scratch()), [1, 'snapshot_not_found'])
 })
 
-test('a server that hangs up is one error, without the password', async () => {
+test('a server that hangs up is one note and one error, without the password', async () => {
   const server = createServer((socket) => socket.destroy()).listen(0, '127.0.0.1')
   await once(server, 'listening')
   const location = `nats://someone:hunter2@127.0.0.1:${server.address().port}`
-  const complaint = await cliOn(location)
-    .fails('ls')
-    .finally(() => server.close())
-  assert.match(complaint, '127.0.0.1')
+  const { stderr: complaint } = await cliOn(location)('ls', '--patience', '50ms').finally(() => server.close())
+  assert.match(complaint, /^Waiting .*127\.0\.0\.1.*\nbelay: .*127\.0\.0\.1.*\n$/)
   assert.not.match(complaint, 'hunter2')
 })
 

@@ -61,7 +61,7 @@ async function play(trouble, at) {
     if (supervisor && !name.startsWith('owners/') && ++calls === at) met.open(trouble({ worker, supervisor, link }))
     return link.isDown ? Promise.reject(new StoreError('store_unavailable', `${call} is down`)) : proceed()
   }
-  const worker = await simulate(store, { intercept, patience: 5 })
+  const worker = await simulate(store, { intercept, patience: 5, onWarning() {} })
   supervisor = supervise(worker)
   // It may be refused, if the store closes under it.
   supervisor.catch(() => {})

@@ -46,7 +46,7 @@ async function checkDiskComesBack(location, measure) {
 
 test('after 200 sessions are removed and gc has run, an embedded store is within 10% of its seed alone', async () => {
   const dir = join(scratch(), 'store')
-  await checkDiskComesBack(dir, () => diskUse(dir))
+  await checkDiskComesBack(dir, () => diskUse(dir) - fs.statSync(join(dir, 'reserve')).size)
 })
 
 // The server rewrites its own files later, in its own time.

@@ -161,6 +161,8 @@ hooks.AsyncLocalStorage = class {
     return this.#store
   }
 
+  disable() {}
+
   run(store, callback, ...args) {
     const outer = this.#store
     this.#store = store

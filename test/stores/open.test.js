@@ -45,16 +45,19 @@ test('a location that names no store is refused without repeating a password', a
 
 test('a server that is not there gives one error with no password, and leaves no cache', async () => {
   const at = `127.0.0.1:${await freePort()}`
-  const error = await rejects(open(`nats://me:hunter2@${at}`), 'store_unavailable')
+  const warnings = []
+  const onWarning = (warning) => warnings.push(warning)
+  const error = await rejects(open(`nats://me:hunter2@${at}`, { patience: 1, onWarning }), 'store_unavailable')
   assert.match(error.message, `Cannot reach nats://${at}`)
-  assert.not.match(inspect(error), 'hunter2')
+  assert.not.match(inspect([error, warnings]), 'hunter2')
   assert.equal(fs.readdirSync(process.env.BELAY_CACHE), [])
 })
 
 test('a server that never speaks is given up, and does not keep the process alive', async () => {
   const silent = createServer().listen(0, '127.0.0.1').unref()
   await once(silent, 'listening')
-  const main = (openStore, location) => openStore(location).catch((error) => console.log(error.kind))
+  const main = (openStore, location) =>
+    openStore(location, { signal: AbortSignal.abort() }).catch((error) => console.log(error.kind))
   const child = inProcess(main, [`nats://127.0.0.1:${silent.address().port}`])
   assert.is(await child.ended, 0)
   assert.equal(child.lines(), ['store_unavailable'])

@@ -34,7 +34,7 @@ test('a store is for its owner alone, and closing leaves no file open', async ()
   for (const [name, { mode }] of entries(join(dir, '..'))) assert.is(mode & 0o077, 0, name)
   await store.close()
   // SQLite removes its WAL when the last connection closes.
-  assert.equal(fs.readdirSync(dir).sort(), ['belay.db', 'blobs', 'doorbell'])
+  assert.equal(fs.readdirSync(dir).sort(), ['belay.db', 'blobs', 'doorbell', 'reserve'])
 })
 
 test('the writes of one tick share one commit', async () => {

@@ -12,9 +12,11 @@ const home = scratch()
 /**
  * Starts the real command, with a data folder of its own. `done` resolves to `{ code, signal, stdout, stderr, bytes }`,
  * and `shows(pattern)` to the match, once either stream has it. `input` is its stdin; null leaves that pipe open.
+ * `via` is a command that runs it.
  */
-export function startBelay(args, { store = '', env, cwd, input = '', main = MAIN } = {}) {
-  const child = spawn(process.execPath, [main, ...args.map(String)], {
+export function startBelay(args, { store = '', env, cwd, input = '', main = MAIN, via = [] } = {}) {
+  const [program, ...rest] = [...via, process.execPath, main, ...args.map(String)]
+  const child = spawn(program, rest, {
     cwd,
     env: { ...process.env, HOME: home, XDG_DATA_HOME: home, BELAY_STORE: store, ...env },
   })

@@ -77,7 +77,7 @@ export async function holdSnapshot(store: Store, refs: SnapshotRef | readonly Sn
   const hold = new Hold(store)
   const release = () => hold.release()
   try {
-    await protectStored(hold, [refs].flat())
+    await store.retryEach(() => protectStored(hold, [refs].flat()))
   } catch (error) {
     await release()
     throw error

@@ -124,7 +124,15 @@ export async function materialize(
 /** Writes a snapshot into an empty or absent folder, as `cp -a` would. If it fails, it leaves nothing behind. */
 export async function checkout(store: Store, ref: SnapshotRef, dir: string, options: CheckoutOptions = {}) {
   checkStore(store)
-  checkOptions('checkout', options, { capture: is.string, signal: is.signal, onProgress: is.function })
+  const { signal } = checkOptions('checkout', options, {
+    capture: is.string,
+    signal: is.signal,
+    onProgress: is.function,
+  })
+  return store.retryEach(() => writeOut(store, ref, dir, options), { signal })
+}
+
+async function writeOut(store: Store, ref: SnapshotRef, dir: string, options: CheckoutOptions) {
   const { capture = await captureOf(store, ref), signal, onProgress } = options
   const absolute = checkFolderArgument(dir)
   const { tree } = await loadCaptured(store, { ref, capture })

@@ -165,7 +165,11 @@ export class TurnRun implements StepHost {
     // Interrupted code gets a moment to see it, and to remember what it must.
     if (!this.result && this.code) await settlesWithin(this.code, SETTLE_TIME)
     sequencer.mute()
-    if (this.dependants.size > 0) await Promise.all(Array.from(this.dependants, (child) => child.interrupt()))
+    if (this.dependants.size > 0) {
+      // If what ended this turn were lost in a crash, the next owner would still need the children.
+      await session.journal.durable()
+      await Promise.all(Array.from(this.dependants, (child) => child.interrupt()))
+    }
 
     const { files, journal } = session
     const end = (checkpoint: Fact[]) => {

@@ -72,6 +72,29 @@ test("a fork waits for a child of its own, so interrupting it leaves the origina
   assert.is(await reply, 'yes')
 })
 
+test('an interrupt that was never stored leaves the child running', async () => {
+  const cutOff = gate()
+  let doomedId
+  async function intercept(call, proceed, [id]) {
+    if (call !== 'logs.append' || id !== doomedId) return proceed()
+    // Time for whatever does not wait for this append.
+    for (let tick = 0; tick < 50; tick++) await new Promise(setImmediate)
+    dying.crash()
+    cutOff.open()
+  }
+  const dying = await simulate(store, { intercept })
+  const session = await rigOf(dying, parentOf(asking)).newSession()
+  await session.submit(null, { key: 'k' })
+  const child = await waitingChildOf(session.id)
+  doomedId = session.id
+  session.interrupt().catch(() => {})
+  await cutOff
+
+  const resumed = await rigOf(store, parentOf(asking)).resumeSession(session.id)
+  await connect(store, child.id).answer(child.asks[0].askId, 'yes')
+  assert.is(await resumed.send(null, { key: 'k' }), 'yes')
+})
+
 test("a child's interrupt fails its parent's turn, and does not pass for the parent's own", async () => {
   const session = await rigOf(store, parentOf(asking)).newSession()
   const failing = rejects(session.send(), 'turn_failed')

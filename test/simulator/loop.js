@@ -1,5 +1,4 @@
 // The one loop that runs all programs. It tells the model what really runs, as the journal cannot be taken at its word.
-import { ok } from 'node:assert'
 import { defineLoop } from 'belay'
 import { actionsFor, gistOf } from './programs.js'
 import { randomOf } from './random.js'
@@ -121,9 +120,8 @@ export function loopFor(world, process, name = 'programs') {
     name,
     version: process.version,
     async turn(turn, program) {
-      world.watch(() => ok(turn.version <= process.version, `${process.name} ran a turn of a later version`))
       const output = { memory: [...turn.memory], heard: [] }
-      await perform(turn, actionsFor(program, turn.version), output.heard)
+      await perform(turn, actionsFor(program, Math.min(turn.version, process.version)), output.heard)
       if (program.throws) throw new Error(JSON.stringify(output))
       return output
     },

@@ -174,9 +174,15 @@ export class Model {
     this.open.isInterrupted = true
   }
 
+  /** An earlier version may end a turn that is interrupted, and do nothing else in it. */
+  #checkVersion() {
+    ok(this.writer.version >= this.open.version, `${this.writer.name} ran a turn that a later version began`)
+  }
+
   #call({ turnId, stepId, name, type }) {
     const { open } = this
     ok(open?.turnId === turnId, `${type} came outside its turn`)
+    if (type === 'step.started' || !open.isInterrupted) this.#checkVersion()
     if (!open.calls.has(stepId)) {
       const action = this.#actionOf(name)
       ok(!name || ![...open.calls.values()].some((call) => call.action === action), `${name} was called twice`)
@@ -338,6 +344,7 @@ export class Model {
       return this.queue.splice(this.queue.indexOf(turn), 1)
     }
 
+    if (!turn.isInterrupted) this.#checkVersion()
     const { program, calls, heard } = turn
     const memories = [this.memory]
     for (const { type, name } of program.actions) {

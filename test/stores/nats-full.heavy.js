@@ -43,13 +43,17 @@ for (const [limit, start] of Object.entries({
       return session.id
     }
     const [removed, other, kept] = [await work(), await work(), await work()]
+    // Where records have a limit of their own, only removing some makes room for more work.
+    await store.records.put(`cache/${other}/large`, Buffer.alloc(100_000))
     await fill(store, servers ? 300 : 0)
 
     const belay = cliOn(url)
     assert.match(await belay.ok('ls', '--json'), removed)
-    for (const id of [removed, other]) await belay.ok('rm', id)
-    const { freedBytes } = await belay.json('gc')
-    assert.ok(freedBytes > 2_000_000, `gc freed ${freedBytes}`)
+    for (const id of [removed, other]) {
+      await belay.ok('rm', id)
+      const { freedBytes } = await belay.json('gc')
+      assert.ok(freedBytes > 1_000_000, `gc freed ${freedBytes}`)
+    }
     const left = await belay.ok('ls', '--json')
     assert.not.match(left, removed)
     assert.match(left, kept)

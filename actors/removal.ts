@@ -7,7 +7,7 @@ import { AGENDA, agendaOf } from '../journal/agenda.js'
 import { appendBatch, readBatches, sealBatch } from '../journal/batches.js'
 import { valuesOf } from '../journal/envelope.js'
 import { checkSessionId, sessionNotFound } from '../journal/ids.js'
-import { addresseeOf, MAIL, mailOf } from '../journal/mail.js'
+import { addresseeOf, MAIL, mailOf, typeOfLetter } from '../journal/mail.js'
 import { alertOwner, isOn } from '../journal/presence.js'
 import { salvage } from '../journal/salvage.js'
 import { cacheOf, foldRecordOf } from '../journal/summary.js'
@@ -17,8 +17,10 @@ import { killTrees } from '../process/index.js'
 import { checkStore, makingRoom, type Store } from '../store-adapters/store.js'
 
 export interface RemoveOptions {
-  /** Also removes a live session, whose owner then stops, and one in a newer format. */
+  /** Also removes a live session, whose owner then stops, one that has inputs waiting, and one in a newer format. */
   force?: boolean | undefined
+  /** Refuses a session that has gone on past this seq, such as the one at which it was exported. */
+  upTo?: number | undefined
 }
 
 const namesOf = async (items: AsyncIterable<{ name: string }>) => (await collect(items)).map(({ name }) => name)
@@ -34,7 +36,12 @@ async function survey(store: Store, id: string) {
     const { workspace, owner } = event
     if (workspace && owner?.store === store.id) folders.push(workspace)
   })
-  return { state, folders, newer: damage.find(({ error }) => error.kind === 'newer_format')?.error }
+  return {
+    state,
+    folders,
+    isWhole: damage.length === 0,
+    newer: damage.find(({ error }) => error.kind === 'newer_format')?.error,
+  }
 }
 
 /** A session's letters and its entry in the agenda. Without the name of its loop, they must be looked for. */
@@ -50,11 +57,21 @@ async function incarnationAt(store: Store, id: string, seq: number): Promise<num
   return 0
 }
 
+/** Whoever sent an input has been told that it is safe. */
+async function checkNoInputWaits(store: Store, { state, isWhole }: { state: SessionState; isWhole: boolean }) {
+  const mailed = (await postOf(store, state)).filter((name) => typeOfLetter(name) === 'input')
+  const waiting = mailed.length + (isWhole ? state.queue.length : 0)
+  if (waiting === 0) return
+  const inputs = waiting === 1 ? 'an input that has' : `${waiting} inputs that have`
+  const message = `Session ${state.id} has ${inputs} not run. Resume it first, or pass --force (force).`
+  throw new SessionError('session_busy', message)
+}
+
 /**
  * Ends the journal in `failed`, so that no owner, old or new, can go on with a session that is partly gone.
  * A store with no room for that is left as it is, and `unfencedAt` says where the journal ended.
  */
-async function fence(store: Store, id: string, force: boolean) {
+async function fence(store: Store, id: string, { force, upTo = Infinity }: RemoveOptions) {
   for (;;) {
     const last = await store.logs.last(id)
     const found = await survey(store, id)
@@ -66,12 +83,17 @@ async function fence(store: Store, id: string, force: boolean) {
       const { pid, host } = owner.process
       throw new SessionError(
         'session_busy',
-        `Session ${id} is live in pid ${pid} on ${host}. Shut it down, or force its removal.`,
+        `Session ${id} is live in pid ${pid} on ${host}. Shut it down, or pass --force (force).`,
       )
     }
     const error = { name: 'Error', message: `It is being removed. If that was cut off, run "belay rm ${id}" again.` }
     const failed = { sessionId: id, seq: last + 1, at: Date.now(), type: 'session.entered', state: 'failed' } as const
     const incarnation = await incarnationAt(store, id, last)
+    // A failed session runs nothing more. That includes one whose removal was cut off.
+    if (state.state !== 'failed') {
+      if (last > upTo) throw new SessionError('session_busy', `Session ${id} has gone on to seq ${last}, past ${upTo}.`)
+      if (!force) await checkNoInputWaits(store, found)
+    }
     const batch = sealBatch({ id, incarnation }, [{ ...failed, error }])
     const isFenced = await appendBatch(store, id, batch).catch(ignoreFull)
     if (isFenced === false) continue
@@ -86,23 +108,23 @@ async function fence(store: Store, id: string, force: boolean) {
  */
 export async function removeSession(store: Store, id: string, options: RemoveOptions = {}) {
   checkStore(store)
-  const { force = false } = checkOptions('removeSession', options, { force: is.boolean })
+  checkOptions('removeSession', options, { force: is.boolean, upTo: is.whole() })
   checkSessionId(id)
-  return { folders: await makingRoom(store, () => remove(store, id, force)) }
+  return { folders: await makingRoom(store, () => remove(store, id, options)) }
 }
 
 /** Even without a fence, each step leaves a session that could be resumed: its folder and caches can be rebuilt. */
-async function remove(store: Store, id: string, force: boolean): Promise<string[]> {
+async function remove(store: Store, id: string, options: RemoveOptions): Promise<string[]> {
   // Without its journal, the note of a start that crashed would have its seed taken out of a person's folder.
   await sweepStarts(store)
-  const { state, folders, incarnation, unfencedAt } = await fence(store, id, force)
+  const { state, folders, incarnation, unfencedAt } = await fence(store, id, options)
   // The processes of an imported session belong to the original.
   if (state.owner?.store === store.id) await killTrees(leadersOf(state))
   const roots = await release(store, id, folders)
 
   // Removing its folders may have made room for someone to take the session up.
   if (unfencedAt !== undefined && (await store.logs.last(id)) > unfencedAt)
-    return [...roots, ...(await remove(store, id, force))]
+    return [...roots, ...(await remove(store, id, options))]
 
   // A cached fold vouches for the cached keys, so it goes before them.
   await store.records.remove(foldRecordOf(id))

@@ -2,7 +2,7 @@ import { inspect } from 'node:util'
 import type { Checkpoint, ListedSession, SessionState, StoredError } from '../index.js'
 import { clip, commandLineOf, count, formatDuration, safe } from './text.js'
 
-type Standing = Omit<SessionState, 'state'> & Partial<Pick<ListedSession, 'state' | 'crashed'>>
+type Standing = Omit<SessionState, 'state'> & Partial<Pick<ListedSession, 'state' | 'crashed' | 'mail'>>
 
 export const describeError = ({ name, kind, message }: StoredError) => clip(`${kind ?? name}: ${message}`, 300)
 
@@ -15,7 +15,7 @@ export function describeInput(loop: string, input: unknown, width = 100): string
 const describeDeadline = (until: number) => (until > Date.now() ? `${formatDuration(until - Date.now())} left` : 'due')
 
 /** What keeps a session's turn from going on, or what it was doing. Empty if it has no turn. */
-export function describeWait({ turn, queue, asks, loop, state, crashed }: Standing): string {
+export function describeWait({ turn, queue, asks, loop, state, crashed, mail }: Standing): string {
   const isRunning = state === 'live' && !crashed
   const parts = [
     ...(turn?.paused ? ['paused before its next step'] : []),
@@ -25,7 +25,10 @@ export function describeWait({ turn, queue, asks, loop, state, crashed }: Standi
   ]
   if (turn && parts.length === 0) parts.push(`in a turn: ${describeInput(loop, turn.input, 60)}`)
   if (queue.length > 0) parts.push(`${count(queue.length, 'input')} queued`)
-  return (parts.length > 3 ? [...parts.slice(0, 2), `${parts.length - 2} more`] : parts).join(', ')
+  const shown = parts.length > 3 ? [...parts.slice(0, 2), `${parts.length - 2} more`] : parts
+  if (mail?.inputs) shown.push(`${count(mail.inputs, 'input')} in the mail`)
+  if (mail?.others) shown.push(`${count(mail.others, 'message')} in the mail`)
+  return shown.join(', ')
 }
 
 /** Any value in brief, on one line. */

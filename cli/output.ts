@@ -3,7 +3,7 @@ import { stripVTControlCharacters } from 'node:util'
 import picocolors from 'picocolors'
 import type { BelayWarning, Change, Progress } from '../index.js'
 import { toJson } from './json.js'
-import { formatBytes, safe, safeLines } from './text.js'
+import { formatBytes, safe, safeLines, shellWord } from './text.js'
 
 // Results go to stdout, with `print`. What is said about them goes to stderr, with `note`.
 // Neither escapes anything: pass users' text through `safe` first.
@@ -49,7 +49,14 @@ export const printJson = (value: unknown) => print(toJson(value))
 
 export const note = (line: string) => void write(`${line}\n`, stderr).catch(() => {})
 
-export const oneLine = (text: string) => safe(text.replaceAll(/\s*\n\s*/g, ' '))
+let commandStart = '"belay '
+
+/** Has the commands that messages suggest reach the store that `--store` named. */
+export const nameStore = (location: string) => void (commandStart = `"belay --store ${shellWord(location)} `)
+
+/** A message of an error or a warning, fit to print on one line. */
+export const oneLine = (text: string) =>
+  safe(text.replaceAll(/\s*\n\s*/g, ' ').replaceAll('"belay ', () => commandStart))
 
 /** The same warning is shown again only after this long, unless another has come between. */
 const QUIET_MS = 60_000

@@ -1,7 +1,7 @@
 import { existsSync, readdirSync, statSync } from 'node:fs'
 import { defaultLocation, openStore, type Store, StoreError } from '../index.js'
 import type { CommonOptions } from './arguments.js'
-import { noteWarning } from './output.js'
+import { nameStore, noteWarning } from './output.js'
 import { askedToStop, suspendSafely } from './signals.js'
 import { safe, shellWord } from './text.js'
 
@@ -10,9 +10,16 @@ type Work<T> = (store: Store) => Promise<T>
 const isEmptyFolder = (path: string) =>
   existsSync(path) && statSync(path).isDirectory() && readdirSync(path).length === 0
 
-function open(location: string, { patience }: CommonOptions, create: boolean): Promise<Store> {
+async function open(location: string, options: CommonOptions, create: boolean): Promise<Store> {
   suspendSafely()
-  return openStore(location, { create, patience, signal: askedToStop, onWarning: noteWarning })
+  const store = await openStore(location, {
+    create,
+    patience: options.patience,
+    signal: askedToStop,
+    onWarning: noteWarning,
+  })
+  if (options.store !== undefined) nameStore(store.location)
+  return store
 }
 
 async function using<T>(store: Store, work: Work<T>): Promise<T> {

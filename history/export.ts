@@ -9,6 +9,7 @@ import { checkOptions, is } from '../options.js'
 import { syncFolder, withFile } from '../store-adapters/disk.js'
 import { randomSegment } from '../store-adapters/records.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
+import { warnOf } from '../store-adapters/warnings.js'
 import { exportContent, listPaths } from '../workspace/index.js'
 import { encodeArchive, MAX_BYTES, type Section } from './archive.js'
 import { Refs } from './census.js'
@@ -53,7 +54,12 @@ async function* entriesOf(store: Store, id: string, to: number, refs: Refs): Asy
 }
 
 /** The file has its name only once it is whole and durable. Like a store, only its owner can read it. */
-async function writeWhole(file: string, bytes: AsyncIterable<Uint8Array>, signal?: AbortSignal): Promise<number> {
+async function writeWhole(
+  store: Store,
+  file: string,
+  bytes: AsyncIterable<Uint8Array>,
+  signal?: AbortSignal,
+): Promise<number> {
   const draft = `${file}.${randomSegment(4)}.partial`
   try {
     const { size } = await withFile(draft, 'wx', async (handle) => {
@@ -65,7 +71,7 @@ async function writeWhole(file: string, bytes: AsyncIterable<Uint8Array>, signal
     await syncFolder(dirname(file))
     return size
   } catch (cause) {
-    await rm(draft, { force: true }).catch(() => {})
+    if (existsSync(draft)) await rm(draft).catch(warnOf(store, 'cleanup_failed', 'Part of an archive is left'))
     signal?.throwIfAborted()
     if (cause instanceof BelayError) throw cause
     throw new SnapshotError('write_failed', `Could not write ${file}: ${messageOf(cause)}. Choose another place.`, {
@@ -99,6 +105,6 @@ async function writeArchive(store: Store, id: string, file: string, options: Exp
   const refs = new Refs()
   const { seq } = await foldJournal(store, id, undefined, refs.note)
   if (allowSecrets !== true) await refuseSecrets(store, id, refs, allowSecrets || [])
-  const bytes = await writeWhole(file, encodeArchive({ id, seq }, entriesOf(store, id, seq, refs)), signal)
+  const bytes = await writeWhole(store, file, encodeArchive({ id, seq }, entriesOf(store, id, seq, refs)), signal)
   return { id, seq, snapshots: refs.snapshots.size, bytes }
 }

@@ -1,7 +1,7 @@
 import { StoreError } from '../errors.js'
 import { groupInto } from '../iterables.js'
 import { readBatches } from '../journal/batches.js'
-import { IMPORTS, type ImportNote, unbundle } from '../journal/bundles.js'
+import { IMPORTS, isImportNote, unbundle } from '../journal/bundles.js'
 import { blobOf, VALUES } from '../journal/envelope.js'
 import { requestedSeeds } from '../journal/mail.js'
 import { sweepOwners } from '../journal/presence.js'
@@ -32,7 +32,10 @@ async function* findRoots(store: Store): AsyncGenerator<string> {
     const error = damage[0]?.error
     if (error) {
       const why = `gc frees nothing while it cannot tell what session ${id} needs. ${error.message}`
-      throw new StoreError(error.kind as 'damaged', `${why} Or remove it with "belay rm ${id}".`, { cause: error })
+      const force = error.kind === 'newer_format' ? ' --force' : ''
+      throw new StoreError(error.kind as 'damaged', `${why} Or remove it with "belay rm ${id}${force}".`, {
+        cause: error,
+      })
     }
     yield* refs.keys()
   }
@@ -80,7 +83,7 @@ async function collect(store: Store, dryRun: boolean): Promise<GcResult> {
   if (!dryRun) await sweepStarts(store)
   // Blobs, then notes, then journals: an import drops its note only once its journal points at its blobs.
   const values = await listValues(store)
-  const notes = await listRecords<ImportNote>(store, IMPORTS)
+  const notes = await listRecords(store, IMPORTS, isImportNote)
   const abandoned = notes.filter(({ value }) => store.processes.isProvablyDead(value.process))
   const importing = notes.filter((note) => !abandoned.includes(note)).map(({ value }) => value.parts)
   const dead: Blob[] = []

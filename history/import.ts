@@ -60,7 +60,10 @@ async function importArchive(store: Store, file: string, archive: Archive, optio
   const { maxBytes = MAX_IMPORT_BYTES, signal } = options
   const { id, seq } = archive.manifest
   if (!(archive.length <= maxBytes))
-    throw new UsageError('limit_exceeded', `${file} has more than ${maxBytes} bytes. If you trust it, raise maxBytes.`)
+    throw new UsageError(
+      'limit_exceeded',
+      `${file} has more than ${maxBytes} bytes. If you trust it, raise --max-bytes (maxBytes).`,
+    )
   if ((await store.logs.last(id)) > 0) throw exists(id)
 
   const bundle = new BundleWriter(store, id)

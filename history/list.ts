@@ -2,8 +2,9 @@ import { hasKind } from '../errors.js'
 import { blankState, isAtRest, type SessionState } from '../events/state.js'
 import { storeError } from '../events/stored-error.js'
 import type { Labels, Phase } from '../events/types.js'
-import { mapAhead } from '../iterables.js'
+import { collect, groupInto, mapAhead } from '../iterables.js'
 import { isSessionId } from '../journal/ids.js'
+import { addresseeOf, allMail, mailOf, typeOfLetter } from '../journal/mail.js'
 import { hasCrashed } from '../journal/presence.js'
 import { findState } from '../journal/summary.js'
 import { checkOptions, is, type Rules } from '../options.js'
@@ -25,19 +26,53 @@ export type ListedSession = Omit<SessionState, 'state'> & {
   readonly state: Phase | 'damaged'
   /** Whether its owner is known to have gone without letting go. */
   readonly crashed: boolean
+  /** What has been sent to it that no owner has read yet. The `others` are answers, things told and interrupts. */
+  readonly mail: { readonly inputs: number; readonly others: number }
   readonly cursor: string
 }
 
+/** Up to this many letters in a store, one list of them all is quicker than asking for each session's. */
+const FEW_LETTERS = 256
+
+/** The names of a session's letters. */
+type FindMail = (session: SessionState) => Promise<readonly string[]>
+
+const mailOfOne =
+  (store: Store): FindMail =>
+  async (session) =>
+    session.loop ? (await collect(store.records.list(mailOf(session)))).map(({ name }) => name) : []
+
+async function mailOfMany(store: Store): Promise<FindMail> {
+  const names: string[] = []
+  for await (const { name } of allMail(store)) if (names.push(name) > FEW_LETTERS) return mailOfOne(store)
+  const bySession = new Map<string, string[]>()
+  for (const name of names) groupInto(bySession, addresseeOf(name), name)
+  return async ({ id }) => bySession.get(id) ?? []
+}
+
+function tally(names: readonly string[]): ListedSession['mail'] {
+  const types = names.map(typeOfLetter).filter((type) => type !== 'spawn')
+  const inputs = types.filter((type) => type === 'input').length
+  return { inputs, others: types.length - inputs }
+}
+
 /** One session as a list shows it, or undefined if there is none. */
-export async function describeSession(store: Store, id: string): Promise<Omit<ListedSession, 'cursor'> | undefined> {
+export const describeSession = (store: Store, id: string) => describeWith(store, id, mailOfOne(store))
+
+async function describeWith(
+  store: Store,
+  id: string,
+  findMail: FindMail,
+): Promise<Omit<ListedSession, 'cursor'> | undefined> {
   try {
     const state = await findState(store, id)
     if (!state) return undefined
     const crashed = !isAtRest(state) && state.owner !== undefined && (await hasCrashed(store, state.owner))
-    return { ...state, crashed }
+    return { ...state, crashed, mail: tally(await findMail(state)) }
   } catch (error) {
     if (!hasKind(error, 'damaged', 'newer_format')) throw error
-    return { ...blankState(id), state: 'damaged', error: storeError(error), crashed: false }
+    const blank = blankState(id)
+    return { ...blank, state: 'damaged', error: storeError(error), crashed: false, mail: tally(await findMail(blank)) }
   }
 }
 
@@ -71,8 +106,9 @@ export async function* listSessions(store: Store, filter: SessionFilter = {}): A
   checkStore(store)
   let { limit = Infinity } = checkOptions('listSessions', filter, FILTER)
   if (limit <= 0) return
+  const findMail = await mailOfMany(store)
   const describe = ({ id, cursor }: { id: string; cursor: string }) =>
-    describeSession(store, id).then((session) => session && { ...session, cursor })
+    describeWith(store, id, findMail).then((session) => session && { ...session, cursor })
   for await (const session of mapAhead(store.logs.list(filter.after), describe)) {
     if (!session || !matches(session, filter)) continue
     yield session

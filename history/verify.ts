@@ -1,14 +1,16 @@
-import { hasKind } from '../errors.js'
+import { collect } from '../iterables.js'
 import { checkSessionId, sessionNotFound } from '../journal/ids.js'
-import { addresseeOf, allMail, openLetter } from '../journal/mail.js'
 import { checkOptions, is } from '../options.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
 import { type ContentProblem, listSnapshots, treesOf, verifyContent } from '../workspace/index.js'
 import { census, type Refs } from './census.js'
+import { damagedLetters, damagedRecords } from './repair.js'
 
 export interface VerifyOptions {
   /** Only these sessions, and no kept snapshots. */
   sessions?: readonly string[] | undefined
+  /** Drops the letters that are damaged, and drops or rebuilds such records. Journals and files stay as they are. */
+  repair?: boolean | undefined
 }
 
 export interface Problem {
@@ -21,6 +23,7 @@ export interface Problem {
   readonly ref?: string
   /** The paths whose content is lost. A folder stands for all that is in it, and `''` for the whole. */
   readonly paths?: readonly string[]
+  readonly repaired?: boolean
 }
 
 /** One lost file is usually in many checkpoints, so each is reported only if it has lost more than those before it. */
@@ -34,39 +37,31 @@ function* problemsOf(sessionId: string, refs: Refs, faults: ReadonlyMap<string, 
   }
 }
 
-async function* damagedLetters(store: Store, sessions: readonly string[] | undefined): AsyncGenerator<Problem> {
-  for await (const record of allMail(store)) {
-    const sessionId = addresseeOf(record.name)
-    try {
-      if (!sessions || sessions.includes(sessionId)) await openLetter(store, record)
-    } catch (error) {
-      if (!hasKind(error, 'damaged', 'newer_format')) throw error
-      yield { kind: error.kind as Problem['kind'], message: error.message, sessionId }
-    }
-  }
-}
-
 /** Reads back every journal, letter and snapshot, and checks each against its checksum or hash. */
 export async function verify(store: Store, options: VerifyOptions = {}) {
   checkStore(store)
-  const { sessions } = checkOptions('verify', options, { sessions: is.strings })
-  return store.retryEach(() => findProblems(store, sessions))
+  const { sessions, repair = false } = checkOptions('verify', options, { sessions: is.strings, repair: is.boolean })
+  const problems = await store.retryEach(() => findProblems(store, sessions, repair))
+  return { ok: problems.every(({ repaired }) => repaired), problems }
 }
 
-async function findProblems(store: Store, sessions: readonly string[] | undefined) {
+async function findProblems(store: Store, sessions: readonly string[] | undefined, repair: boolean) {
   for (const id of sessions ?? []) {
     checkSessionId(id)
     if ((await store.logs.last(id)) === 0) throw sessionNotFound(id)
   }
-  const problems: Problem[] = []
-  const keptRefs = async () => (sessions ? [] : (await listSnapshots(store)).flatMap(treesOf))
+  const problems = await collect(damagedRecords(store, repair))
+  // Snapshots are found and read by way of those records.
+  const canReadContent = problems.every(({ repaired }) => repaired)
+  const keptRefs = async () => (sessions || !canReadContent ? [] : (await listSnapshots(store)).flatMap(treesOf))
   const needed = new Set(await keptRefs())
   for await (const { id, refs, damage } of census(store, sessions)) {
     for (const { seq, error } of damage)
       problems.push({ kind: error.kind as Problem['kind'], message: error.message, sessionId: id, seq })
     for (const ref of refs.keys()) needed.add(ref)
   }
-  for await (const problem of damagedLetters(store, sessions)) problems.push(problem)
+  for await (const problem of damagedLetters(store, sessions, repair)) problems.push(problem)
+  if (!canReadContent) return problems
 
   const faults = new Map((await verifyContent(store, needed)).map((fault) => [fault.ref, fault]))
   if (faults.size > 0) {
@@ -74,5 +69,5 @@ async function findProblems(store: Store, sessions: readonly string[] | undefine
     for await (const { id, refs } of census(store, sessions)) problems.push(...problemsOf(id, refs, faults))
     for (const ref of await keptRefs()) if (faults.has(ref)) problems.push(faults.get(ref) as Problem)
   }
-  return { ok: problems.length === 0, problems }
+  return problems
 }

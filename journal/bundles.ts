@@ -1,8 +1,9 @@
 import { UsageError } from '../errors.js'
 import type { ProcessIdentity } from '../processes.js'
 import type { Batch } from '../store-adapters/port.js'
-import { randomSegment, writeRecord } from '../store-adapters/records.js'
+import { hasFields, randomSegment, writeRecord } from '../store-adapters/records.js'
 import type { Store } from '../store-adapters/store.js'
+import { warnOf } from '../store-adapters/warnings.js'
 import { bundleIn, pointerTo, seal, sealBundle, valuesOf } from './envelope.js'
 
 // An imported journal is one batch, so that it comes into being whole or not at all. That batch only lists parts,
@@ -14,6 +15,9 @@ export const MAX_PARTS = 50_000
 
 /** Stands from before an import's first part is stored until its batch is, and keeps the parts from gc. */
 export type ImportNote = { readonly parts: string; readonly process: ProcessIdentity }
+
+export const isImportNote = (value: unknown): value is ImportNote =>
+  hasFields(value, { parts: 'string', process: 'object' })
 
 /** The batches that a stored one stands for: a bundle's parts that end past `after`, or else itself. */
 export function partsOf(batch: Batch, after = 0): Batch[] {
@@ -72,7 +76,9 @@ export class BundleWriter {
     try {
       if (discard) for (const index of lasts.keys()) await store.blobs.remove(prefix + index)
       if (lasts.length > 0) await store.records.remove(IMPORTS + this.token)
-    } catch {}
+    } catch (error) {
+      warnOf(store, 'cleanup_failed', 'Part of an import stays until gc runs after this process has ended')(error)
+    }
   }
 }
 

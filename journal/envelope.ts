@@ -83,7 +83,13 @@ export function bundleIn(sealed: Uint8Array): Bundle | undefined {
  * Opens sealed bytes and decodes their body. Whatever is wrong with either is reported as damage to `what`.
  * It gives a promise only if it must fetch a blob, because a long journal is mostly small batches.
  */
-export function unseal<T>(store: Store, sealed: Uint8Array, what: string, decode: (body: Buffer) => T): T | Promise<T> {
+export function unseal<T>(
+  store: Store,
+  sealed: Uint8Array,
+  what: string,
+  decode: (body: Buffer) => T,
+  remedy = 'Restore it from a backup or an export',
+): T | Promise<T> {
   const blob = blobOf(sealed)
   const open = (bytes: Uint8Array | undefined) => {
     try {
@@ -92,7 +98,7 @@ export function unseal<T>(store: Store, sealed: Uint8Array, what: string, decode
       return decode(form === Form.brotli ? brotliDecompressSync(body, { maxOutputLength: MAX_BODY_BYTES }) : body)
     } catch (cause) {
       if (cause instanceof BelayError) throw cause
-      const message = `${what} is damaged (${messageOf(cause)}). Restore it from a backup or an export.`
+      const message = `${what} is damaged (${messageOf(cause)}). ${remedy}.`
       throw new StoreError('damaged', message, { cause })
     }
   }

@@ -3,7 +3,7 @@ import type { SessionState } from '../events/state.js'
 import type { Labels } from '../events/types.js'
 import { CAPTURE_KEY } from '../store-adapters/capture-key.js'
 import type { StoredRecord } from '../store-adapters/port.js'
-import { segmentOf } from '../store-adapters/records.js'
+import { REPAIR, segmentOf } from '../store-adapters/records.js'
 import type { Store } from '../store-adapters/store.js'
 import { blobOf, seal, unseal, valuesOf } from './envelope.js'
 import { patiently } from './patience.js'
@@ -34,6 +34,8 @@ export const mailOfLoop = (loop: string) => `${MAIL}${segmentOf(loop)}/`
 export const mailOf = ({ id, loop }: Address) => `${mailOfLoop(loop)}${id}/`
 /** The session that a record of mail, or of the agenda, is about. */
 export const addresseeOf = (name: string) => name.split('/')[2] ?? ''
+/** Undefined for a record of the agenda. */
+export const typeOfLetter = (name: string) => name.split('/')[3]?.split('-')[0] as Letter['type'] | undefined
 
 function subjectOf(letter: Letter): string {
   switch (letter.type) {
@@ -51,7 +53,8 @@ function subjectOf(letter: Letter): string {
 /** Undefined if the letter has been removed since. */
 export async function openLetter(store: Store, { name, value, revision }: StoredRecord) {
   try {
-    return await unseal(store, value, `The letter ${name}`, (body) => unpackValue(body) as Omit<Posted, 'remove'>)
+    const decode = (body: Buffer) => unpackValue(body) as Omit<Posted, 'remove'>
+    return await unseal(store, value, `The letter ${name}`, decode, `To drop it, ${REPAIR}. Then send it again`)
   } catch (error) {
     // The large value of a letter goes just after the letter does.
     if ((await store.records.get(name))?.revision === revision) throw error

@@ -1,6 +1,7 @@
 import { createHash, randomBytes } from 'node:crypto'
 import { StoreError } from '../errors.js'
 import type { Records, StoredRecord } from './port.js'
+import type { Store } from './store.js'
 import type { Warn } from './warnings.js'
 
 // Small bookkeeping records are JSON, so that an operator can read them with the store's own tools.
@@ -8,25 +9,44 @@ import type { Warn } from './warnings.js'
 type HasRecords = { readonly records: Records }
 export type Revised<T> = { name: string; value: T; revision: number }
 
-export function parseRecord<T>({ name, value, revision }: StoredRecord): Revised<T> {
+type Check<T> = (value: unknown) => value is T
+
+/** Records under one prefix, as `verify` checks them. A damaged one that cannot be rebuilt is repaired by removing it. */
+export interface RecordKind {
+  readonly prefix: string
+  readonly isValid: Check<unknown>
+  rebuild?(store: Store, name: string): unknown
+}
+
+export const REPAIR = 'run "belay verify --repair", or call verify with repair'
+
+/** Whether a value is an object whose fields have these types. */
+export const hasFields = (value: unknown, types: Record<string, 'string' | 'number' | 'object'>): boolean =>
+  Object.entries(types).every(([name, type]) => typeof (Object(value)[name] ?? undefined) === type)
+
+export function parseRecord<T>({ name, value, revision }: StoredRecord, isValid?: Check<T>): Revised<T> {
   try {
-    return { name, revision, value: JSON.parse(new TextDecoder().decode(value)) as T }
+    const parsed: unknown = JSON.parse(new TextDecoder().decode(value))
+    if (isValid && !isValid(parsed)) throw new Error('it lacks some of its fields')
+    return { name, revision, value: parsed as T }
   } catch (cause) {
-    throw new StoreError('damaged', `The record ${name} is damaged. Restore the store from a backup.`, { cause })
+    // Nothing can be repaired in a store that does not open.
+    const remedy = name === 'store' ? 'Restore the store from a backup' : `To go on without what it said, ${REPAIR}`
+    throw new StoreError('damaged', `The record ${name} is damaged. ${remedy}.`, { cause })
   }
 }
 
-export async function readRecord<T>(store: HasRecords, name: string): Promise<Revised<T> | undefined> {
+export async function readRecord<T>(store: HasRecords, name: string, isValid?: Check<T>) {
   const found = await store.records.get(name)
-  return found && parseRecord<T>(found)
+  return found && parseRecord(found, isValid)
 }
 
 export const writeRecord = (store: HasRecords, name: string, value: unknown, expected?: number) =>
   store.records.put(name, Buffer.from(JSON.stringify(value)), expected)
 
-export async function listRecords<T>(store: HasRecords, prefix: string): Promise<Revised<T>[]> {
+export async function listRecords<T>(store: HasRecords, prefix: string, isValid?: Check<T>): Promise<Revised<T>[]> {
   const found: Revised<T>[] = []
-  for await (const record of store.records.list(prefix)) found.push(parseRecord<T>(record))
+  for await (const record of store.records.list(prefix)) found.push(parseRecord(record, isValid))
   return found
 }
 
@@ -49,7 +69,6 @@ export async function updateRecord<T>(
 // Some records only help, and can be made again or done without. Damage to one of those must stop nothing.
 
 type Warns = HasRecords & { readonly warn: Warn }
-type Check<T> = (value: unknown) => value is T
 
 /** A damaged record is named in a warning, and has no value. */
 export function parseRebuildable<T>(store: Warns, record: StoredRecord, isValid: Check<T>): Revised<T | undefined> {

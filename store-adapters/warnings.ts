@@ -1,4 +1,4 @@
-import { BelayWarning, messageOf } from '../errors.js'
+import { BelayWarning, hasKind, messageOf } from '../errors.js'
 
 /** The same words are printed again only after this long. */
 const QUIET_MS = 60_000
@@ -31,3 +31,9 @@ export function warner(onWarning: ((warning: BelayWarning) => void) | undefined)
     }
   }
 }
+
+/** For `catch`: says what the failure means, and then what it was. A store that has closed is no news. */
+export const warnOf =
+  (store: { readonly warn: Warn }, kind: BelayWarning['kind'], what: string) => (cause: unknown) => {
+    if (!hasKind(cause, 'store_closed')) store.warn(kind, `${what}: ${messageOf(cause)}`, { cause })
+  }

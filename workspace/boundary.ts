@@ -1,7 +1,7 @@
 import { mkdirSync, readFileSync, readlinkSync, realpathSync } from 'node:fs'
 import { dirname, isAbsolute, join, relative, resolve } from 'node:path'
 import { hasCode, SnapshotError, UsageError } from '../errors.js'
-import { listRecords, parseRecord, segmentOf, writeRecord } from '../store-adapters/records.js'
+import { hasFields, listRecords, parseRecord, segmentOf, writeRecord } from '../store-adapters/records.js'
 import { perStore, type Store } from '../store-adapters/store.js'
 import { lstat, unlessGone } from './disk/reading.js'
 import { unwritable } from './disk/writing.js'
@@ -31,7 +31,7 @@ export interface Boundary {
 /** A folder with all of these is an embedded store. */
 const STORE_MARKS = { 'belay.db': 'file', blobs: 'folder', doorbell: 'file' }
 export const STORE_NAMES = Object.keys(STORE_MARKS)
-const EXCLUDED = 'excluded/'
+export const EXCLUDED = 'excluded/'
 const MAX_LINK_HOPS = 40
 const MAX_POINTER_BYTES = 1024 * 1024
 /** The files of git's that can name another folder, and where in their text. */
@@ -140,12 +140,14 @@ const exclusionsOf = perStore((store) => {
   let since = 0
   const refresh = coalesced(async () => {
     for await (const record of store.records.list(EXCLUDED, since)) {
-      folders.set(record.name, parseRecord<Excluded>(record).value)
+      folders.set(record.name, parseRecord(record, isExcluded).value)
       since = record.revision
     }
   })
   return { folders, refresh }
 })
+
+export const isExcluded = (value: unknown): value is Excluded => hasFields(value, { path: 'string', host: 'string' })
 
 /** Remembers that a folder holds sessions, so that captures of a tree around it leave it out. Creates it if need be. */
 export async function excludeFolder(store: Store, dir: string): Promise<void> {
@@ -161,7 +163,7 @@ export async function excludeFolder(store: Store, dir: string): Promise<void> {
 /** Forgets this machine's folders of sessions that have gone. */
 export async function pruneExclusions(store: Store): Promise<void> {
   const { host, space } = store.processes.self
-  for (const { name, value, revision } of await listRecords<Excluded>(store, EXCLUDED)) {
+  for (const { name, value, revision } of await listRecords(store, EXCLUDED, isExcluded)) {
     // Machines that share a server may share a name, but all who open an embedded store are on one.
     const isLocal = value.host === host && (value.space === space || !!store.folders.data)
     if (!isLocal || mayBeThere(value)) continue

@@ -1,4 +1,4 @@
-import { readRecord, writeRecord } from '../store-adapters/records.js'
+import { hasFields, readRecord, writeRecord } from '../store-adapters/records.js'
 import { perStore, type Store } from '../store-adapters/store.js'
 import type { Captured, CaptureId } from './capture/stored.js'
 import { Recent } from './content/recent.js'
@@ -21,13 +21,15 @@ export interface KeptSnapshot extends Captured {
   readonly undoesTo?: readonly SnapshotRef[] | undefined
 }
 
+export const isKept = (value: unknown): value is KeptSnapshot =>
+  hasFields(value, { ref: 'string', at: 'number', source: 'string' })
+
 /** The snapshot must be held until this resolves. */
 export async function keepSnapshot(store: Store, kept: Omit<KeptSnapshot, 'at'>): Promise<void> {
   await writeRecord(store, KEPT + kept.ref, { ...kept, at: Date.now() })
 }
 
-export const findKept = async (store: Store, ref: SnapshotRef) =>
-  (await readRecord<KeptSnapshot>(store, KEPT + ref))?.value
+export const findKept = async (store: Store, ref: SnapshotRef) => (await readRecord(store, KEPT + ref, isKept))?.value
 
 const REMEMBERED = 20_000
 const ownCaptures = perStore(() => ({

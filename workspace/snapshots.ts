@@ -10,7 +10,7 @@ import { treesOf } from './capture/stored.js'
 import { holdSnapshot } from './content/protect.js'
 import { checkRef } from './content/trees.js'
 import type { SnapshotRef } from './format/pages.js'
-import { findKept, KEPT, type KeptSnapshot, keepSnapshot, rememberCapture } from './kept.js'
+import { findKept, isKept, KEPT, type KeptSnapshot, keepSnapshot, rememberCapture } from './kept.js'
 
 export interface SnapshotOptions extends Omit<CaptureOptions, 'paths' | 'kept'>, Pick<FolderOptions, 'gitignore'> {
   /** With false, it is safe from gc only until the store closes, and after that for as long as a session needs it. */
@@ -71,7 +71,7 @@ async function takeSnapshot(store: Store, source: string, given: SnapshotOptions
 /** The kept snapshots, newest first. */
 export async function listSnapshots(store: Store): Promise<KeptSnapshot[]> {
   checkStore(store)
-  return (await listRecords<KeptSnapshot>(store, KEPT)).map(({ value }) => value).reverse()
+  return (await listRecords(store, KEPT, isKept)).map(({ value }) => value).reverse()
 }
 
 /** Stops keeping a snapshot. The next gc frees what nothing else needs. */

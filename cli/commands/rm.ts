@@ -15,7 +15,7 @@ export default (command: Command) =>
       'Remove sessions, with the folders that Belay made for them, or kept snapshots. This cannot be undone.',
     )
     .argument('<name...>', 'the id of a session or the ref of a snapshot, or four or more characters of a random one')
-    .option('-f, --force', 'also remove a session that is live')
+    .option('-f, --force', 'also remove a session that is live, or has inputs waiting')
     .addHelpText('after', examples('belay rm 3f9a 77c1 && belay gc'))
     .action((names: string[], options: Options) => withStore(options, (store) => remove(store, names, options)))
 

@@ -31,6 +31,7 @@ export function summaryOf(session: Omit<ListedSession, 'cursor'>) {
     asks: session.asks.map(({ askId, name }) => ({ askId, name })),
     sleepsUntil: turn?.sleeps.map(({ until }) => until).sort((a, b) => a - b)[0],
     queued: session.queue.length,
+    mail: session.mail,
     turnsEnded: session.turnsEnded,
   }
 }

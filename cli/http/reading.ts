@@ -85,7 +85,11 @@ export function readingRoutes(settings: Settings) {
     })
     .get('/sessions/:id', takes('brief'), async (c) => {
       const id = c.req.param('id')
-      const session = (await describeSession(store, id)) ?? { ...(await loadState(store, id)), crashed: false }
+      const session = (await describeSession(store, id)) ?? {
+        ...(await loadState(store, id)),
+        crashed: false,
+        mail: { inputs: 0, others: 0 },
+      }
       return json(flagIn(c, 'brief') ? summaryOf(session) : session)
     })
     .get('/sessions/:id/replay', takes('to', 'turns'), async (c) =>

@@ -33,7 +33,7 @@ eachStore('removing sessions', (test, { open }) => {
     const kinds = new Set((await inventoryOf(store)).map((name) => name.split('/')[0]))
     assert.ok(['cache', 'mail', 'values', 'packs'].every((kind) => kinds.has(kind)))
 
-    assert.equal(await removeSession(store, session.id), { folders: [session.root] })
+    assert.equal(await removeSession(store, session.id, { force: true }), { folders: [session.root] })
     await gc(store)
     assert.equal(
       [await inventoryOf(store), fs.readdirSync(rig.workspace.dir), fs.readdirSync(outside)],

@@ -1,6 +1,6 @@
 import { hasKind } from '../../errors.js'
 import { MAX_ENTRY_BYTES, type StoredRecord } from '../../store-adapters/port.js'
-import { readRecord, updateRecord } from '../../store-adapters/records.js'
+import { hasFields, readRecord, updateRecord } from '../../store-adapters/records.js'
 import { perStore, type Store } from '../../store-adapters/store.js'
 import { decodeTable, type PackTable } from '../format/packs.js'
 import { EMPTY_REF } from '../format/pages.js'
@@ -21,6 +21,8 @@ export interface Notices {
   /** Rises when packs have gone. A list of records does not show removals, so indexes then start again. */
   readonly generation: number
 }
+export const areNotices = (value: unknown): value is Notices =>
+  hasFields(value, { condemned: 'object', damaged: 'object', generation: 'number' })
 const NO_NOTICES: Notices = { condemned: [], damaged: [], generation: 0 }
 /** Together, these keep the notices within one record. */
 export const MAX_CONDEMNED = 12_000
@@ -119,7 +121,7 @@ export class Catalog {
 
   readonly refresh = coalesced(async () => {
     // The notices come first: a pack that goes after they were read changes the epoch.
-    const found = await readRecord<Notices>(this.#store, NOTICES)
+    const found = await readRecord(this.#store, NOTICES, areNotices)
     const { condemned, damaged, generation } = found?.value ?? NO_NOTICES
     const start =
       generation === this.generation ? { index: this.#index, last: this.#last } : await this.#restart(generation)

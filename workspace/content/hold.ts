@@ -1,12 +1,13 @@
 import { inLanes } from '../../iterables.js'
 import type { ProcessIdentity } from '../../processes.js'
-import { listRecords, randomSegment, writeRecord } from '../../store-adapters/records.js'
+import { hasFields, listRecords, randomSegment, writeRecord } from '../../store-adapters/records.js'
 import { perStore, type Store } from '../../store-adapters/store.js'
+import { warnOf } from '../../store-adapters/warnings.js'
 import { encodePack } from '../format/packs.js'
 import { EMPTY_REF, type SnapshotRef } from '../format/pages.js'
 import { PACKS } from './catalog.js'
 
-const HOLDS = 'holds/'
+export const HOLDS = 'holds/'
 const PINS_PER_RECORD = 4000
 const RENEW_MS = 60 * 60 * 1000
 const EXPIRY_MS = 24 * RENEW_MS
@@ -17,6 +18,9 @@ interface HoldRecord {
   readonly pins: readonly SnapshotRef[]
 }
 
+export const isHoldRecord = (value: unknown): value is HoldRecord =>
+  hasFields(value, { process: 'object', at: 'number', pins: 'object' })
+
 type Lease = { readonly id: string; readonly pins: readonly SnapshotRef[]; at: number }
 
 export const holderOf = (pack: string) => pack.slice(0, pack.indexOf('-'))
@@ -24,7 +28,12 @@ export const holderOf = (pack: string) => pack.slice(0, pack.indexOf('-'))
 /** One timer serves all the holds on a store. */
 const openHolds = perStore((store) => {
   const holds = new Set<Hold>()
-  const renewAll = () => inLanes([...holds], 32, (hold) => hold.confirm().catch(() => {}))
+  const warn = warnOf(
+    store,
+    'heartbeat_failed',
+    'A hold on snapshots could not be renewed, and ends a day after it last was',
+  )
+  const renewAll = () => inLanes([...holds], 32, (hold) => hold.confirm().catch(warn))
   const timer = setInterval(() => void renewAll(), RENEW_MS).unref()
   store.signal.addEventListener('abort', () => clearInterval(timer))
   return holds
@@ -85,7 +94,9 @@ export class Hold {
   async release(): Promise<void> {
     const lease = this.#lease
     this.#forget()
-    await lease?.then(({ id }) => this.store.records.remove(HOLDS + id)).catch(() => {})
+    const warn = warnOf(this.store, 'cleanup_failed', 'A hold on snapshots stays until this process has ended')
+    // One that could not be taken has failed its caller already.
+    await lease?.then(({ id }) => this.store.records.remove(HOLDS + id).catch(warn)).catch(() => {})
   }
 
   #take(pins: SnapshotRef[]): Promise<Lease> {
@@ -121,7 +132,7 @@ export async function liveHolds(store: Store, dryRun: boolean): Promise<Map<stri
   const { processes } = store
   const live = new Map<string, readonly SnapshotRef[]>()
   const verdicts = new Map<string, boolean>()
-  for (const { name, value, revision } of await listRecords<HoldRecord>(store, HOLDS)) {
+  for (const { name, value, revision } of await listRecords(store, HOLDS, isHoldRecord)) {
     const key = JSON.stringify(value.process)
     if (!verdicts.has(key)) verdicts.set(key, processes.isProvablyDead(value.process))
     const expired = value.process.space !== processes.self.space && Date.now() - value.at > EXPIRY_MS

@@ -1,9 +1,11 @@
+import { existsSync } from 'node:fs'
 import { mkdir, readdir, readFile, rename, rm, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { currentBoot } from '../../processes.js'
 import { OWNER_ONLY } from '../../store-adapters/disk.js'
 import { randomSegment } from '../../store-adapters/records.js'
 import type { Store } from '../../store-adapters/store.js'
+import { warnOf } from '../../store-adapters/warnings.js'
 import { ByteReader, headerOf, idOf } from '../format/bytes.js'
 
 // Files that only save time. They are never fsynced, so a reboot voids them, and failing to use one is no error.
@@ -46,14 +48,16 @@ export async function writeCached(store: Store, name: string, label: unknown, bo
     await mkdir(folder, { recursive: true, mode: OWNER_ONLY.folder })
     await writeFile(temporary, [headerOf(MAGIC), length, padded, body], { mode: OWNER_ONLY.file })
     await rename(temporary, join(folder, name))
-  } catch {
+  } catch (error) {
+    warnOf(store, 'cache_failed', `A cache in ${folder} could not be saved, so later work will be slower`)(error)
     await rm(temporary, { force: true }).catch(() => {})
   }
 }
 
 export async function removeCached(store: Store, name: string): Promise<void> {
   const folder = folderOf(store)
-  if (folder) await rm(join(folder, name), { force: true }).catch(() => {})
+  const warn = warnOf(store, 'cleanup_failed', 'A cache could not be removed')
+  if (folder && existsSync(folder)) await rm(join(folder, name), { force: true }).catch(warn)
 }
 
 /** Removes the files that a reboot or a crash has voided, and those whose label says that they are of no more use. */

@@ -3,6 +3,7 @@ import { dirname } from 'node:path'
 import { hasCode, hasKind } from '../../errors.js'
 import { checkOptions, is } from '../../options.js'
 import { checkStore, type Store } from '../../store-adapters/store.js'
+import { warnOf } from '../../store-adapters/warnings.js'
 import { checkFolderArgument, ensureFolder, findFolder, folderNotEmpty } from '../boundary.js'
 import { scan } from '../capture/scan.js'
 import type { Links } from '../capture/source.js'
@@ -111,11 +112,12 @@ export async function materialize(
     await settling
     options.signal?.throwIfAborted()
   } catch (error) {
-    if (period) await removeStage(root).catch(() => {})
+    const warn = warnOf(store, 'cleanup_failed', `Some of what was written into ${root} is still there`)
+    if (period) await removeStage(root).catch(warn)
     // If another writer got there too, what looks like ours may be theirs.
     const isContested =
       hasKind(error, 'folder_not_empty') || (hasKind(error, 'write_failed') && hasCode(error.cause, 'EEXIST'))
-    if (!isContested) await takeBack(store, root, entries).catch(() => {})
+    if (!isContested) await takeBack(store, root, entries).catch(warn)
     throw error
   }
   stamper.finish()

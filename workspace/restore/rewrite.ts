@@ -1,5 +1,6 @@
 import { SnapshotError } from '../../errors.js'
 import type { Store } from '../../store-adapters/store.js'
+import { warnOf } from '../../store-adapters/warnings.js'
 import type { Links } from '../capture/source.js'
 import { type Change, changesIn, type Edit, isFolder, isSame } from '../compare.js'
 import { actOn, byDepth, syncPaths } from '../disk/actions.js'
@@ -136,7 +137,7 @@ export async function rewrite(
       const adopted = await actOn(root, 'adoptDraft', files, ({ edit }) => [edit.path, stampOf(edit)])
       refuse(failed(adopted))
     } catch (error) {
-      await removeDrafts(files).catch(() => {})
+      await removeDrafts(files).catch(warnOf(store, 'cleanup_failed', `Drafts of files are left in ${root}`))
       throw error
     }
   }

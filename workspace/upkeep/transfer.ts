@@ -2,6 +2,7 @@ import { HistoryError, hasKind, UsageError } from '../../errors.js'
 import { groupInto, inLanes } from '../../iterables.js'
 import { captureKey } from '../../store-adapters/capture-key.js'
 import type { Store } from '../../store-adapters/store.js'
+import { warnOf } from '../../store-adapters/warnings.js'
 import { catalogOf, PACKS } from '../content/catalog.js'
 import { Framer } from '../content/framer.js'
 import { Hold } from '../content/hold.js'
@@ -106,7 +107,7 @@ export class ContentImport implements AsyncDisposable {
     if ((this.#bytes += frame.size) > this.#maxBytes) {
       throw new UsageError(
         'limit_exceeded',
-        `The archive unpacks to more than ${this.#maxBytes} bytes. If you trust it, raise maxBytes.`,
+        `The archive unpacks to more than ${this.#maxBytes} bytes. If you trust it, raise --max-bytes (maxBytes).`,
       )
     }
     const raw = await paced(() => decompress(bytes.subarray(frame.offset), frame.size))
@@ -148,7 +149,8 @@ export class ContentImport implements AsyncDisposable {
     await this.#writer.settled()
     catalogOf(this.#store).staged.delete(this.#index)
     // What cannot be removed now is an orphan, which gc removes.
-    await inLanes(this.#unpublished.splice(0), 8, ({ pack }) => this.#store.blobs.remove(PACKS + pack)).catch(() => {})
+    const warn = warnOf(this.#store, 'cleanup_failed', 'Part of an import stays until the next gc')
+    await inLanes(this.#unpublished.splice(0), 8, ({ pack }) => this.#store.blobs.remove(PACKS + pack)).catch(warn)
     await this.#hold.release()
   }
 

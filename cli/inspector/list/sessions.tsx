@@ -36,7 +36,8 @@ function waitOf(session: SessionSummary): [IconName, tone: string, text: string]
 }
 
 function SessionRow({ session, index }: { session: SessionSummary; index: number }) {
-  const { id, loop, labels, parent, forkOf, at, queued } = session
+  const { id, loop, labels, parent, forkOf, at } = session
+  const queued = session.queued + session.mail.inputs
   const [icon, tone, wait] = waitOf(session) ?? []
   return (
     <div class="session" role="row" aria-rowindex={index + 2}>

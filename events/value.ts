@@ -53,7 +53,10 @@ class Encoder {
     this.count(typeof value === 'string' ? value.length : 8)
     switch (typeof value) {
       case 'string':
-        return isPlainText(value) ? value : { $: 'utf16', v: Buffer.from(value, 'utf16le') }
+        if (isPlainText(value)) return value
+        // With its buffer, it takes the room of about ten objects.
+        this.objects += 9
+        return { $: 'utf16', v: Buffer.from(value, 'utf16le') }
       case 'number':
         return Object.is(value, -0) ? { $: '-0' } : value
       case 'bigint':
@@ -82,8 +85,11 @@ class Encoder {
     return encoded
   }
 
+  /** The copy is made at its full size, because one that grows leaves twice that behind. */
   private encodeAll(items: Iterable<unknown>) {
-    return Array.from(items, (item, index) => this.encodeAt(index, item))
+    const copy = [...items]
+    for (let index = 0; index < copy.length; index++) copy[index] = this.encodeAt(index, copy[index])
+    return copy
   }
 
   private encodeObject(value: object): unknown {

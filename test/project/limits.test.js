@@ -30,6 +30,7 @@ test('a value holds 1,000,000 objects', async () => {
   const session = await rigOf(store, (_, input) => input.length).newSession()
   assert.is(await session.send(Array(999_999).fill({})), 999_999)
   for (const item of [{}, -0]) await rejects(session.send(Array(1_000_000).fill(item)), 'limit_exceeded')
+  await rejects(session.send(Array(100_000).fill('\ud800')), 'limit_exceeded')
 })
 
 test('a body holds 262,144 objects, and what is in its strings does not count', async () => {

@@ -84,7 +84,7 @@ export async function blame(store: Store, id: string, path: string, options: Bla
     const limits = `${MAX_TEXT_BYTES / 2 ** 20} MiB or ${MAX_LINES} lines`
     throw new HistoryError(
       'binary_file',
-      `${named} is binary, or has over ${limits}. See what changed it with "belay log --path".`,
+      `${named} is binary, or has over ${limits}. See what changed it with "belay log ${id} --path PATH".`,
     )
   }
 

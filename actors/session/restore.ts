@@ -13,7 +13,10 @@ import { readBoundary } from './moments.js'
 export function checkCanRestore(state: SessionState, isStepRunning = false): void {
   const { id, workspace } = state
   if (currentTurn(state) || isStepRunning)
-    throw new SessionError('turn_open', `Session ${id} is in a turn. Wait for it to end, or interrupt it.`)
+    throw new SessionError(
+      'turn_open',
+      `Session ${id} is in a turn. Wait for it to end, or interrupt it. If nobody runs it, the turn ends at its next resume.`,
+    )
   if (workspace && strategyOf(workspace).isShared) {
     throw new SessionError(
       'restore_on_shared_root',

@@ -1,10 +1,11 @@
+import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
 import { endChildren } from '../support/children.js'
 import { cliOn } from '../support/cli.js'
 import { smallDisk } from '../support/disks.js'
-import { writeTree } from '../support/files.js'
+import { scratch, writeTree } from '../support/files.js'
 import { noise } from '../workspace/support.js'
 
 const MIB = 1 << 20
@@ -77,28 +78,18 @@ test('a run whose disk fills says that it waits, and goes on when there is room'
   assert.match(stderr, /Going on/)
 })
 
-test('a run that gives up on a full disk has waited once', async () => {
-  const seed = writeTree({ a: '' })
-  const args = [
-    '--patience',
-    '2s',
-    'run',
-    '--seed',
-    seed,
-    '--stdin',
-    '--',
-    'sh',
-    '-c',
-    'echo up; read line; seq 500000',
-  ]
-  const run = belay.with({ input: null }).start(...args)
+test('a run that gives up on a full disk can be resumed when there is room', async () => {
+  const go = join(scratch(), 'go')
+  const script = `echo up; until [ -e ${go} ]; do sleep 0.01; done; seq 500000`
+  const run = belay.start('--patience', '500ms', 'run', '--no-stdin', '--id', 'job', '--', 'sh', '-c', script)
   await run.shows(/up/)
   disk.fill()
-  run.child.stdin.end('\n')
+  writeFileSync(go, '')
   const { code, stderr } = await run.done
   assert.is(code, 1)
-  assert.is(stderr.match(/Waiting up to/g).length, 1)
-  assert.match(stderr, /belay: Session \w+ is suspended, and can be resumed/)
+  assert.match(stderr, /belay: Session job is suspended, and can be resumed/)
+  disk.free()
+  assert.match(await belay.ok('resume', 'job'), /\n500000\n$/)
 })
 
 // Only Linux lets anyone mount a file system.

@@ -20,7 +20,7 @@ async function followAdvice(location, ...args) {
   const belay = cliOn(scratch())
   const complaint = await belay.fails('--store', location, ...args)
   const [, advice] = [...complaint.matchAll(/"belay ([^"]+)"/g)].at(-1)
-  await belay.ok(...advice.split(' ').map((word) => word.replaceAll("'", '')))
+  await belay.ok(...advice.split(' ').map((word) => word.replaceAll("'", '').replace(/^PATH$/, args.at(-1))))
 }
 
 eachStore('a way out of damage', (test, { open, location }) => {
@@ -91,6 +91,11 @@ eachStore(
       })
       await followAdvice(location(), 'gc')
       await gc(store)
+    })
+
+    test('shows what changed a binary file', async () => {
+      await record(await open(), 'job', { binary: Buffer.of(0) })
+      await followAdvice(location(), 'blame', 'job', 'binary')
     })
 
     test('copies a session of another loop, to run a command in', async () => {

@@ -105,7 +105,7 @@ export class Process {
   mayStumble(where) {
     const { random, scheduler } = this.world
     if (!this.isRunning || !this.store) return undefined
-    if (where !== 'disk') this.#stepClock(this.world.drawClockStep())
+    this.#stepClock(this.world.drawClockStep(where))
     const fault = this.world.drawFault(where)
     if (!fault) return undefined
     this.#troubledUntil = scheduler.now + PATIENCE * 3

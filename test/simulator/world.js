@@ -17,6 +17,8 @@ const FAULTS = {
 const ODDS = { write: 1, read: 0.3, step: 3, command: 6, disk: 0.5 }
 /** Records that only keep the books, so that all work must finish without them. */
 const BOOKKEEPING = ['agenda', 'owners', 'starts', 'roots', 'versions', 'cache']
+/** Timers are running while a step is, and from just before a write. */
+const CLOCK_ODDS = { step: 0.4, write: 0.12, read: 0.01 }
 const CLOCK_STEPS = [-3000, -3000, -30, 30, 3000]
 
 const keyOf = ({ ref, capture }) => `${ref} ${capture}`
@@ -62,12 +64,13 @@ export class World {
         .filter((name) => this.has[name])
         .join(', ')}`,
     )
-    this.#clockStepsLeft = this.has.clockSteps ? 4 : 0
+    this.#clockStepsLeft = this.has.clockSteps ? 6 : 0
     this.#damageLeft = this.damaged === 'owners' ? Infinity : random.between(1, 6)
     // How often a read is answered without leaving the tick, as an embedded store does.
     this.nearness = random.pick([0, 0.7, 1])
     this.#faultRate = random.pick([0.02, 0.05, 0.12])
-    this.#faultsLeft = random.between(1, 7)
+    // Other faults are an excuse for being late.
+    this.#faultsLeft = this.has.clockSteps && random.chance(0.5) ? 0 : random.between(1, 7)
   }
 
   note(line) {
@@ -105,8 +108,8 @@ export class World {
     return fault
   }
 
-  drawClockStep() {
-    if (this.#clockStepsLeft === 0 || !this.random.chance(0.08)) return 0
+  drawClockStep(where) {
+    if (this.#clockStepsLeft === 0 || !this.random.chance(CLOCK_ODDS[where] ?? 0)) return 0
     this.#clockStepsLeft--
     const ms = this.random.pick(CLOCK_STEPS)
     this.count(ms < 0 ? 'clock set back' : 'clock set forward')

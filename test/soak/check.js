@@ -53,6 +53,20 @@ function* checkWriters({ id, events }, runs) {
   for (const key of completed) yield `step ${key} is recorded, but never ran`
 }
 
+/** Version 2 of the loop adds a review, which an earlier version would skip. */
+function* checkVersions({ id, events }, runs) {
+  const reviewed = new Set(
+    ofType(events, 'step.completed').flatMap(({ name, turnId }) => (name === 'review' ? turnId : [])),
+  )
+  const byVersion1 = runs.filter(({ key, version }) => version === 1 && key.startsWith(`${id}.`))
+  for (const { turnId, version, seq } of ofType(events, 'turn.started')) {
+    if (version < 2) continue
+    if (!reviewed.has(turnId)) yield `the turn that version 2 began at seq ${seq} had no review`
+    if (byVersion1.some(({ key }) => key.includes(`.${turnId}.`)))
+      yield `the turn that version 2 began at seq ${seq} was run by version 1`
+  }
+}
+
 function* checkSubscribers({ subscribers, events }) {
   for (const [number, seen] of subscribers.entries()) {
     const wrong = events.findIndex((event, index) => !isSame(event, seen[index]))
@@ -80,7 +94,7 @@ function* checkHealth({ events }) {
 
 /** All that is wrong with a history, as sentences. */
 export function check({ sessions, runs, errors }) {
-  const checks = [checkInputs, checkAnswers, checkWriters, checkSubscribers, checkFiles, checkHealth]
+  const checks = [checkInputs, checkAnswers, checkWriters, checkVersions, checkSubscribers, checkFiles, checkHealth]
   const problemsOf = (session) => checks.flatMap((each) => [...each(session, runs)])
   return [...errors, ...sessions.flatMap((session) => problemsOf(session).map((text) => `${session.id}: ${text}`))]
 }

@@ -2,9 +2,13 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { connect, loadState, subscribe, subscribeAll } from 'belay'
 import { until } from '../support/async.js'
 import { recordsOf } from '../support/sessions.js'
+import { isFull } from './ballast.js'
 
 const INPUTS_PER_SESSION = 5000
 const UNFINISHED_PER_SESSION = 3
+
+/** The one error that a caller may get. */
+const unlessFull = (error) => (isFull(error) ? undefined : Promise.reject(error))
 
 /** Users of a fleet. They note in the history what they sent, what was acknowledged and what they saw. */
 export class Clients {
@@ -68,7 +72,7 @@ export class Clients {
       const worker = random.pick([undefined, undefined, ...this.workers.filter(({ isUp }) => isUp)])
       if (worker) record.turnId = (await worker.submit(id, input, key)).turnId
       // An input with no key and no acknowledgement must not be sent again. One with a key may be, at any time.
-      if (key || !worker) await this.#mail(id, input, key, record, unfinished)
+      if (key || !worker) await this.#mail(id, input, key, record, unfinished).catch(unlessFull)
       if (unfinished.size >= UNFINISHED_PER_SESSION) await Promise.race(unfinished)
       // The long pauses let sessions fall asleep.
       await sleep(random.pick([50, 100, 200, 400, 1200]))
@@ -82,7 +86,7 @@ export class Clients {
     record.turnId = turnId
     Object.assign(record, { at, waited: Date.now() - at })
     this.#run(
-      result.then((output) => (record.output = output)),
+      result.then((output) => (record.output = output), unlessFull),
       unfinished,
     )
   }
@@ -96,7 +100,7 @@ export class Clients {
         .answer(askId, value)
         .then(
           () => answers.push({ askId, value }),
-          (error) => error.kind === 'ask_not_open' || Promise.reject(error),
+          (error) => (isFull(error) ? answer(askId) : error.kind === 'ask_not_open' || Promise.reject(error)),
         )
     for await (const event of subscribe(store, id, { signal: this.#listening.signal })) {
       seen.push(event)
@@ -106,7 +110,7 @@ export class Clients {
 
   async #listenToAll(seen) {
     for await (const { cursor: _, ...event } of subscribeAll(this.stores[0], { signal: this.#listening.signal })) {
-      seen.get(event.sessionId).push(event)
+      seen.get(event.sessionId)?.push(event)
     }
   }
 }

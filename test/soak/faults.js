@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises'
+import { fill, free } from './ballast.js'
 
 const STREAMS = ['records', 'records', 'records', 'blobs', 'j0', 'j3', 'j6']
 
@@ -6,7 +7,7 @@ const STREAMS = ['records', 'records', 'records', 'blobs', 'j0', 'j3', 'j6']
  * Each fault does its harm, holds it and heals it. One that harms a worker resolves to the name of that process, whose
  * sessions others may then rightly take. Those that need a `network` are left out without one.
  */
-export function faultsOf({ cluster, workers, network, lease, random }) {
+export function faultsOf({ cluster, workers, network, lease, random, untilServed }) {
   const pastTheLease = () => sleep(lease * 1.5)
   const onWorker = (harm) => async () => {
     const worker = random.pick(workers)
@@ -22,6 +23,14 @@ export function faultsOf({ cluster, workers, network, lease, random }) {
     const heal = network.cut(host, others)
     await pastTheLease()
     heal()
+  }
+  async function deploy(version) {
+    for (const worker of workers) {
+      await worker.end('SIGTERM')
+      worker.version = version
+      await worker.start()
+      await untilServed()
+    }
   }
   const peersOf = (server) => cluster.servers.filter((other) => other !== server).map(({ host }) => host)
 
@@ -40,6 +49,17 @@ export function faultsOf({ cluster, workers, network, lease, random }) {
       await pastTheLease()
       await server.start()
     }),
+    'deploy version 2, and roll it back': async () => {
+      await deploy(2)
+      // So that version 2 has begun a turn in every session.
+      await untilServed()
+      await deploy(1)
+    },
+    'fill the store, and free it': async () => {
+      await fill(cluster.url)
+      await pastTheLease()
+      await free(cluster.url)
+    },
     ...(network && {
       'cut off a worker': onWorker(({ host }) => cutOff(host)),
       'cut a leader from its peers': onLeader((server) => cutOff(server.host, peersOf(server))),

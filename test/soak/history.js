@@ -16,7 +16,7 @@ process.env.BELAY_CACHE = scratch()
 export function blankHistory(sessions) {
   process.env.SOAK_RUNS = join(writeTree({ runs: '' }), 'runs')
   const session = (_, index) => ({ id: `s${index}`, inputs: [], answers: [], subscribers: [] })
-  return { sessions: Array.from({ length: sessions }, session), errors: [], restarts: [] }
+  return { sessions: Array.from({ length: sessions }, session), errors: [], restarts: [], warnings: [] }
 }
 
 /** Has the workers start the sessions. */

@@ -5,21 +5,26 @@ import { setTimeout as pause } from 'node:timers/promises'
 import { defineLoop } from 'belay'
 import { systemProcesses } from '../../dist/processes.js'
 
+/** Version 2 adds a review. */
+const VERSION = Number(process.env.SOAK_VERSION ?? 1)
+
 export const LEDGER = 'ledger.txt'
 export const nameOf = ({ space, pid, started }) => `${space} ${pid} ${started}`
 export const linesOf = (text) => text.split('\n').slice(0, -1)
 
 /** A step that also notes each run in the file that SOAK_RUNS names, where no rollback reaches. */
 function witnessed(turn, name, work, options) {
-  const run = ({ key, attempt }) => {
-    appendFileSync(process.env.SOAK_RUNS, `${JSON.stringify({ key, attempt, by: nameOf(systemProcesses.self) })}\n`)
+  const noted = ({ key, attempt }) => {
+    const run = { key, attempt, by: nameOf(systemProcesses.self), version: VERSION }
+    appendFileSync(process.env.SOAK_RUNS, `${JSON.stringify(run)}\n`)
     return work()
   }
-  return turn.step(name, run, options)
+  return turn.step(name, noted, options)
 }
 
 export default defineLoop({
   name: 'ledger',
+  version: VERSION,
   async turn(turn, { token, waits }) {
     const ledger = join(turn.root, LEDGER)
     await witnessed(turn, 'write', () => {
@@ -29,6 +34,7 @@ export default defineLoop({
     })
     if (waits === 'timer') await turn.sleep(700)
     const answer = waits === 'answer' ? await turn.ask('question') : undefined
+    if (VERSION >= 2 && turn.version >= 2) await witnessed(turn, 'review', () => pause(20), { files: false })
     const lines = await witnessed(turn, 'count', () => linesOf(readFileSync(ledger, 'utf8')).length, { files: false })
     turn.remember(token)
     return { token, lines, answer }

@@ -1,4 +1,4 @@
-// The soak: `npm run soak -- [--rounds N] [--seed N] [--sessions N] [--lease MS] [--only FAULT] [--loopback]`.
+// The soak: `npm run soak -- [--rounds N] [--seed N] [--sessions N] [--lease MS] [--only PATTERN] [--loopback]`.
 import { mkdirSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { parseArgs } from 'node:util'
@@ -6,7 +6,7 @@ import { natsServerPath } from '../support/nats.js'
 import { createNetwork, rerunIsolated } from './network.js'
 import { soak } from './soak.js'
 
-const MINUTES_PER_ROUND = 10
+const MINUTES_PER_ROUND = 20
 const NUMBERS = { rounds: 1, seed: Date.now() % 1e6, sessions: 12, lease: 10_000 }
 const { values } = parseArgs({
   options: {

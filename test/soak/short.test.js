@@ -7,7 +7,7 @@ const test = suite('a short soak on loopback')
 let outcome
 
 test('a fleet survives a killed worker, a frozen worker and a killed leader', async () => {
-  outcome = await soak({ rounds: 1, seed: 1, lease: 2000, sessions: 6 })
+  outcome = await soak({ rounds: 1, seed: 1, lease: 2000, sessions: 6, only: 'worker|leader' })
   assert.equal(outcome.problems, [])
 })
 
@@ -29,6 +29,8 @@ const doctorings = {
   'ran twice': (session, history) => history.runs.push(runOf(session, history)),
   'did not own the session': (session, history) => (runOf(session, history).by = 'a stale owner'),
   'never ran': (_, { runs }) => runs.splice(0),
+  'had no review': (session) => (eventOf(session, 'turn.started').version = 2),
+  'was run by version 1': (session) => (eventOf(session, 'turn.started').version = 2),
   'subscriber 1 did not get seq 5': ({ subscribers }) => subscribers[1].splice(4, 1),
   'subscriber 0 did not get seq 5': ({ subscribers }) => subscribers[0].splice(4, 0, subscribers[0][3]),
   'the journal does not have': ({ subscribers }) => subscribers[0].push({}),

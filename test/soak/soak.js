@@ -8,29 +8,37 @@ import { beginHistory, blankHistory, completeHistory } from './history.js'
 import { APART } from './network.js'
 import { Worker } from './workers.js'
 
+/** Ample for what a session stores in a round, three times over, and quick to fill. */
+const MB_PER_SESSION = 8
+
 const inThrees = (make) => Promise.all([1, 2, 3].map(make))
 
 /** Does each fault in turn under load, `rounds` times over, then lets the fleet finish and checks what happened. */
 export async function soak({ rounds, seed, lease, sessions, network, only = '', log = () => {} }) {
   const history = blankHistory(sessions)
   const addHost = () => network?.addHost() ?? LOOPBACK
-  const cluster = await startCluster(3, { hosts: await inThrees(addHost) })
-  const stores = [await patiently(() => openStore(cluster.url)), await patiently(() => openStore(cluster.url))]
+  const account = `jetstream: { max_file: ${MB_PER_SESSION * sessions * rounds}MB }, users: [{ user: soak }]`
+  const config = `accounts { SOAK { ${account} } }\nno_auth_user: soak`
+  const cluster = await startCluster(3, { config, hosts: await inThrees(addHost) })
+  const onWarning = ({ message }) => history.warnings.push(message)
+  const open = () => patiently(() => openStore(cluster.url, { onWarning }))
+  const stores = [await open(), await open()]
   const workers = await inThrees(async () => {
     const { address, via } = await addHost()
     return new Worker({ address, via: network ? [...via, ...APART] : via }, { location: cluster.url, lease }, history)
   })
   const endWorkers = (signal) => Promise.all(workers.map((worker) => worker.end(signal)))
-  const kinds = Object.entries(faultsOf({ cluster, workers, network, lease, random: seeded(seed) }))
-  const faults = []
   let clients
+  const untilServed = () => clients.untilServed()
+  const kinds = Object.entries(faultsOf({ cluster, workers, network, lease, random: seeded(seed), untilServed }))
+  const faults = []
 
   try {
     await Promise.all(workers.map((worker) => worker.start()))
     await beginHistory(history, stores[0])
     clients = new Clients({ history, stores, workers, random: seeded(seed + 1) })
     for (let round = 0; round < rounds; round++) {
-      for (const [name, inflict] of kinds.filter(([name]) => name.includes(only))) {
+      for (const [name, inflict] of kinds.filter(([name]) => name.match(only))) {
         await clients.untilServed()
         log(name)
         faults.push({ name, at: Date.now(), victim: await inflict() })
@@ -63,6 +71,7 @@ function figuresOf(history, faults) {
     inputs: all('inputs').length,
     acknowledged: all('inputs').filter(({ turnId }) => turnId).length,
     turns: count('turn.completed'),
+    turnsOfVersion2: all('events').filter(({ type, version }) => type === 'turn.started' && version === 2).length,
     answers: all('answers').length,
     events: all('events').length,
     subscribers: all('subscribers').length,
@@ -70,6 +79,7 @@ function figuresOf(history, faults) {
     stepsRunAgain: history.runs.filter(({ attempt }) => attempt > 1).length,
     claims: count('session.claimed'),
     restarts: history.restarts.length,
+    warnings: history.warnings.length,
     faults: faults.map(({ name, victim }, index) => {
       const victims = [
         victim,

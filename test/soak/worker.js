@@ -3,27 +3,36 @@ import { once } from 'node:events'
 import { createRig, createSupervisor, openStore } from 'belay'
 import { systemProcesses } from '../../dist/processes.js'
 import { patiently } from '../support/async.js'
+import { isFull } from './ballast.js'
 import loop, { nameOf } from './ledger.js'
 
 const { location, lease, dir } = JSON.parse(process.argv[2])
-const store = await patiently(() => openStore(location, { lease }))
+const onWarning = ({ message }) => process.send({ warning: message })
+const store = await patiently(() => openStore(location, { lease, onWarning }))
 const rig = createRig({ store, loop, workspace: { placement: 'per-session', dir } })
 const onFault = ({ id, error }) => process.send({ fault: `${id}: ${error.message}` })
-const supervisor = await createSupervisor(rig, { idleAfter: 500, maxFolders: 4, onFault })
+// In a rollback, only a turn that is awake gets finished. So version 2 lets no session sleep in the middle of one.
+const idleAfter = loop.version === 1 ? 500 : 10_000
+const supervisor = await createSupervisor(rig, { idleAfter, maxFolders: 4, onFault })
 
-process.on('message', ({ call, id, input, key }) => {
-  supervisor
+const requests = new Set()
+function serve({ call, id, input, key }) {
+  const request = supervisor
     .get(id)
     .submit(input, { key })
     .then(
       ({ turnId }) => process.send({ call, turnId }),
-      (error) => process.send({ call, error: error.message }),
+      (error) => process.send({ call, error: isFull(error) ? undefined : error.stack }),
     )
-})
+    .finally(() => requests.delete(request))
+  requests.add(request)
+}
+process.on('message', serve)
 process.on('disconnect', () => process.exit(1))
 process.send({ name: nameOf(systemProcesses.self) })
 
 await once(process, 'SIGTERM')
-await supervisor.stop()
+process.off('message', serve)
+await Promise.all([supervisor.stop(), ...requests])
 await store.close()
 process.exit(0)

@@ -7,6 +7,8 @@ import { scratch } from '../support/files.js'
 export class Worker {
   /** The name of its latest process, as journals have it. */
   name
+  /** The version of the loop that it starts with. */
+  version = 1
   #dir = scratch()
   #env = { ...process.env, BELAY_CACHE: scratch() }
   #calls = new Map()
@@ -23,33 +25,35 @@ export class Worker {
     const settings = JSON.stringify({ ...this.settings, dir: this.#dir })
     const [program, ...args] = [...this.host.via, process.execPath, join(import.meta.dirname, 'worker.js'), settings]
     const stdio = ['ignore', 'inherit', 'inherit', 'ipc']
-    const child = (this.#child = spawn(program, args, { stdio, env: this.#env, detached: true }))
+    const env = { ...this.#env, SOAK_VERSION: this.version }
+    const child = (this.#child = spawn(program, args, { stdio, env, detached: true }))
     this.#isEnding = false
     this.#exited = once(child, 'exit').then(([code, signal]) => {
       if (!this.#isEnding) this.history.errors.push(`A worker ended by itself, with ${signal ?? code}.`)
-      for (const settle of this.#calls.values()) settle({ error: 'The worker ended.' })
+      for (const settle of this.#calls.values()) settle({})
       this.#calls.clear()
-      return []
     })
-    child.on('message', ({ fault, call, ...reply }) => {
+    child.on('message', ({ fault, warning, error, call, ...reply }) => {
+      if (error) this.history.errors.push(`A worker's own handle failed: ${error}`)
+      if (warning) this.history.warnings.push(warning)
       if (fault) this.history.restarts.push(fault)
       this.#calls.get(call)?.(reply)
       this.#calls.delete(call)
     })
-    const [ready] = await Promise.race([once(child, 'message'), this.#exited])
-    this.name = ready?.name
+    const ready = new Promise((resolve) => child.on('message', ({ name }) => name && resolve(name)))
+    this.name = await Promise.race([ready, this.#exited])
   }
 
   get isUp() {
     return this.name !== undefined && !this.#isEnding
   }
 
-  /** Resolves to `{ turnId }` if the input was acknowledged, and otherwise to `{ error }`. */
+  /** Resolves to `{ turnId }` if the input was acknowledged, and otherwise to `{}`. */
   submit(id, input, key) {
     const call = ++this.#lastCall
     return new Promise((settle) => {
       this.#calls.set(call, settle)
-      this.#child.send({ call, id, input, key }, (error) => error && settle({ error: error.message }))
+      this.#child.send({ call, id, input, key }, (error) => error && settle({}))
     })
   }
 

@@ -9,19 +9,20 @@ const KEY = { key: 'k' }
 const down = () => new StoreError('store_unavailable', 'The store is down.')
 
 /** Starts session `s` and its turn in a process of their own, and crashes that at the first event that `matches`. */
-async function crashAt(store, turn, type, matches, options) {
+async function crashAt(store, turn, type, matches, { seed, before, ...options } = {}) {
   const doomed = await simulate(store)
   const session = await rigOf(doomed, turn, options).newSession(
     withSessionId('s'),
-    ...(options?.seed ? [withSeedSnapshot(options.seed)] : []),
+    ...(seed ? [withSeedSnapshot(seed)] : []),
   )
   await session.submit('input', KEY)
   const event = await eventOf(store, 's', type, matches)
-  await options?.before?.(session)
+  await before?.(session)
   doomed.crash()
   return event
 }
-const resume = async (store, turn, options) => rigOf(await simulate(store), turn, options).resumeSession('s')
+const resume = async (store, turn, { seed: _seed, before: _before, ...options } = {}) =>
+  rigOf(await simulate(store), turn, options).resumeSession('s')
 const named = (name) => (event) => event.name === name
 
 eachStore('recovery', (test, { open }) => {

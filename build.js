@@ -51,18 +51,15 @@ async function bundle(options) {
 
 await bundle({
   entryPoints: ['main.tsx', 'index.html', 'icon.svg']
-    .map((name) => ({ in: `cli/inspector/${name}`, out: name.split('.')[0] }))
-    .concat({ in: 'cli/inspector/styles/main.css', out: 'main' }),
-  outdir: 'dist/cli/inspector',
+    .map((name) => ({ in: `server/inspector/${name}`, out: name.split('.')[0] }))
+    .concat({ in: 'server/inspector/styles/main.css', out: 'main' }),
+  outdir: 'dist/server/inspector',
   loader: { '.html': 'copy', '.svg': 'copy' },
   minify: true,
 })
-const inspector = join(dist, 'cli/inspector')
+const inspector = join(dist, 'server/inspector')
 const files = readdirSync(inspector).map((name) => [name, readFileSync(join(inspector, name), 'utf8')])
-writeFileSync(
-  join(dist, 'cli/http/inspector-files.js'),
-  `export default ${JSON.stringify(Object.fromEntries(files))}\n`,
-)
+writeFileSync(join(dist, 'server/inspector-files.js'), `export default ${JSON.stringify(Object.fromEntries(files))}\n`)
 
 // The commands that only read get a copy of the program with just the code that they reach, dependencies included.
 const isOtherCommand = (path) =>

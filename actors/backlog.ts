@@ -1,6 +1,6 @@
+import { countMail, type Letter } from '../coordination/mailbox.js'
 import { SessionError } from '../errors.js'
 import type { SessionState } from '../events/state.js'
-import { countMail, type Letter } from '../journal/mail.js'
 import { patiently } from '../journal/patience.js'
 import { perStore, type Store } from '../store-adapters/store.js'
 

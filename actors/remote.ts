@@ -1,11 +1,12 @@
+import { Lock } from '../async/waiting.js'
+import { findLetter, post } from '../coordination/mailbox.js'
 import { SessionError } from '../errors.js'
 import { blankState, currentTurn, isUnfinished, type SessionState } from '../events/state.js'
 import { copyValue } from '../events/value.js'
 import { checkSessionId, turnIdFor } from '../journal/ids.js'
-import { findLetter, post } from '../journal/mail.js'
 import { patiently } from '../journal/patience.js'
 import { readEvents } from '../journal/read.js'
-import { Summary } from '../journal/summary.js'
+import { Summary } from '../journal/state-cache.js'
 import { randomSegment } from '../store-adapters/records.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
 import { admitLetter } from './backlog.js'
@@ -13,7 +14,6 @@ import { checkName, checkSendOptions, checkTurnId } from './checks.js'
 import type { SendOptions, SessionHandle, Submission } from './handles.js'
 import { failedSession, findKeyed, findTurn, followResult, lazySubmission, outputOf, parkedSession } from './results.js'
 import { checkOutsideTurn } from './turn/caller.js'
-import { Lock } from './waiting.js'
 
 /** How a handle finds the session, and tells its owner that there is mail, if the owner is in this process. */
 export interface Route {

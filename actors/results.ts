@@ -1,16 +1,16 @@
+import { handled } from '../async/waiting.js'
+import { findLetter } from '../coordination/mailbox.js'
 import { SessionError, StoreError, TurnError } from '../errors.js'
 import { isUnfinished, type SessionState } from '../events/state.js'
 import { reviveError, type StoredError } from '../events/stored-error.js'
 import type { SessionEvent } from '../events/types.js'
 import { copyValue } from '../events/value.js'
-import { findLetter } from '../journal/mail.js'
 import { patiently } from '../journal/patience.js'
 import { readEvent } from '../journal/read.js'
+import type { Summary } from '../journal/state-cache.js'
 import { follow } from '../journal/subscribe.js'
-import type { Summary } from '../journal/summary.js'
 import type { Store } from '../store-adapters/store.js'
 import type { Submission } from './handles.js'
-import { handled } from './waiting.js'
 
 export type TurnEnd = SessionEvent<'turn.completed' | 'turn.failed'>
 

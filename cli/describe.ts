@@ -1,6 +1,6 @@
 import { inspect } from 'node:util'
 import type { Checkpoint, ListedSession, SessionState, StoredError } from '../index.js'
-import { clip, commandLineOf, count, formatDuration, safe } from './text.js'
+import { clip, commandLineOf, count, formatDuration, safe } from '../server/text.js'
 
 type Standing = Omit<SessionState, 'state'> & Partial<Pick<ListedSession, 'state' | 'crashed' | 'mail'>>
 

@@ -1,6 +1,6 @@
 import type { Change } from '../index.js'
+import { clip } from '../server/text.js'
 import { note } from './output.js'
-import { clip } from './text.js'
 
 const LOSSES = {
   owner: 'Only root could keep the owner and group of',

@@ -2,8 +2,8 @@ import { StringDecoder } from 'node:string_decoder'
 import { stripVTControlCharacters } from 'node:util'
 import picocolors from 'picocolors'
 import type { BelayWarning, Change, Progress } from '../index.js'
-import { toJson } from './json.js'
-import { formatBytes, safe, safeLines, shellWord } from './text.js'
+import { toJson } from '../server/json.js'
+import { formatBytes, safe, safeLines, shellWord } from '../server/text.js'
 
 // Results go to stdout, with `print`. What is said about them goes to stderr, with `note`.
 // Neither escapes anything: pass users' text through `safe` first.

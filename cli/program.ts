@@ -1,8 +1,8 @@
 import { createRequire } from 'node:module'
 import { Command, CommanderError } from 'commander'
+import { toJson } from '../server/json.js'
 import { duration } from './arguments.js'
 import { commands } from './commands.js'
-import { toJson } from './json.js'
 import { flush, note, OutputClosed, oneLine, tint } from './output.js'
 
 const FAILED = 1

@@ -1,5 +1,5 @@
 import { secretsIn } from '../index.js'
-import { shellWord } from './text.js'
+import { shellWord } from '../server/text.js'
 
 /**
  * A turn's input is journaled exactly. So a command that is given a secret from the environment becomes a line

@@ -1,10 +1,10 @@
 import { statSync } from 'node:fs'
 import { BelayError, type Captured, SnapshotError, type SnapshotOptions, type Store, snapshot } from '../index.js'
+import { resolveMoment } from '../server/names.js'
+import { safe } from '../server/text.js'
 import type { CommonOptions } from './arguments.js'
-import { resolveMoment } from './names.js'
 import { note, noteTorn, progressBar } from './output.js'
 import { suggestion, withAnyStore, withStore } from './store.js'
-import { safe } from './text.js'
 
 const MAY_BE_A_MOMENT = /^[\w-]+(@.*)?$/
 const SKIPPED = {

@@ -1,9 +1,9 @@
 import { existsSync, readdirSync, statSync } from 'node:fs'
 import { defaultLocation, openStore, type Store, StoreError } from '../index.js'
+import { safe, shellWord } from '../server/text.js'
 import type { CommonOptions } from './arguments.js'
 import { nameStore, noteWarning } from './output.js'
 import { askedToStop, suspendSafely } from './signals.js'
-import { safe, shellWord } from './text.js'
 
 type Work<T> = (store: Store) => Promise<T>
 

@@ -1,10 +1,10 @@
 import { type Command, Option } from 'commander'
 import { createRig, createSupervisor, type SessionFault, type Store } from '../index.js'
+import { safe } from '../server/text.js'
 import { type CommonOptions, duration, wholeNumber } from './arguments.js'
 import type { LoopModule } from './module.js'
 import { note } from './output.js'
 import { ownFolders } from './rigs.js'
-import { safe } from './text.js'
 
 export interface WorkerOptions extends CommonOptions {
   dir?: string

@@ -1,7 +1,7 @@
 import { isUtf8 } from 'node:buffer'
 import { inspect } from 'node:util'
 import { UsageError } from '../index.js'
-import { parseTyped, safeLines } from './text.js'
+import { parseTyped, safeLines } from '../server/text.js'
 
 const MAX_STDIN = 64 * 1024 * 1024
 

@@ -1,5 +1,5 @@
+import { mapAhead } from '../async/iterables.js'
 import { HistoryError, hasKind, SnapshotError } from '../errors.js'
-import { mapAhead } from '../iterables.js'
 import { checkOptions, is } from '../options.js'
 import type { Store } from '../store-adapters/store.js'
 import { type Entry, entryAt } from '../workspace/index.js'

@@ -1,6 +1,6 @@
+import { groupInto } from '../async/iterables.js'
 import { SessionError } from '../errors.js'
 import type { CheckpointCause, SessionEvent } from '../events/types.js'
-import { groupInto } from '../iterables.js'
 import { foldJournal } from '../journal/read.js'
 import type { Store } from '../store-adapters/store.js'
 

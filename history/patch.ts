@@ -1,4 +1,4 @@
-import { sumOf } from '../iterables.js'
+import { sumOf } from '../async/iterables.js'
 import { checkOptions, is } from '../options.js'
 import type { Store } from '../store-adapters/store.js'
 import {

@@ -1,7 +1,7 @@
+import { itemsOf } from '../async/iterables.js'
 import { decodeEvents, encodeEvents } from '../events/codec.js'
 import type { SessionState } from '../events/state.js'
 import type { Fact, SessionEvent } from '../events/types.js'
-import { itemsOf } from '../iterables.js'
 import type { Batch } from '../store-adapters/port.js'
 import { randomSegment } from '../store-adapters/records.js'
 import type { Store } from '../store-adapters/store.js'

@@ -7,7 +7,7 @@ import type { Store } from '../store-adapters/store.js'
 import { appendBatch, sealBatch } from './batches.js'
 import { sessionExists } from './ids.js'
 import { patiently } from './patience.js'
-import type { Summary } from './summary.js'
+import type { Summary } from './state-cache.js'
 
 /** How long progress may wait for company, so that tokens do not cost an fsync each. */
 const PROGRESS_DELAY = 15

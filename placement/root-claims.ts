@@ -1,7 +1,7 @@
+import { isAlive, isOwner, presenceOf } from '../coordination/heartbeat.js'
 import { ignoreFull, SessionError } from '../errors.js'
 import type { Owner } from '../events/types.js'
 import { patiently } from '../journal/patience.js'
-import { isAlive, isOwner, presenceOf } from '../journal/presence.js'
 import { isWithin } from '../process/index.js'
 import { isSameBoot } from '../processes.js'
 import { listRebuildable, randomSegment, segmentOf, updateRebuildable } from '../store-adapters/records.js'

@@ -1,7 +1,7 @@
+import { isDeadHere } from '../coordination/heartbeat.js'
 import { ignoreFull } from '../errors.js'
 import { isSessionId } from '../journal/ids.js'
 import { patiently } from '../journal/patience.js'
-import { isDeadHere } from '../journal/presence.js'
 import { readEvents } from '../journal/read.js'
 import { isProcessIdentity, type ProcessIdentity } from '../processes.js'
 import { listRebuildable, randomSegment, segmentOf, writeRecord } from '../store-adapters/records.js'

@@ -1,7 +1,7 @@
+import { isDeadHere } from '../coordination/heartbeat.js'
 import { messageOf } from '../errors.js'
 import { isAtRest, type SessionState } from '../events/state.js'
 import type { Placement, Workspace } from '../events/types.js'
-import { isDeadHere } from '../journal/presence.js'
 import type { Store } from '../store-adapters/store.js'
 import { isHere, type SeedOptions } from '../workspace/index.js'
 

@@ -1,6 +1,6 @@
 import { setMaxListeners } from 'node:events'
+import { itemsOf } from '../async/iterables.js'
 import { isOutage } from '../errors.js'
-import { itemsOf } from '../iterables.js'
 import { keepAlive } from '../processes.js'
 
 /** Stored items, read a page at a time from a position that only rises. */

@@ -1,7 +1,7 @@
+import { Recent } from '../async/lru.js'
 import { hasFields, readRecord, writeRecord } from '../store-adapters/records.js'
 import { perStore, type Store } from '../store-adapters/store.js'
 import type { Captured, CaptureId } from './capture/stored.js'
-import { Recent } from './content/recent.js'
 import { checkRef, findRoot } from './content/trees.js'
 import type { SnapshotRef } from './format/pages.js'
 

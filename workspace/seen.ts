@@ -1,4 +1,4 @@
-import { sumOf } from '../iterables.js'
+import { sumOf } from '../async/iterables.js'
 import type { Store } from '../store-adapters/store.js'
 import { type Loaded, loadTimes } from './capture/times.js'
 import { damagedAt, readEntries } from './content/trees.js'

@@ -1,4 +1,5 @@
 import { isAbsolute, relative, resolve } from 'node:path'
+import { Lock } from '../../async/waiting.js'
 import { hasKind, messageOf, SessionError, SnapshotError, StepError } from '../../errors.js'
 import type { CheckpointCause, Fact, FilesLeft, Workspace } from '../../events/types.js'
 import { patiently } from '../../journal/patience.js'
@@ -7,7 +8,6 @@ import { folderOptionsOf, type Strategy, strategyOf } from '../../placement/inde
 import type { Store } from '../../store-adapters/store.js'
 import { type Capture, type Captured, type Folder, openFolder } from '../../workspace/index.js'
 import type { Telemetry } from '../telemetry.js'
-import { Lock } from '../waiting.js'
 
 /** An event must stay small, whatever is going on in the folder. */
 const MAX_TORN_FILES = 100

@@ -1,13 +1,13 @@
+import { type Cancellation, ignore } from '../../async/waiting.js'
+import { presenceOf } from '../../coordination/heartbeat.js'
 import { blankState } from '../../events/state.js'
 import type { EarlyPhase, Fact } from '../../events/types.js'
 import { newIncarnation, newSessionId, sessionExists } from '../../journal/ids.js'
-import { presenceOf } from '../../journal/presence.js'
-import { Summary } from '../../journal/summary.js'
+import { Summary } from '../../journal/state-cache.js'
 import { type Acquired, acquire } from '../../placement/index.js'
-import { type Cancellation, ignore } from '../waiting.js'
 import type { Opening } from './lifecycle.js'
 import { resolveOptions, type StartPlan, type Wishes } from './options.js'
-import type { Tenure } from './tenure.js'
+import type { Tenure } from './ownership.js'
 
 /** What the states before `startingLoop` do for a new session. */
 export class FirstStart implements Opening {

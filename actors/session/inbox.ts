@@ -1,13 +1,13 @@
+import { ignore, Lock } from '../../async/waiting.js'
+import { addresseeOf, type Letter, mailOfLoop, type Posted, readMail } from '../../coordination/mailbox.js'
 import { isUnfinished } from '../../events/state.js'
 import { storeError } from '../../events/stored-error.js'
 import type { SessionEvent } from '../../events/types.js'
-import { addresseeOf, type Letter, mailOfLoop, type Posted, readMail } from '../../journal/mail.js'
 import { patiently } from '../../journal/patience.js'
 import { perStore, type Store } from '../../store-adapters/store.js'
 import type { RigOptions, SessionParts } from '../parts.js'
 import { findKeyed, findTurn, type TurnEnd } from '../results.js'
 import { interrupted } from '../turn/run.js'
-import { ignore, Lock } from '../waiting.js'
 import { LateEvents } from './late-events.js'
 
 const LETTERS_AT_ONCE = 256

@@ -1,8 +1,8 @@
+import { countdownOf, whenDue } from '../../async/waiting.js'
+import type { Posted } from '../../coordination/mailbox.js'
 import { isUnfinished, type SessionState } from '../../events/state.js'
-import type { Posted } from '../../journal/mail.js'
 import { readEvents } from '../../journal/read.js'
 import type { SessionParts } from '../parts.js'
-import { countdownOf, whenDue } from '../waiting.js'
 
 // A state machine ignores an event that comes while it is busy. The events that were told while no process ran it would
 // all come at once, and most would be ignored although the machine would long have been ready for them. So they stay in

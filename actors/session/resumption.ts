@@ -1,17 +1,17 @@
+import type { Cancellation } from '../../async/waiting.js'
+import { hasRebootedSince, isAlive, isOn, observe, presenceOf } from '../../coordination/heartbeat.js'
+import { needsLaterVersion } from '../../coordination/versions.js'
 import { SessionError } from '../../errors.js'
 import { dueAt, filesOf, holderOf, isAtRest, leadersOf, type SessionState } from '../../events/state.js'
 import type { Owner } from '../../events/types.js'
-import { hasRebootedSince, isAlive, isOn, observe, presenceOf } from '../../journal/presence.js'
-import { Summary } from '../../journal/summary.js'
-import { needsLaterVersion } from '../../journal/versions.js'
+import { Summary } from '../../journal/state-cache.js'
 import { canMove, recover, strategyOf } from '../../placement/index.js'
 import { killTrees } from '../../process/index.js'
 import type { Capture } from '../../workspace/index.js'
 import type { Resumption } from '../parts.js'
 import { failedSession } from '../results.js'
-import type { Cancellation } from '../waiting.js'
 import type { Opening } from './lifecycle.js'
-import type { Tenure } from './tenure.js'
+import type { Tenure } from './ownership.js'
 
 /** What the states before `startingLoop` do for a stored session. */
 export class Resuming implements Opening {

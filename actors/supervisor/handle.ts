@@ -1,9 +1,9 @@
+import { Lock } from '../../async/waiting.js'
 import { hasKind } from '../../errors.js'
 import type { Store } from '../../store-adapters/store.js'
 import type { SendOptions, Session, SessionHandle, Submission } from '../handles.js'
 import { mailHandle, sender } from '../remote.js'
 import { followResult, lazySubmission } from '../results.js'
-import { Lock } from '../waiting.js'
 
 /** A supervisor's sessions, as its handles see them. */
 export interface Locals {

@@ -1,12 +1,13 @@
+import { never } from '../../async/waiting.js'
+import { findLetter, post, removeMail } from '../../coordination/mailbox.js'
+import { hasUntriedSupervisor } from '../../coordination/workers.js'
 import { hasKind, isCausedBy, SessionError, SessionOptionError } from '../../errors.js'
 import { blankState, isAtRest } from '../../events/state.js'
 import { storeError } from '../../events/stored-error.js'
 import type { Fact } from '../../events/types.js'
 import { newIncarnation, newSessionId } from '../../journal/ids.js'
-import { findLetter, post, removeMail } from '../../journal/mail.js'
 import { patiently } from '../../journal/patience.js'
-import { Summary } from '../../journal/summary.js'
-import { hasUntriedSupervisor } from '../../journal/workers.js'
+import { Summary } from '../../journal/state-cache.js'
 import { Journal } from '../../journal/writer.js'
 import { checkStore, type Store } from '../../store-adapters/store.js'
 import type { Session, SessionHandle } from '../handles.js'
@@ -23,7 +24,6 @@ import {
   withSessionId,
 } from '../session/options.js'
 import { maskerFor } from '../turn/secrets.js'
-import { never } from '../waiting.js'
 
 /**
  * Asks whichever supervisor knows the loop to spawn a session. Resolves once the request is durable, with a handle

@@ -1,9 +1,10 @@
+import { handled, ignore, settlesWithin } from '../../async/waiting.js'
 import { hasKind, StoreError, TurnError } from '../../errors.js'
 import { rootsBehind } from '../../events/state.js'
 import { copyValue } from '../../events/value.js'
 import { newSessionId } from '../../journal/ids.js'
 import { patiently } from '../../journal/patience.js'
-import { loadState } from '../../journal/summary.js'
+import { loadState } from '../../journal/state-cache.js'
 import { perSessionWorkspace } from '../../placement/index.js'
 import { segmentOf } from '../../store-adapters/records.js'
 import { applyToSaved, type Change } from '../../workspace/index.js'
@@ -20,7 +21,6 @@ import {
   withSeedSnapshot,
   withSessionId,
 } from '../session/options.js'
-import { handled, ignore, settlesWithin } from '../waiting.js'
 import type { Attempt } from './attempt.js'
 import type { Dependant, TurnRun } from './run.js'
 import { callStep } from './step.js'

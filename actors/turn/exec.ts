@@ -1,5 +1,6 @@
 import { resolve } from 'node:path'
 import type { Readable, Writable } from 'node:stream'
+import { type Cancellation, handled, ignore, settlesWithin } from '../../async/waiting.js'
 import { UsageError } from '../../errors.js'
 import { is, type Rules, rule } from '../../options.js'
 import { type Copy, commandIn } from '../../placement/earlier-paths.js'
@@ -7,7 +8,6 @@ import { startProcess } from '../../process/index.js'
 import type { ProcessIdentity } from '../../processes.js'
 import { decodeExactly } from '../../workspace/index.js'
 import type { ExecResult, ProcessOptions } from '../loop.js'
-import { type Cancellation, handled, ignore, settlesWithin } from '../waiting.js'
 import { MASK, type Masker, secretsIn } from './secrets.js'
 
 const MAX_OUTPUT = 8 * 1024 * 1024

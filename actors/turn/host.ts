@@ -1,7 +1,7 @@
+import type { Cancellation } from '../../async/waiting.js'
 import type { SessionParts } from '../parts.js'
-import type { Cancellation } from '../waiting.js'
+import type { Operation, Sequencer } from './replayer.js'
 import type { Masker } from './secrets.js'
-import type { Operation, Sequencer } from './sequencer.js'
 
 /** What a step, a sleep or a question needs from the turn that it is in. */
 export interface StepHost {

@@ -1,3 +1,4 @@
+import { Cancellation, type Deferred, deferred, never, settlesWithin } from '../../async/waiting.js'
 import { hasKind, SessionError, StepError, TurnError } from '../../errors.js'
 import type { OpenTurn } from '../../events/state.js'
 import { storeError } from '../../events/stored-error.js'
@@ -5,12 +6,11 @@ import type { TurnRecord } from '../../events/timeline.js'
 import type { Fact } from '../../events/types.js'
 import { copyValue } from '../../events/value.js'
 import type { SessionParts } from '../parts.js'
-import { Cancellation, type Deferred, deferred, never, settlesWithin } from '../waiting.js'
 import { SETTLE_TIME } from './attempt.js'
 import type { StepHost } from './host.js'
 import { TurnMemory } from './memory.js'
+import { type Operation, Sequencer } from './replayer.js'
 import { type Masker, maskerFor } from './secrets.js'
-import { type Operation, Sequencer } from './sequencer.js'
 
 /** A child session that a turn has started and has no result from. */
 export interface Dependant {

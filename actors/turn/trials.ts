@@ -1,8 +1,8 @@
+import { Lock, settlesWithin } from '../../async/waiting.js'
 import { ACCOMPANIED } from '../../events/timeline.js'
 import { perStore } from '../../store-adapters/store.js'
-import { Lock, settlesWithin } from '../waiting.js'
 import type { StepHost } from './host.js'
-import type { Operation } from './sequencer.js'
+import type { Operation } from './replayer.js'
 
 // A step that crashes the process takes its neighbours with it. So after three crashes a step is a suspect, and
 // suspects run one at a time. A slow one cannot hold up the others for ever, though: one that has waited long enough

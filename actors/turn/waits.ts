@@ -1,10 +1,10 @@
+import { ignore, whenDue } from '../../async/waiting.js'
 import { StepError } from '../../errors.js'
 import { storeError } from '../../events/stored-error.js'
 import { deadlinesOf } from '../deadlines.js'
 import type { AskOptions } from '../loop.js'
-import { ignore, whenDue } from '../waiting.js'
 import type { StepHost } from './host.js'
-import type { Operation } from './sequencer.js'
+import type { Operation } from './replayer.js'
 
 // Deadlines are journaled as times, not durations, so that they hold across owners.
 

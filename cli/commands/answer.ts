@@ -1,7 +1,7 @@
 import type { Command } from 'commander'
 import { type Ask, connect, loadState, SessionError, type SessionState, UsageError } from '../../index.js'
+import { resolveId } from '../../server/names.js'
 import { type CommonOptions, examples, ID_HELP } from '../arguments.js'
-import { resolveId } from '../names.js'
 import { printJson } from '../output.js'
 import { withStore } from '../store.js'
 import { readValue, TEXT_HELP, VALUE_HELP } from '../values.js'

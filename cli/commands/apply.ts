@@ -1,13 +1,13 @@
 import { resolve } from 'node:path'
 import type { Command } from 'commander'
 import { applyChanges, type Captured, findSessions, type SessionState, type Store, UsageError } from '../../index.js'
+import { originOf, resolveMoment, seedOf } from '../../server/names.js'
+import { clip, count, safe, shortRef } from '../../server/text.js'
 import { type CommonOptions, examples, MOMENT_HELP } from '../arguments.js'
 import { noteLosses } from '../losses.js'
-import { originOf, resolveMoment, seedOf } from '../names.js'
 import { changeLine, note, print, printJson } from '../output.js'
 import { stopSignal } from '../signals.js'
 import { suggestion, withStore } from '../store.js'
-import { clip, count, safe, shortRef } from '../text.js'
 
 type Options = CommonOptions & { from?: string; dryRun?: boolean; all?: boolean }
 

@@ -1,13 +1,13 @@
 import type { Command } from 'commander'
 import { type BisectRun, bisect, type Store } from '../../index.js'
+import { resolvePoint } from '../../server/names.js'
+import { count, safe } from '../../server/text.js'
 import { type CommonOptions, duration, examples, wholeNumber } from '../arguments.js'
-import { NO_COVER_HELP, noteCovered } from '../attend.js'
 import { describeCause } from '../describe.js'
-import { resolvePoint } from '../names.js'
+import { NO_COVER_HELP, noteCovered } from '../foreground.js'
 import { changeLine, note, paint, print, printJson, tint } from '../output.js'
 import { stoppable } from '../signals.js'
 import { suggestion, withStore } from '../store.js'
-import { count, safe } from '../text.js'
 
 type Options = CommonOptions & { from?: number; timeout?: number; verbose?: boolean; cover?: boolean }
 

@@ -1,11 +1,11 @@
 import type { Command } from 'commander'
 import { blame } from '../../index.js'
+import { resolvePoint } from '../../server/names.js'
+import { clip, safe, safeLines } from '../../server/text.js'
 import { type CommonOptions, examples } from '../arguments.js'
 import { describeCause } from '../describe.js'
-import { resolvePoint } from '../names.js'
 import { paint, print, printJson, table } from '../output.js'
 import { withStore } from '../store.js'
-import { clip, safe, safeLines } from '../text.js'
 
 const STEP_WIDTH = 32
 

@@ -4,6 +4,7 @@ import { availableParallelism, tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { type Command, InvalidArgumentError, Option } from 'commander'
 import { snapshot, UsageError } from '../../index.js'
+import { parseTyped } from '../../server/text.js'
 import { type CommonOptions, duration, examples, wholeNumber } from '../arguments.js'
 import { type Report, runCases } from '../crashtest/cases.js'
 import { reportLines } from '../crashtest/report.js'
@@ -11,7 +12,6 @@ import { type LoopModule, loadModule } from '../module.js'
 import { print, printJson } from '../output.js'
 import { exitCodeFor, stopSignal } from '../signals.js'
 import { withAnyStore } from '../store.js'
-import { parseTyped } from '../text.js'
 
 interface Options extends CommonOptions {
   seed?: string

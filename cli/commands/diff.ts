@@ -1,10 +1,10 @@
 import { type Command, Option } from 'commander'
 import { type Captured, diff, type FilePatch, patch, type Store, UsageError } from '../../index.js'
+import { resolveMoment, seedOf } from '../../server/names.js'
+import { count, safe } from '../../server/text.js'
 import { type CommonOptions, examples, MOMENT_HELP, repeated } from '../arguments.js'
-import { resolveMoment, seedOf } from '../names.js'
 import { changeLine, paint, print, printContent, printJson, table } from '../output.js'
 import { withStore } from '../store.js'
-import { count, safe } from '../text.js'
 
 const BAR_WIDTH = 40
 

@@ -1,9 +1,9 @@
 import type { Command } from 'commander'
 import { usage } from '../../index.js'
+import { count, formatBytes, safe, shortRef } from '../../server/text.js'
 import { type CommonOptions, examples, wholeNumber } from '../arguments.js'
 import { paint, print, printJson, table } from '../output.js'
 import { withStore } from '../store.js'
-import { count, formatBytes, safe, shortRef } from '../text.js'
 
 export default (command: Command) =>
   command

@@ -1,11 +1,11 @@
 import type { Command } from 'commander'
 import { exportSession } from '../../index.js'
+import { resolveId } from '../../server/names.js'
+import { count, formatBytes, safe } from '../../server/text.js'
 import { type CommonOptions, examples, repeated } from '../arguments.js'
-import { resolveId } from '../names.js'
 import { note, print, printJson } from '../output.js'
 import { stoppable } from '../signals.js'
 import { withStore } from '../store.js'
-import { count, formatBytes, safe } from '../text.js'
 
 type Options = CommonOptions & { allowSecrets?: boolean; allow?: string[]; force?: boolean }
 

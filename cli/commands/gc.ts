@@ -1,9 +1,9 @@
 import type { Command } from 'commander'
 import { gc } from '../../index.js'
+import { formatBytes } from '../../server/text.js'
 import { type CommonOptions, examples } from '../arguments.js'
 import { print, printJson } from '../output.js'
 import { withStore } from '../store.js'
-import { formatBytes } from '../text.js'
 
 export default (command: Command) =>
   command

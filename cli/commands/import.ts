@@ -1,11 +1,11 @@
 import { existsSync } from 'node:fs'
 import type { Command } from 'commander'
 import { importSession, SnapshotError } from '../../index.js'
+import { count } from '../../server/text.js'
 import { type CommonOptions, examples, wholeNumber } from '../arguments.js'
 import { note, print, printJson } from '../output.js'
 import { stoppable } from '../signals.js'
 import { suggestion, withAnyStore } from '../store.js'
-import { count } from '../text.js'
 
 type Options = CommonOptions & { maxBytes?: number }
 

@@ -1,7 +1,7 @@
 import type { Command } from 'commander'
 import { connect, loadState, SessionError, type SessionState, type Store } from '../../index.js'
+import { onlyOne, resolveId } from '../../server/names.js'
 import { type CommonOptions, examples, ID_HELP } from '../arguments.js'
-import { onlyOne, resolveId } from '../names.js'
 import { note, printJson } from '../output.js'
 import { isShell, rigFor, SHELL } from '../rigs.js'
 import { withStore } from '../store.js'

@@ -1,13 +1,13 @@
 import type { Command } from 'commander'
 import { diff, type EventType, readEvents, type SessionEvent, type Store, subscribe } from '../../index.js'
+import { toJson } from '../../server/json.js'
+import { originOf, resolveId } from '../../server/names.js'
+import { clip, count, formatDuration, safe, safeLines } from '../../server/text.js'
 import { type CommonOptions, examples, ID_HELP, repeated, wholeNumber } from '../arguments.js'
-import { printedIn } from '../attend.js'
 import { describeError, describeInput, preview } from '../describe.js'
-import { toJson } from '../json.js'
-import { originOf, resolveId } from '../names.js'
+import { printedIn } from '../foreground.js'
 import { note, paint, print } from '../output.js'
 import { withStore } from '../store.js'
-import { clip, count, formatDuration, safe, safeLines } from '../text.js'
 
 const CHARACTERS_AT_ONCE = 64 * 1024
 

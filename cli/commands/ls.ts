@@ -1,11 +1,11 @@
 import { type Command, Option } from 'commander'
 import { type ListedSession, listSessions, type Store } from '../../index.js'
+import { resolveId } from '../../server/names.js'
+import { ago, clip, statusOf, TROUBLES } from '../../server/text.js'
 import { type CommonOptions, examples, labels, wholeNumber } from '../arguments.js'
 import { describeError, describeWait } from '../describe.js'
-import { resolveId } from '../names.js'
 import { note, paint, print, printJson, table } from '../output.js'
 import { withStore } from '../store.js'
-import { ago, clip, statusOf, TROUBLES } from '../text.js'
 
 interface Options extends CommonOptions {
   state?: string

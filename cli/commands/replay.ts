@@ -10,12 +10,12 @@ import {
   type TurnRecord,
   UsageError,
 } from '../../index.js'
+import { resolvePoint } from '../../server/names.js'
+import { clip, count, formatDuration, safe, statusOf } from '../../server/text.js'
 import { type CommonOptions, examples, wholeNumber } from '../arguments.js'
 import { describeError, describeInput, describeWait, preview } from '../describe.js'
-import { resolvePoint } from '../names.js'
 import { changeLine, paint, print, printJson, table } from '../output.js'
 import { withStore } from '../store.js'
-import { clip, count, formatDuration, safe, statusOf } from '../text.js'
 
 const CHANGES_SHOWN = 10
 const DIFFS_AT_ONCE = 16

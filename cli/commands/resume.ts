@@ -9,17 +9,17 @@ import {
   type Store,
   UsageError,
 } from '../../index.js'
+import { resolveId } from '../../server/names.js'
+import { clip } from '../../server/text.js'
 import { type CommonOptions, examples, ID_HELP } from '../arguments.js'
-import { attend, Brakes, NO_COVER_HELP, relayOutput, stateOf } from '../attend.js'
 import { describeError, describeWait } from '../describe.js'
+import { attend, Brakes, NO_COVER_HELP, relayOutput, stateOf } from '../foreground.js'
 import { loadModule } from '../module.js'
-import { resolveId } from '../names.js'
 import { note, print, printJson, tint } from '../output.js'
 import { isShell, rigFor, SHELL } from '../rigs.js'
 import { exitCodeFor, stoppable } from '../signals.js'
 import { recordedStdin, shellFedBy } from '../stdin.js'
 import { withStore } from '../store.js'
-import { clip } from '../text.js'
 import { formatValue } from '../values.js'
 
 type Options = CommonOptions & { loop?: string; force?: boolean; step?: boolean; cover?: boolean }

@@ -1,11 +1,11 @@
 import type { Command } from 'commander'
 import { rewindSession, UsageError } from '../../index.js'
+import { resolvePoint } from '../../server/names.js'
+import { count } from '../../server/text.js'
 import { type CommonOptions, examples } from '../arguments.js'
 import { noteLosses } from '../losses.js'
-import { resolvePoint } from '../names.js'
 import { changeLine, note, noteTorn, print, printJson } from '../output.js'
 import { suggestion, withStore } from '../store.js'
-import { count } from '../text.js'
 
 type Options = CommonOptions & { dryRun?: boolean }
 

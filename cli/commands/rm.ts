@@ -1,7 +1,7 @@
 import type { Command } from 'commander'
 import { isRef, removeSession, removeSnapshot, type Store } from '../../index.js'
+import { findNamed } from '../../server/names.js'
 import { type CommonOptions, examples } from '../arguments.js'
-import { findNamed } from '../names.js'
 import { note, print, printJson } from '../output.js'
 import { suggestion, withStore } from '../store.js'
 

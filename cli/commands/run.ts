@@ -13,10 +13,11 @@ import {
   UsageError,
   withSignal,
 } from '../../index.js'
+import { resolveId } from '../../server/names.js'
+import { count, shellWord } from '../../server/text.js'
 import { type CommonOptions, examples, labels, sessionId } from '../arguments.js'
-import { attend, Brakes, NO_COVER_HELP, relayOutput, stateOf } from '../attend.js'
 import { describeInput } from '../describe.js'
-import { resolveId } from '../names.js'
+import { attend, Brakes, NO_COVER_HELP, relayOutput, stateOf } from '../foreground.js'
 import { changeLine, note, printJson, tint } from '../output.js'
 import { type Covering, isShell, type Naming, ownFolders, rigFor, rigOf, sessionOptions } from '../rigs.js'
 import { withoutSecrets } from '../secrets.js'
@@ -24,7 +25,6 @@ import { withSeed } from '../seed.js'
 import { exitCodeFor, stoppable } from '../signals.js'
 import { isRedirected, shellFedBy } from '../stdin.js'
 import { withStore } from '../store.js'
-import { count, shellWord } from '../text.js'
 
 const CHANGES_SHOWN = 20
 /** All output is journaled as it comes, so the turn's result need not hold it again. */

@@ -1,11 +1,11 @@
 import type { Command } from 'commander'
 import { connect, loadState, type Store } from '../../index.js'
+import { resolveId } from '../../server/names.js'
+import { safe } from '../../server/text.js'
 import { type CommonOptions, examples, ID_HELP } from '../arguments.js'
 import { describeWait } from '../describe.js'
-import { resolveId } from '../names.js'
 import { note, print, printJson } from '../output.js'
 import { withStore } from '../store.js'
-import { safe } from '../text.js'
 import { formatValue, readValue, TEXT_HELP, VALUE_HELP } from '../values.js'
 
 const LOOK_EVERY = 2000

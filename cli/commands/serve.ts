@@ -4,15 +4,15 @@ import { createServer, type Server } from 'node:http'
 import type { AddressInfo, Socket } from 'node:net'
 import { type Command, InvalidArgumentError } from 'commander'
 import { UsageError } from '../../index.js'
+import { checkAccess } from '../../server/guard.js'
+import { createHandler } from '../../server/index.js'
+import { safe } from '../../server/text.js'
 import { examples, repeated, wholeNumber } from '../arguments.js'
-import { checkAccess } from '../http/guard.js'
-import { createHandler } from '../http/index.js'
 import { loadModule } from '../module.js'
 import { note, print, printJson, tint } from '../output.js'
 import { stopSignal } from '../signals.js'
 import { withAnyStore } from '../store.js'
 import { supervise, type WorkerOptions, withWorkerOptions } from '../supervise.js'
-import { safe } from '../text.js'
 
 const USUAL_PORT = 7420
 /** How long answers under way get to finish. A client that has stopped reading would otherwise hold the server open. */

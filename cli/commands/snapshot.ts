@@ -1,11 +1,11 @@
 import type { Command } from 'commander'
 import { listSnapshots, type Store, UsageError } from '../../index.js'
+import { ago, safe, shortRef } from '../../server/text.js'
 import { type CommonOptions, examples } from '../arguments.js'
 import { paint, print, printJson, table } from '../output.js'
 import { capture, checkFolder } from '../seed.js'
 import { stoppable } from '../signals.js'
 import { withAnyStore, withStore } from '../store.js'
-import { ago, safe, shortRef } from '../text.js'
 
 type Options = CommonOptions & { list?: boolean; gitignore?: boolean }
 

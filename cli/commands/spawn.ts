@@ -1,12 +1,12 @@
 import { existsSync } from 'node:fs'
 import type { Command } from 'commander'
 import { requestSession, SessionError, type Store, subscribe, UsageError } from '../../index.js'
+import { safe } from '../../server/text.js'
 import { type CommonOptions, duration, examples, labels, sessionId } from '../arguments.js'
 import { note, print, printJson } from '../output.js'
 import { type Naming, sessionOptions } from '../rigs.js'
 import { withSeed } from '../seed.js'
 import { suggestion } from '../store.js'
-import { safe } from '../text.js'
 import { readValue, TEXT_HELP, VALUE_HELP } from '../values.js'
 
 interface Options extends CommonOptions, Naming {

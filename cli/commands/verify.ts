@@ -1,10 +1,10 @@
 import type { Command } from 'commander'
 import { verify } from '../../index.js'
+import { resolveId } from '../../server/names.js'
+import { count } from '../../server/text.js'
 import { type CommonOptions, examples } from '../arguments.js'
-import { resolveId } from '../names.js'
 import { note, oneLine, print, printJson } from '../output.js'
 import { withStore } from '../store.js'
-import { count } from '../text.js'
 
 export default (command: Command) =>
   command

@@ -1,13 +1,13 @@
 import { once } from 'node:events'
 import type { Command } from 'commander'
 import type { Store } from '../../index.js'
+import { safe } from '../../server/text.js'
 import { examples } from '../arguments.js'
 import { type LoopModule, loadModule } from '../module.js'
 import { note, print, printJson } from '../output.js'
 import { stopSignal } from '../signals.js'
 import { withAnyStore } from '../store.js'
 import { supervise, type WorkerOptions, withWorkerOptions } from '../supervise.js'
-import { safe } from '../text.js'
 
 export default (command: Command) =>
   withWorkerOptions(command)

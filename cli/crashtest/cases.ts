@@ -1,5 +1,5 @@
 import { removeSession, type Store, UsageError } from '../../index.js'
-import { formatDuration } from '../text.js'
+import { formatDuration } from '../../server/text.js'
 import { type KillPoint, type Note, type Plan, type Reply, readNotes } from './job.js'
 import { launch } from './launch.js'
 import { type Difference, differences } from './outcome.js'

@@ -1,5 +1,5 @@
+import { count, safe, safeLines } from '../../server/text.js'
 import { paint, table } from '../output.js'
-import { count, safe, safeLines } from '../text.js'
 import { type Case, isFailure, type Report } from './cases.js'
 import type { Difference } from './outcome.js'
 

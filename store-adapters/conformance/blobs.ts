@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import { randomBytes } from 'node:crypto'
-import { collect } from '../../iterables.js'
+import { collect } from '../../async/iterables.js'
 import { AWKWARD_NAMES, bytes, type Checks, count, text } from './support.js'
 
 const KIB = 1024

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import { randomBytes } from 'node:crypto'
-import { collect } from '../../iterables.js'
+import { collect } from '../../async/iterables.js'
 import { type Batch, MAX_ENTRY_BYTES, type StoreAdapter } from '../port.js'
 import { batch, type Checks, collectPages, count, reader, text } from './support.js'
 

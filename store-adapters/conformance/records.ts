@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import { randomBytes } from 'node:crypto'
-import { collect } from '../../iterables.js'
+import { collect } from '../../async/iterables.js'
 import { MAX_ENTRY_BYTES, type StoredRecord } from '../port.js'
 import { AWKWARD_NAMES, bytes, type Checks, count, reader, text } from './support.js'
 

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import { isAbsolute } from 'node:path'
-import { collect } from '../../iterables.js'
+import { collect } from '../../async/iterables.js'
 import { batch, bytes, type Checks, collectPages, reader, text } from './support.js'
 
 export const storeChecks: Checks = {

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict'
-import { collect } from '../../iterables.js'
+import { collect } from '../../async/iterables.js'
 import type { Batch, StoreAdapter } from '../port.js'
 
 /** Two handles on one store, and a signal that aborts when the check is over. */

@@ -1,7 +1,7 @@
 import { mkdir, readdir, rm, stat } from 'node:fs/promises'
 import { join } from 'node:path'
 import { crc32 } from 'node:zlib'
-import { inLanes } from '../../iterables.js'
+import { inLanes } from '../../async/iterables.js'
 import { OWNER_ONLY, withFile } from '../disk.js'
 
 const LIMITS = {

@@ -1,7 +1,7 @@
 import { once } from 'node:events'
 import { connect, createSupervisor, StoreError } from 'belay'
 import * as assert from 'uvu/assert'
-import { agendaOf } from '../../dist/journal/agenda.js'
+import { agendaOf } from '../../dist/coordination/work-index.js'
 import { readRecord } from '../../dist/store-adapters/records.js'
 import { gate, until } from '../support/async.js'
 import { eventOf, eventsOf, recordsOf, rigOf, simulate } from '../support/sessions.js'

@@ -5,15 +5,18 @@ import * as assert from 'uvu/assert'
 import { filesIn, read } from './project.js'
 
 const RANKS = [
-  ['cli', 'loops'],
-  ['actors', 'history'],
+  ['cli'],
+  ['server', 'loops'],
+  ['actors', 'history', 'maintenance'],
   ['placement'],
+  ['coordination'],
   ['machines', 'journal', 'workspace', 'process'],
   ['events', 'store-adapters'],
+  ['async'],
 ]
 const rankOf = (room) => RANKS.findIndex((rooms) => rooms.includes(room))
 const roomOf = (path) => path.split('/')[0]
-const SHARED = ['errors.js', 'iterables.js', 'processes.js']
+const SHARED = ['errors.js', 'processes.js']
 const PUBLIC = Object.values(JSON.parse(read('package.json')).exports).flatMap(
   (entry) => entry.default?.replace('./dist/', '') ?? [],
 )
@@ -35,7 +38,8 @@ test('imports run one way, and the top rooms use only what a user can import', (
   const isWrong = ({ file, target }) => {
     if (!target || roomOf(target) === roomOf(file)) return false
     if (target === 'options.js') return false
-    if (rankOf(roomOf(file)) === 0) return !PUBLIC.includes(target)
+    if (roomOf(file) === 'cli' && roomOf(target) === 'server') return false
+    if (rankOf(roomOf(file)) <= 1) return !PUBLIC.includes(target)
     return !SHARED.includes(target) && rankOf(roomOf(target)) <= rankOf(roomOf(file))
   }
   assert.equal(offenders(isWrong), [])

@@ -62,7 +62,7 @@ test('the packed package passes its linters, and works in an empty project with 
   listsIt()
   writeFileSync(join(bytecode, readdirSync(bytecode)[0]), 'cut short')
   listsIt()
-  assert.ok(readdirSync(join(project, 'node_modules/belay/dist/cli/inspector')).includes('index.html'))
+  assert.ok(readdirSync(join(project, 'node_modules/belay/dist/server/inspector')).includes('index.html'))
 })
 
 test.run()

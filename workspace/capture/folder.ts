@@ -13,7 +13,7 @@ import {
 } from '../boundary.js'
 import { catalogOf } from '../content/catalog.js'
 import type { Sink } from '../content/framer.js'
-import { Hold } from '../content/hold.js'
+import { Hold } from '../content/gc-lease.js'
 import { PackWriter } from '../content/pack-writer.js'
 import { protect, rememberWhole } from '../content/protect.js'
 import { damagedAt } from '../content/trees.js'

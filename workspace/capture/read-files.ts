@@ -1,6 +1,6 @@
 import { closeSync } from 'node:fs'
+import { inLanes, sumOf } from '../../async/iterables.js'
 import { UsageError } from '../../errors.js'
-import { inLanes, sumOf } from '../../iterables.js'
 import type { Sink } from '../content/framer.js'
 import type { Search } from '../disk/marks.js'
 import { batchesOf, LANES, runnerFor, withScratch } from '../disk/pool.js'

@@ -1,4 +1,4 @@
-import { sumOf } from '../../iterables.js'
+import { sumOf } from '../../async/iterables.js'
 import { folderNotFound } from '../boundary.js'
 import type { Sink } from '../content/framer.js'
 import { syncPaths } from '../disk/actions.js'

@@ -1,12 +1,12 @@
+import { groupInto, mapAhead } from '../../async/iterables.js'
+import { Recent } from '../../async/lru.js'
 import { hasKind, isOutage } from '../../errors.js'
-import { groupInto, mapAhead } from '../../iterables.js'
 import { perStore, type Store } from '../../store-adapters/store.js'
 import { decompress, objectIn } from '../format/packs.js'
 import { EMPTY_PAGE } from '../format/pages.js'
 import { paced, pacedEach } from '../pacing.js'
 import { catalogOf, PACKS } from './catalog.js'
 import type { Frame, Place } from './pack-index.js'
-import { Recent } from './recent.js'
 
 /** A frame as stored, or no bytes if its pack has gone. */
 export async function fetchFrame(store: Store, { pack, inline, offset, length }: Frame): Promise<Uint8Array> {

@@ -1,4 +1,4 @@
-import { sumOf } from '../../iterables.js'
+import { sumOf } from '../../async/iterables.js'
 import { type ByteReader, ByteWriter, ID_BYTES } from '../format/bytes.js'
 import type { FrameExtent, PackTable } from '../format/packs.js'
 import type { Part } from '../format/pages.js'

@@ -5,7 +5,7 @@ import type { SnapshotRef } from '../format/pages.js'
 import { paced } from '../pacing.js'
 import { catalogOf, PACKS } from './catalog.js'
 import { Framer, MAX_FRAME_OBJECTS, type Sink } from './framer.js'
-import type { Hold } from './hold.js'
+import type { Hold } from './gc-lease.js'
 import { readObjects } from './objects.js'
 
 /** A pack is put together in one turn of the event loop, which a larger one would hold up. */

@@ -1,5 +1,5 @@
+import { mapAhead } from '../../async/iterables.js'
 import { hasKind } from '../../errors.js'
-import { mapAhead } from '../../iterables.js'
 import type { Store } from '../../store-adapters/store.js'
 import { childPath } from '../format/names.js'
 import { EMPTY_REF, type Entry, isChunk, MAX_PATH, type Page, type Part, type SnapshotRef } from '../format/pages.js'

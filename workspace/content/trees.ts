@@ -1,3 +1,4 @@
+import { Recent } from '../../async/lru.js'
 import { hasKind, SnapshotError, StoreError } from '../../errors.js'
 import { perStore, type Store } from '../../store-adapters/store.js'
 import { findByName, listPaths } from '../format/names.js'
@@ -5,7 +6,6 @@ import { decodePage, type Entry, isChunk, isPage, type Page, type Part, type Sna
 import { paced } from '../pacing.js'
 import { catalogOf } from './catalog.js'
 import { readObject } from './objects.js'
-import { Recent } from './recent.js'
 
 export const isRef = (text: unknown): text is SnapshotRef => typeof text === 'string' && /^[0-9a-f]{64}$/.test(text)
 

@@ -1,7 +1,7 @@
 import { constants } from 'node:fs'
 import { open } from 'node:fs/promises'
+import { inLanes } from '../../async/iterables.js'
 import { hasCode } from '../../errors.js'
-import { inLanes } from '../../iterables.js'
 import { childPath, namesIn, native } from '../format/names.js'
 import { inBatches } from './pool.js'
 import { type Actions, unwritable } from './writing.js'

@@ -1,6 +1,6 @@
 import { promisify } from 'node:util'
 import { brotliCompress, brotliCompressSync, brotliDecompress, brotliDecompressSync, constants } from 'node:zlib'
-import { sumOf } from '../../iterables.js'
+import { sumOf } from '../../async/iterables.js'
 import { ByteReader, ByteWriter, compact, headerOf, ID_BYTES, idOf } from './bytes.js'
 import { type Part, type SnapshotRef, totalSize } from './pages.js'
 

@@ -1,4 +1,4 @@
-import { sumOf } from '../../iterables.js'
+import { sumOf } from '../../async/iterables.js'
 import { ByteReader, ByteWriter, headerOf, ID_BYTES, idOf } from './bytes.js'
 import { MAX_CHUNK, MIN_CHUNK } from './chunks.js'
 import { nameFromBytes, nameToBytes } from './names.js'

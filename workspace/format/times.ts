@@ -1,4 +1,4 @@
-import { groupInto } from '../../iterables.js'
+import { groupInto } from '../../async/iterables.js'
 import { ByteReader } from './bytes.js'
 import { isAbsolutePath } from './names.js'
 

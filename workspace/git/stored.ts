@@ -1,7 +1,7 @@
 import { isAbsolute } from 'node:path'
+import { Recent } from '../../async/lru.js'
 import type { Store } from '../../store-adapters/store.js'
 import { entryAt, readFile } from '../browse.js'
-import { Recent } from '../content/recent.js'
 import { childPath, namesIn } from '../format/names.js'
 import type { SnapshotRef } from '../format/pages.js'
 import type { GitView } from '../rules.js'

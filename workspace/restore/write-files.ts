@@ -1,4 +1,4 @@
-import { inLanes, sumOf } from '../../iterables.js'
+import { inLanes, sumOf } from '../../async/iterables.js'
 import type { Store } from '../../store-adapters/store.js'
 import type { Links } from '../capture/source.js'
 import type { Edit } from '../compare.js'

@@ -1,11 +1,11 @@
+import { inLanes, sumOf } from '../../async/iterables.js'
 import { hasKind, ignoreFull, StoreError } from '../../errors.js'
-import { inLanes, sumOf } from '../../iterables.js'
 import type { Store } from '../../store-adapters/store.js'
 import { findFolder, pruneExclusions } from '../boundary.js'
 import type { StatCacheLabel } from '../capture/stat-cache.js'
 import { treesOf } from '../capture/stored.js'
 import { catalogOf, type IndexLabel, MAX_CONDEMNED, PACKS } from '../content/catalog.js'
-import { Hold } from '../content/hold.js'
+import { Hold } from '../content/gc-lease.js'
 import { pruneCached } from '../content/local-cache.js'
 import { PackWriter } from '../content/pack-writer.js'
 import { Reach } from '../content/reach.js'
@@ -13,7 +13,7 @@ import { listPaths } from '../format/names.js'
 import { type SnapshotRef, totalSize } from '../format/pages.js'
 import { paced, pacedEach } from '../pacing.js'
 import { listSnapshots } from '../snapshots.js'
-import { objectsOf, type Stock, type StockedPack, takeStock, totalBytes } from './stock.js'
+import { objectsOf, type Stock, type StockedPack, takeStock, totalBytes } from './inventory.js'
 
 export type FindRoots = () => AsyncIterable<SnapshotRef> | Iterable<SnapshotRef>
 

@@ -2,9 +2,9 @@ import type { RecordKind } from '../../store-adapters/records.js'
 import type { Store } from '../../store-adapters/store.js'
 import { EXCLUDED, isExcluded } from '../boundary.js'
 import { areNotices, MAX_CONDEMNED, type Notices } from '../content/catalog.js'
-import { HOLDS, isHoldRecord } from '../content/hold.js'
+import { HOLDS, isHoldRecord } from '../content/gc-lease.js'
 import { isKept, KEPT, type KeptSnapshot } from '../kept.js'
-import { takeStock } from './stock.js'
+import { takeStock } from './inventory.js'
 
 /** A gc that was cut off may have removed a pack's blob and left its record, which only the notices told. */
 async function rebuildNotices(store: Store): Promise<Notices> {

@@ -2,7 +2,7 @@ import type { Store } from '../../store-adapters/store.js'
 import { Reach } from '../content/reach.js'
 import type { SnapshotRef } from '../format/pages.js'
 import { pacedEach } from '../pacing.js'
-import { objectsOf, takeStock } from './stock.js'
+import { objectsOf, takeStock } from './inventory.js'
 
 /** Something that keeps snapshots, such as a session. */
 export interface ContentOwner {

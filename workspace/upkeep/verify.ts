@@ -1,4 +1,4 @@
-import { groupInto, inLanes } from '../../iterables.js'
+import { groupInto, inLanes } from '../../async/iterables.js'
 import type { Store } from '../../store-adapters/store.js'
 import { catalogOf, PACKS, readPackRecord } from '../content/catalog.js'
 import { noteUnreadable, unlessUnwritable } from '../content/objects.js'
@@ -10,7 +10,7 @@ import { runnerFor } from '../disk/pool.js'
 import { compact } from '../format/bytes.js'
 import { type SnapshotRef, totalSize } from '../format/pages.js'
 import { pacedEach } from '../pacing.js'
-import { objectsOf, takeStock } from './stock.js'
+import { objectsOf, takeStock } from './inventory.js'
 
 export interface ContentProblem {
   readonly kind: 'snapshot_not_found' | 'damaged'

@@ -1,0 +1,61 @@
+import { observe, presenceOf } from '../../coordination/heartbeat.js'
+import type { Owner } from '../../events/types.js'
+import type { Store } from '../../store-adapters/store.js'
+
+/** Milliseconds between looks at each owner. */
+export const PATROL = 200
+
+/** Watches the owners that a supervisor has met, and tells of those that go. */
+export class Lookout {
+  private readonly owners = new Map<string, ReturnType<typeof observe>>()
+  private timer: NodeJS.Timeout | undefined
+  private isStopped = false
+
+  /** `onGone` is given all who went since the last look. If it rejects, it is given them again. */
+  constructor(
+    private readonly store: Store,
+    private readonly onGone: (ownerIds: ReadonlySet<string>) => Promise<void>,
+  ) {}
+
+  /** Its timer is also what keeps the process of a supervisor alive. */
+  patrol(delay = Math.min(PATROL, this.store.lease / 10)): void {
+    clearTimeout(this.timer)
+    if (this.isStopped) return
+    this.timer = setTimeout(() => {
+      this.timer = undefined
+      void this.checkAll().then(() => this.patrol())
+    }, delay)
+  }
+
+  stop(): void {
+    this.isStopped = true
+    clearTimeout(this.timer)
+  }
+
+  watch(owner: Owner): void {
+    if (this.owners.has(owner.id) || owner.id === presenceOf(this.store).owner.id) return
+    this.owners.set(owner.id, observe(this.store, owner))
+    if (this.timer) this.patrol(0)
+  }
+
+  /** An owner who is there is watched from now on. */
+  async isThere(owner: Owner): Promise<boolean> {
+    const look = this.owners.get(owner.id) ?? observe(this.store, owner)
+    if ((await look()) === 'gone') return false
+    this.watch(owner)
+    return true
+  }
+
+  private async checkAll() {
+    const gone: typeof this.owners = new Map()
+    await Promise.allSettled(
+      Array.from(this.owners, async ([id, look]) => {
+        if ((await look()) === 'gone') gone.set(id, look)
+      }),
+    )
+    if (gone.size === 0) return
+    // Forgotten first, so that one who is met again in the meantime is looked at afresh.
+    for (const id of gone.keys()) this.owners.delete(id)
+    await this.onGone(new Set(gone.keys())).catch(() => gone.forEach((look, id) => this.owners.set(id, look)))
+  }
+}

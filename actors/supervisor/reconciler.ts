@@ -1,0 +1,214 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import { type Countdown, countdownOf, ignore, whenDue } from '../../async/waiting.js'
+import { isOn } from '../../coordination/heartbeat.js'
+import { addresseeOf, mailOf, mailOfLoop, removeMail } from '../../coordination/mailbox.js'
+import { needsLaterVersion } from '../../coordination/versions.js'
+import { agendaOf, agendaOfLoop, isAgendaEntry, putOnAgenda, reschedule } from '../../coordination/work-index.js'
+import { supervisorsFor } from '../../coordination/workers.js'
+import { hasKind, isOutage, messageOf } from '../../errors.js'
+import { dueAt, holderOf, type SessionState } from '../../events/state.js'
+import type { Owner } from '../../events/types.js'
+import { intrude } from '../../journal/batches.js'
+import { findState } from '../../journal/state-cache.js'
+import { strategyOf } from '../../placement/index.js'
+import type { StoredRecord } from '../../store-adapters/port.js'
+import { listRebuildable, parseRebuildable, readRebuildable } from '../../store-adapters/records.js'
+import type { Store } from '../../store-adapters/store.js'
+import { deadlinesOf } from '../deadlines.js'
+import type { Loop } from '../loop.js'
+import { Lookout, PATROL } from './failure-detector.js'
+
+const REVIEWS_AT_ONCE = 16
+const LONGEST_PAUSE = 10_000
+
+export interface ScoutListener {
+  /** There is news of a session. Returns true if it is being seen to here, and needs no review. */
+  isHandled(id: string, isMail: boolean): boolean
+  isParked(id: string, state: SessionState | undefined): boolean
+  hasRoom(): boolean
+  /** A session has work to do and nobody to do it, or cannot be read. */
+  found(id: string): void
+}
+
+/** Finds the sessions of one loop that need an owner, from the agenda and the mail alone. */
+export class Scout {
+  private readonly ready = new Set<string>()
+  private readonly later = new Map<string, Countdown>()
+  private readonly reviewing = new Map<string, Promise<void>>()
+  private readonly lookout: Lookout
+  private readonly stopper = new AbortController()
+  private alarm: { left: Countdown; callOff(): void } | undefined
+
+  constructor(
+    private readonly store: Store,
+    private readonly loop: Pick<Loop, 'name' | 'version'>,
+    private readonly listener: ScoutListener,
+  ) {
+    this.lookout = new Lookout(store, (ownerIds) => this.lookAtSessionsOf(ownerIds))
+  }
+
+  start(): void {
+    const { name } = this.loop
+    void this.keepWatching(agendaOfLoop(name), (record) => {
+      const { owner, wakeAt = 0 } = parseRebuildable(this.store, record, isAgendaEntry).value ?? {}
+      if (owner) this.lookout.watch(owner)
+      else this.lookAt(addresseeOf(record.name), wakeAt)
+    })
+    void this.keepWatching(mailOfLoop(name), (record) => {
+      if (!this.listener.isHandled(addresseeOf(record.name), true)) this.look(addresseeOf(record.name))
+    })
+    this.lookout.patrol()
+  }
+
+  async stop(): Promise<void> {
+    this.stopper.abort()
+    this.alarm?.callOff()
+    this.lookout.stop()
+    await Promise.all(this.reviewing.values())
+  }
+
+  /** Has a session reviewed, now or later. Of several times, the earliest counts. */
+  look(id: string, left: Countdown = () => 0): void {
+    if (this.stopper.signal.aborted) return
+    if (left() <= 0) {
+      this.ready.add(id)
+      return this.reviewMore()
+    }
+    if (left() < (this.later.get(id)?.() ?? Infinity)) this.later.set(id, left)
+    this.setAlarm(left)
+  }
+
+  lookSoon(id: string): void {
+    this.look(id, countdownOf(PATROL))
+  }
+
+  private lookAt(id: string, time: number) {
+    this.look(id, time === 0 ? undefined : deadlinesOf(this.store).countdown(id, time))
+  }
+
+  private setAlarm(left: Countdown) {
+    if (this.alarm && this.alarm.left() <= left()) return
+    this.alarm?.callOff()
+    this.alarm = { left, callOff: whenDue(left, () => this.ring()) }
+  }
+
+  private ring() {
+    let next = { ms: Infinity, left: undefined as Countdown | undefined }
+    this.later.forEach((left, id) => {
+      const ms = left()
+      if (ms <= 0 && this.later.delete(id)) this.ready.add(id)
+      else if (ms < next.ms) next = { ms, left }
+    })
+    this.alarm = undefined
+    if (next.left) this.setAlarm(next.left)
+    this.reviewMore()
+  }
+
+  /** A watch begins with all that is there, so one that is started again misses nothing. */
+  private async keepWatching(prefix: string, see: (record: StoredRecord) => void) {
+    const { store } = this
+    const { signal } = this.stopper
+    const isOver = () => signal.aborted || store.isClosing()
+    for (let delay = PATROL; !isOver(); delay = Math.min(delay * 2, LONGEST_PAUSE)) {
+      let cause: unknown = 'the store ended it'
+      try {
+        for await (const record of store.records.watch(prefix, signal)) see(record)
+      } catch (error) {
+        cause = error
+      }
+      if (isOver()) return
+      store.warn('watch_failed', `The supervisor's watch for work stopped, and starts again: ${messageOf(cause)}`, {
+        cause,
+      })
+      await sleep(delay, undefined, { signal }).catch(ignore)
+    }
+  }
+
+  private async lookAtSessionsOf(ownerIds: ReadonlySet<string>) {
+    for (const { name, value } of await listRebuildable(this.store, agendaOfLoop(this.loop.name), isAgendaEntry)) {
+      if (!value || (value.owner && ownerIds.has(value.owner.id))) this.look(addresseeOf(name))
+    }
+  }
+
+  /** Starts as many reviews as there is room for. */
+  reviewMore(): void {
+    for (const id of this.ready) {
+      if (this.reviewing.size >= REVIEWS_AT_ONCE || !this.listener.hasRoom() || this.stopper.signal.aborted) return
+      if (this.reviewing.has(id)) continue
+      this.ready.delete(id)
+      if (this.listener.isHandled(id, false)) continue
+      const reviewing = this.review(id)
+        // Damage is found out again, and reported, by the attempt to resume.
+        .catch((error: unknown) => {
+          if (isOutage(error)) this.lookSoon(id)
+          return !isOutage(error) && !hasKind(error, 'store_closed')
+        })
+        .then((needsOwner) => {
+          this.reviewing.delete(id)
+          if (needsOwner && !this.stopper.signal.aborted) this.listener.found(id)
+          this.reviewMore()
+        })
+      this.reviewing.set(id, reviewing)
+    }
+  }
+
+  /**
+   * Corrects a session's entry by its journal, and resolves to whether it needs an owner. Compare-and-set keeps that
+   * from hiding anyone's later work.
+   */
+  private async review(id: string): Promise<boolean> {
+    const { store } = this
+    const loop = this.loop.name
+    const address = { id, loop }
+    const entry = await readRebuildable(store, agendaOf(address), isAgendaEntry)
+    if (entry && !entry.value) {
+      await putOnAgenda(store, address, { wakeAt: 0 }, entry.revision)
+      return this.review(id)
+    }
+    const letters: string[] = []
+    for await (const { name } of store.records.list(mailOf(address))) if (letters.push(name) > 1) break
+    if (!entry && letters.length === 0) return false
+
+    const found = await findState(store, id)
+    if (this.listener.isParked(id, found)) return false
+    const state = found?.loop === loop && found.state !== 'failed' ? found : undefined
+    if (!found && letters.some((name) => name.includes('/spawn-'))) return true
+    // In a cluster only `last` is sure that a log is absent, and mail must not be thrown away on less.
+    if (!found && (await store.logs.last(id)) > 0) return this.review(id)
+    if (!state && letters.length > 0) await removeMail(store, address)
+    const isThere = (other: Owner) => this.lookout.isThere(other)
+    const owner = state && holderOf(state)
+    if (owner && (await isOn(store, id, owner, isThere))) {
+      if (entry && entry.value?.owner?.id !== owner.id) await putOnAgenda(store, address, { owner }, entry.revision)
+      if (letters.length > 0) this.lookSoon(id)
+      return false
+    }
+    if (state && (await needsLaterVersion(store, state, this.loop))) return this.leaveToLater(state)
+    const due = state && dueAt(state)
+    if ((state && letters.length > 0) || (due !== undefined && deadlinesOf(store).countdown(id, due)() <= 0))
+      return true
+    if (!entry?.value) return false
+    // An owner that is only silent may wake and take an input, trusting its entry. So it is fenced off first.
+    if (state && owner && !store.processes.isProvablyDead(owner.process)) {
+      // Only a resume can tell whether a person's folder may be taken.
+      if (state.workspace && strategyOf(state.workspace).isExclusive) return true
+      await intrude(store, state, { type: 'session.entered', state: 'stopped', files: 'busy' })
+      return this.review(id)
+    }
+    // An owner lists a session just before the append that gives it work, and tidies its own entry when it lets go.
+    const isRight = entry.value.owner ? await isOn(store, id, entry.value.owner, isThere) : entry.value.wakeAt === due
+    if (!isRight) await reschedule(store, address, entry.revision, due)
+    else if (due !== undefined) this.lookAt(id, due)
+    return false
+  }
+
+  private async leaveToLater(state: SessionState): Promise<false> {
+    const { id: sessionId, turn } = state
+    if ((await supervisorsFor(this.store, state)).length > 0) return false
+    const message =
+      `Session ${sessionId} is in a turn of version ${turn?.version}, and no worker has that code. ` +
+      `Start one that has, or end the turn with "belay interrupt ${sessionId}".`
+    this.store.warn('version_missing', message, { sessionId })
+    return false
+  }
+}

@@ -1,0 +1,128 @@
+import { type Actor, createActor } from 'xstate'
+import { deferred, ignore } from '../../async/waiting.js'
+import { hasKind, isCausedBy, isOutage, SessionOptionError } from '../../errors.js'
+import { parkingTime, type WardPolicy, wardMachine } from '../../machines/supervisor.js'
+import type { Session } from '../handles.js'
+import { Hosts } from '../hosts.js'
+import type { SessionHooks } from '../parts.js'
+import type { Controller } from '../session/controller.js'
+
+/** What a ward needs from its supervisor. */
+export interface Warden {
+  readonly policy: WardPolicy
+  /** Told whenever a ward has moved to another state. */
+  moved(ward: Ward): void
+  open(ward: Ward, hooks: SessionHooks): Promise<Session>
+  shutDown(session: Controller): Promise<void>
+  /** Resolves to whether the journal now says so. */
+  park(id: string, error: unknown): Promise<boolean>
+}
+
+export type WardState =
+  'waiting' | 'opening' | 'busy' | 'idle' | 'closing' | 'backingOff' | 'parking' | 'parked' | 'gone'
+
+const hosts = new Hosts<Ward>()
+const machine = wardMachine.provide({
+  actions: {
+    open: (args) => void hosts.of(args).open(),
+    shutDown: (args) => hosts.of(args).shutDown(),
+    park: (args) => void hosts.of(args).park(),
+  },
+})
+
+/** A session that another has, or nobody, is not ours to restart. */
+const isNotOurs = (error: unknown) =>
+  hasKind(error, 'session_lost', 'session_busy', 'session_not_found', 'session_failed') ||
+  hasKind((error as Error).cause, 'session_exists')
+
+function faultOf(error: unknown) {
+  if (isOutage(error)) return 'outage'
+  const isHopeless =
+    error instanceof SessionOptionError || isCausedBy(error, 'replay_mismatch', 'rig_mismatch', 'newer_format')
+  return isHopeless ? 'hopeless' : 'fault'
+}
+
+/** One session in a supervisor's care. */
+export class Ward {
+  state: WardState = 'waiting'
+  session: Session | undefined
+  /** The last folder that the session had here. */
+  root: string | undefined
+  /** Whether there was news of the session that this ward may not have acted on. */
+  hasNews = false
+  /** Whether mail has come since it last tried to open the session. */
+  hasUnreadMail = false
+  /** The outcome of the first try to open the session. */
+  readonly opened = deferred<Session>()
+  readonly done = deferred()
+  error: unknown
+  /** Once it is parked: the milliseconds after which it is worth another try, if it ever is. */
+  retryIn: number | undefined
+  private readonly actor: Actor<typeof machine>
+
+  /** A new session has `options`, and no id until it has started. */
+  constructor(
+    private readonly warden: Warden,
+    public id: string | undefined,
+    readonly options: readonly unknown[] | undefined,
+    faults: number,
+  ) {
+    this.actor = createActor(machine, { input: { ...warden.policy, faults } })
+    hosts.set(this.actor, this)
+    this.actor.subscribe(({ value, status }) => {
+      this.state = typeof value === 'string' ? value : value.watching
+      warden.moved(this)
+      if (status === 'done') this.done.resolve()
+    })
+  }
+
+  get faults(): number {
+    return this.actor.getSnapshot().context.faults
+  }
+
+  start(): void {
+    this.actor.start()
+  }
+
+  send(type: 'admit' | 'putAway'): void {
+    this.actor.send({ type })
+  }
+
+  async open(): Promise<void> {
+    const { actor } = this
+    let hasProgressed = false
+    this.hasUnreadMail = false
+    try {
+      const onActivity = (isIdle: boolean) => {
+        if (this.state === (isIdle ? 'busy' : 'idle')) actor.send({ type: isIdle ? 'idle' : 'busy' })
+      }
+      const session = await this.warden.open(this, { onActivity, onProgress: () => (hasProgressed = true) })
+      Object.assign(this, { session, id: session.id, root: session.root })
+      actor.send({ type: 'opened' })
+      this.opened.resolve(session)
+      session.idle().catch(ignore)
+      this.error = (await session.closed).error
+    } catch (error) {
+      this.error = error
+      this.opened.reject(error)
+    }
+    const { error } = this
+    this.session = undefined
+    // Without an id, it is a start that failed, which its caller hears of.
+    if (!error || !this.id || isNotOurs(error)) return actor.send({ type: 'ended' })
+    actor.send({ type: 'failed', fault: faultOf(error), hasProgressed })
+  }
+
+  shutDown(): void {
+    // What goes wrong in a shutdown is in the journal, and the next owner takes it as a crash.
+    if (this.session) this.warden.shutDown(this.session as Controller).catch(ignore)
+  }
+
+  async park(): Promise<void> {
+    const isJournaled = await this.warden.park(this.id as string, this.error)
+    // The same code would fail again. But if the session was left to others, they may go before they get to it.
+    const isFinal = isJournaled && this.actor.getSnapshot().context.isHopeless
+    this.retryIn = isFinal ? undefined : parkingTime(this.warden.policy, this.faults)
+    this.actor.send({ type: 'parked' })
+  }
+}

@@ -1,0 +1,118 @@
+import {
+  nameToBytes,
+  readEvents,
+  type Session,
+  type SessionEvent,
+  type SessionState,
+  type Store,
+  subscribe,
+} from '../index.js'
+import { safe, safeLines } from '../server/text.js'
+import { note, OutputClosed, tint, write } from './output.js'
+import { exitCodeFor, onStop } from './signals.js'
+
+// For commands that own a session while someone watches.
+
+export const stateOf = (session: Session): SessionState => session.view.getSnapshot().context
+
+/** What a process printed, if that is what this event holds. */
+export function printedIn(event: SessionEvent): { stream: 'stdout' | 'stderr'; text: string } | undefined {
+  if (event.type !== 'turn.emitted' || typeof event.data !== 'string') return undefined
+  return event.name === 'stdout' || event.name === 'stderr' ? { stream: event.name, text: event.data } : undefined
+}
+
+// oxlint-disable-next-line no-control-regex
+const COLOUR_OR_REDRAW = /(\x1b\[[\d;:]*[mK]|\r)/
+/** A running command may colour and redraw its own line of a terminal, and do nothing else to it. */
+const tame = (text: string) =>
+  text
+    .split(COLOUR_OR_REDRAW)
+    .map((part, index) => (index % 2 ? part : safeLines(part)))
+    .join('')
+
+export const NO_COVER_HELP = "leave the files' earlier paths as they are, and refuse nothing for them"
+
+const noted = new Set<string>()
+/** Says, once for each, that commands see the copy at these paths. */
+export function noteCovered(paths: readonly string[] = []): void {
+  const fresh = paths.filter((path) => !noted.has(path))
+  for (const path of fresh) noted.add(path)
+  if (fresh.length > 0)
+    note(tint.dim(`The command sees its copy at ${safe(fresh.join(' and '))} too (--no-cover turns that off).`))
+}
+
+/** Passes on a process's output. If nobody reads it any more, the process hears of that as it would in a shell. */
+export async function relayOutput(session: Session, event: SessionEvent, { json }: { json?: boolean }): Promise<void> {
+  const isCovered = event.type === 'turn.emitted' && event.name === 'covered' && Array.isArray(event.data)
+  if (isCovered && !json) noteCovered((event.data as unknown[]).map(String))
+  const printed = printedIn(event)
+  if (!printed) return
+  const stream = json ? process.stderr : process[printed.stream]
+  await write(stream.isTTY ? tame(printed.text) : nameToBytes(printed.text), stream).catch((error: unknown) => {
+    signalProcesses(session, 'SIGPIPE')
+    if (!(error instanceof OutputClosed)) throw error
+  })
+}
+
+/** Does the work and shuts the session down, while `show` is given every event after a seq, once it is durable. */
+export async function attend<T>(
+  { store, session, after, discard }: { store: Store; session: Session; after: number; discard?: boolean },
+  work: () => Promise<T>,
+  show: (event: SessionEvent) => unknown,
+): Promise<T> {
+  const closed = new AbortController()
+  void session.closed.then(() => closed.abort())
+  async function follow() {
+    for await (const event of subscribe(store, session.id, { after, signal: closed.signal })) {
+      await show(event)
+      after = event.seq
+    }
+    const to = stateOf(session).seq
+    if (to > after) for await (const event of readEvents(store, session.id, { after, to })) await show(event)
+  }
+  const [worked, followed] = await Promise.allSettled([work().finally(() => session.shutdown({ discard })), follow()])
+  if (worked.status === 'rejected') throw worked.reason
+  if (followed.status === 'rejected') throw followed.reason
+  return worked.value
+}
+
+/** Returns whether the session has a process to signal. Each is in a group of its own, which a terminal's keys miss. */
+function signalProcesses(session: Session, signal: NodeJS.Signals): boolean {
+  const { turn, owner } = stateOf(session)
+  // Until a step that was cut off starts again, its leaders are the last owner's, who may have been on another machine.
+  const ours = (turn?.steps.flatMap((step) => step.leaders) ?? []).filter(({ space }) => space === owner?.process.space)
+  return ours.filter(({ pid }) => signalGroup(pid, signal)).length > 0
+}
+
+function signalGroup(pid: number, signal: NodeJS.Signals): boolean {
+  try {
+    return process.kill(-pid, signal)
+  } catch {
+    return false
+  }
+}
+
+/**
+ * Ctrl-C for a command that owns a session. Until `session` is set, it aborts `signal`. After that a shell command is
+ * sent the signal first, and interrupted the next time. Another loop is shut down, with its turn left open, gracefully
+ * first. The third time ends this process, which the session survives like any crash.
+ */
+export class Brakes {
+  session: Session | undefined
+  /** The first signal that came. */
+  pulled: NodeJS.Signals | undefined
+  readonly #start = new AbortController()
+  readonly signal: AbortSignal = this.#start.signal
+
+  constructor(how: 'forward' | 'shut down') {
+    onStop((signal, times) => {
+      const { session } = this
+      this.pulled ??= signal
+      if (times > 2) process.exit(exitCodeFor(signal))
+      if (!session) return this.#start.abort(signal)
+      // Whoever waits for the session hears of any failure.
+      if (how === 'shut down') session.shutdown(times > 1 ? { grace: 0 } : {}).catch(() => {})
+      else if (times > 1 || !signalProcesses(session, signal)) session.interrupt().catch(() => {})
+    })
+  }
+}

@@ -1,0 +1,145 @@
+import { collect, inLanes } from '../async/iterables.js'
+import { alertOwner, isOn } from '../coordination/heartbeat.js'
+import { addresseeOf, MAIL, mailOf, typeOfLetter } from '../coordination/mailbox.js'
+import { AGENDA, agendaOf } from '../coordination/work-index.js'
+import { ignoreFull, SessionError } from '../errors.js'
+import { fold } from '../events/fold.js'
+import { blankState, holderOf, leadersOf, type SessionState } from '../events/state.js'
+import type { Workspace } from '../events/types.js'
+import { appendBatch, readBatches, sealBatch } from '../journal/batches.js'
+import { valuesOf } from '../journal/envelope.js'
+import { checkSessionId, sessionNotFound } from '../journal/ids.js'
+import { salvage } from '../journal/salvage.js'
+import { cacheOf, foldRecordOf } from '../journal/state-cache.js'
+import { checkOptions, is } from '../options.js'
+import { release, sweepStarts } from '../placement/index.js'
+import { killTrees } from '../process/index.js'
+import { checkStore, makingRoom, type Store } from '../store-adapters/store.js'
+
+export interface RemoveOptions {
+  /** Also removes a live session, whose owner then stops, one that has inputs waiting, and one in a newer format. */
+  force?: boolean | undefined
+  /** Refuses a session that has gone on past this seq, such as the one at which it was exported. */
+  upTo?: number | undefined
+}
+
+const namesOf = async (items: AsyncIterable<{ name: string }>) => (await collect(items)).map(({ name }) => name)
+
+/** As much of a session as can be read, and the folders that it has had in this store. */
+async function survey(store: Store, id: string) {
+  let state = blankState(id)
+  const folders: Workspace[] = []
+  const damage = await salvage(store, id, (event) => {
+    // Memory is of no use here, and folding it event by event would copy it each time.
+    state = fold(state, ['memory' in event ? { ...event, memory: { keep: 0, add: [] } } : event])
+    if (event.type !== 'session.created' && event.type !== 'session.claimed') return
+    const { workspace, owner } = event
+    if (workspace && owner?.store === store.id) folders.push(workspace)
+  })
+  return {
+    state,
+    folders,
+    isWhole: damage.length === 0,
+    newer: damage.find(({ error }) => error.kind === 'newer_format')?.error,
+  }
+}
+
+/** A session's letters and its entry in the agenda. Without the name of its loop, they must be looked for. */
+async function postOf(store: Store, state: SessionState): Promise<string[]> {
+  if (state.loop) return [...(await namesOf(store.records.list(mailOf(state)))), agendaOf(state)]
+  const all = [...(await namesOf(store.records.list(MAIL))), ...(await namesOf(store.records.list(AGENDA)))]
+  return all.filter((name) => addresseeOf(name) === state.id)
+}
+
+/** From the store, since the event that has it may be damaged. */
+async function incarnationAt(store: Store, id: string, seq: number): Promise<number> {
+  if (seq > 0) for await (const { incarnation } of readBatches(store, id, seq - 1)) return incarnation
+  return 0
+}
+
+/** Whoever sent an input has been told that it is safe. */
+async function checkNoInputWaits(store: Store, { state, isWhole }: { state: SessionState; isWhole: boolean }) {
+  const mailed = (await postOf(store, state)).filter((name) => typeOfLetter(name) === 'input')
+  const waiting = mailed.length + (isWhole ? state.queue.length : 0)
+  if (waiting === 0) return
+  const inputs = waiting === 1 ? 'an input that has' : `${waiting} inputs that have`
+  const message = `Session ${state.id} has ${inputs} not run. Resume it first, or pass --force (force).`
+  throw new SessionError('session_busy', message)
+}
+
+/**
+ * Ends the journal in `failed`, so that no owner, old or new, can go on with a session that is partly gone.
+ * A store with no room for that is left as it is, and `unfencedAt` says where the journal ended.
+ */
+async function fence(store: Store, id: string, { force, upTo = Infinity }: RemoveOptions) {
+  for (;;) {
+    const last = await store.logs.last(id)
+    const found = await survey(store, id)
+    const { state, newer } = found
+    if (newer && !force) throw newer
+    if (last === 0 && (await postOf(store, state)).length === 0) throw sessionNotFound(id)
+    const owner = holderOf(state)
+    if (!force && owner && (await isOn(store, id, owner))) {
+      const { pid, host } = owner.process
+      throw new SessionError(
+        'session_busy',
+        `Session ${id} is live in pid ${pid} on ${host}. Shut it down, or pass --force (force).`,
+      )
+    }
+    const error = { name: 'Error', message: `It is being removed. If that was cut off, run "belay rm ${id}" again.` }
+    const failed = { sessionId: id, seq: last + 1, at: Date.now(), type: 'session.entered', state: 'failed' } as const
+    const incarnation = await incarnationAt(store, id, last)
+    // A failed session runs nothing more. That includes one whose removal was cut off.
+    if (state.state !== 'failed') {
+      if (last > upTo) throw new SessionError('session_busy', `Session ${id} has gone on to seq ${last}, past ${upTo}.`)
+      if (!force) await checkNoInputWaits(store, found)
+    }
+    const batch = sealBatch({ id, incarnation }, [{ ...failed, error }])
+    const isFenced = await appendBatch(store, id, batch).catch(ignoreFull)
+    if (isFenced === false) continue
+    if (force && owner) await alertOwner(store, id, owner).catch(ignoreFull)
+    return { ...found, incarnation, unfencedAt: isFenced ? undefined : last }
+  }
+}
+
+/**
+ * Removes a session and its per-session folders on this machine, and resolves to those. `gc` then frees its snapshots.
+ * If it is cut off, calling it again finishes it.
+ */
+export async function removeSession(store: Store, id: string, options: RemoveOptions = {}) {
+  checkStore(store)
+  checkOptions('removeSession', options, { force: is.boolean, upTo: is.whole() })
+  checkSessionId(id)
+  return { folders: await makingRoom(store, () => remove(store, id, options)) }
+}
+
+/** Even without a fence, each step leaves a session that could be resumed: its folder and caches can be rebuilt. */
+async function remove(store: Store, id: string, options: RemoveOptions): Promise<string[]> {
+  // Without its journal, the note of a start that crashed would have its seed taken out of a person's folder.
+  await sweepStarts(store)
+  const { state, folders, incarnation, unfencedAt } = await fence(store, id, options)
+  // The processes of an imported session belong to the original.
+  if (state.owner?.store === store.id) await killTrees(leadersOf(state))
+  const roots = await release(store, id, folders)
+
+  // Removing its folders may have made room for someone to take the session up.
+  if (unfencedAt !== undefined && (await store.logs.last(id)) > unfencedAt)
+    return [...roots, ...(await remove(store, id, options))]
+
+  // A cached fold vouches for the cached keys, so it goes before them.
+  await store.records.remove(foldRecordOf(id))
+  const records = [...(await postOf(store, state)), ...(await namesOf(store.records.list(cacheOf(id))))]
+  await inLanes(records, 64, (name) => store.records.remove(name))
+  // Listed while the id is still taken, so that none belongs to its next user.
+  const values = await namesOf(store.blobs.list(valuesOf(id)))
+  await store.retry(
+    async () => {
+      // After a try whose answer was lost, the id may be another session's.
+      const isOthers = (await store.logs.last(id)) > 0 && (await store.logs.last(id, incarnation)) === 0
+      if (!isOthers) await store.logs.remove(id)
+    },
+    { unlessFull: true },
+  )
+  await inLanes(values, 8, (name) => store.blobs.remove(name))
+  return roots
+}

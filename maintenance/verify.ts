@@ -1,0 +1,73 @@
+import { collect } from '../async/iterables.js'
+import { checkSessionId, sessionNotFound } from '../journal/ids.js'
+import { checkOptions, is } from '../options.js'
+import { checkStore, type Store } from '../store-adapters/store.js'
+import { type ContentProblem, listSnapshots, treesOf, verifyContent } from '../workspace/index.js'
+import { damagedLetters, damagedRecords } from './repair.js'
+import { census, type Refs } from './scan-journals.js'
+
+export interface VerifyOptions {
+  /** Only these sessions, and no kept snapshots. */
+  sessions?: readonly string[] | undefined
+  /** Drops the letters that are damaged, and drops or rebuilds such records. Journals and files stay as they are. */
+  repair?: boolean | undefined
+}
+
+export interface Problem {
+  readonly kind: 'damaged' | 'newer_format' | 'snapshot_not_found'
+  readonly message: string
+  /** Absent for a kept snapshot. */
+  readonly sessionId?: string
+  /** The first event that cannot be read, or the first whose files cannot. */
+  readonly seq?: number
+  readonly ref?: string
+  /** The paths whose content is lost. A folder stands for all that is in it, and `''` for the whole. */
+  readonly paths?: readonly string[]
+  readonly repaired?: boolean
+}
+
+/** One lost file is usually in many checkpoints, so each is reported only if it has lost more than those before it. */
+function* problemsOf(sessionId: string, refs: Refs, faults: ReadonlyMap<string, ContentProblem>): Generator<Problem> {
+  const named = new Set<string>()
+  for (const [ref, seq] of refs) {
+    const fault = faults.get(ref)
+    if (!fault || fault.paths.every((path) => named.has(path))) continue
+    for (const path of fault.paths) named.add(path)
+    yield { ...fault, sessionId, seq, message: `Session ${sessionId} at seq ${seq}: ${fault.message}` }
+  }
+}
+
+/** Reads back every journal, letter and snapshot, and checks each against its checksum or hash. */
+export async function verify(store: Store, options: VerifyOptions = {}) {
+  checkStore(store)
+  const { sessions, repair = false } = checkOptions('verify', options, { sessions: is.strings, repair: is.boolean })
+  const problems = await store.retryEach(() => findProblems(store, sessions, repair))
+  return { ok: problems.every(({ repaired }) => repaired), problems }
+}
+
+async function findProblems(store: Store, sessions: readonly string[] | undefined, repair: boolean) {
+  for (const id of sessions ?? []) {
+    checkSessionId(id)
+    if ((await store.logs.last(id)) === 0) throw sessionNotFound(id)
+  }
+  const problems = await collect(damagedRecords(store, repair))
+  // Snapshots are found and read by way of those records.
+  const canReadContent = problems.every(({ repaired }) => repaired)
+  const keptRefs = async () => (sessions || !canReadContent ? [] : (await listSnapshots(store)).flatMap(treesOf))
+  const needed = new Set(await keptRefs())
+  for await (const { id, refs, damage } of census(store, sessions)) {
+    for (const { seq, error } of damage)
+      problems.push({ kind: error.kind as Problem['kind'], message: error.message, sessionId: id, seq })
+    for (const ref of refs.keys()) needed.add(ref)
+  }
+  for await (const problem of damagedLetters(store, sessions, repair)) problems.push(problem)
+  if (!canReadContent) return problems
+
+  const faults = new Map((await verifyContent(store, needed)).map((fault) => [fault.ref, fault]))
+  if (faults.size > 0) {
+    // Asking afresh who needs them leaves out what was removed and collected meanwhile.
+    for await (const { id, refs } of census(store, sessions)) problems.push(...problemsOf(id, refs, faults))
+    for (const ref of await keptRefs()) if (faults.has(ref)) problems.push(faults.get(ref) as Problem)
+  }
+  return problems
+}

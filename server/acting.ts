@@ -1,0 +1,99 @@
+import { type Context, Hono } from 'hono'
+import {
+  connect,
+  type Labels,
+  requestSession,
+  type SessionHandle,
+  withLabels,
+  withSeedSnapshot,
+  withSessionId,
+} from '../index.js'
+import { is } from '../options.js'
+import { json } from './errors.js'
+import { bodyOf, invalid, takes } from './request.js'
+import type { Settings } from './settings.js'
+
+/** Sessions that were asked for and may not have started, whose handles alone can take their inputs. */
+const MAX_REQUESTED = 1000
+
+type Spawn = { loop?: string; id?: string; seed?: string; labels?: Labels }
+
+/** The routes that start and steer sessions. */
+export function actingRoutes({ store, supervisor, maxBodyBytes, closed }: Settings) {
+  const requested = new Map<string, SessionHandle>()
+
+  function handleOf(c: Context): SessionHandle {
+    const id = c.req.param('id') as string
+    if (supervisor && !requested.has(id)) return supervisor.get(id) as SessionHandle
+    return requested.get(id) ?? connect(store, id)
+  }
+
+  async function submit(c: Context) {
+    const { input, key } = await bodyOf<{ input: unknown; key?: string }>(c, maxBodyBytes, {
+      input: is.anything,
+      key: is.string,
+    })
+    return handleOf(c).submit(input, { key })
+  }
+
+  /** Only the waiting ends with the server. The turn goes on. */
+  function unlessClosed<T>(result: Promise<T>): Promise<T> {
+    return new Promise((resolve, reject) => {
+      const giveUp = () => reject(closed.reason)
+      if (closed.aborted) giveUp()
+      closed.addEventListener('abort', giveUp)
+      void result.then(resolve, reject).finally(() => closed.removeEventListener('abort', giveUp))
+    })
+  }
+
+  return new Hono()
+    .post('/sessions/*', takes())
+    .post('/sessions', async (c) => {
+      const { loop, id, seed, labels } = await bodyOf<Spawn>(c, maxBodyBytes, {
+        loop: is.string,
+        id: is.string,
+        seed: is.string,
+        labels: is.anything,
+      })
+      const options = [
+        ...(id === undefined ? [] : [withSessionId(id)]),
+        ...(seed === undefined ? [] : [withSeedSnapshot(seed)]),
+        ...(labels === undefined ? [] : [withLabels(labels)]),
+      ]
+      if (loop === undefined) {
+        if (!supervisor) throw invalid('This server runs no loop. Give the name of one that a worker runs, as loop.')
+        return json({ id: (await supervisor.spawn(...options)).id }, 201)
+      }
+      const handle = await requestSession(store, loop, ...options)
+      requested.set(handle.id, handle)
+      if (requested.size > MAX_REQUESTED) requested.delete(requested.keys().next().value as string)
+      return json({ id: handle.id }, 202)
+    })
+    .post('/sessions/:id/submit', async (c) => json({ turnId: (await submit(c)).turnId }, 202))
+    .post('/sessions/:id/send', async (c) => {
+      const { turnId, result } = await submit(c)
+      return json({ turnId, output: await unlessClosed(result) })
+    })
+    .post('/sessions/:id/answer', async (c) => {
+      const { askId, value } = await bodyOf<{ askId: string; value: unknown }>(c, maxBodyBytes, {
+        askId: is.required(is.string),
+        value: is.anything,
+      })
+      await handleOf(c).answer(askId, value)
+      return json({})
+    })
+    .post('/sessions/:id/tell', async (c) => {
+      const { name, value, key } = await bodyOf<{ name: string; value: unknown; key?: string }>(c, maxBodyBytes, {
+        name: is.required(is.string),
+        value: is.anything,
+        key: is.string,
+      })
+      await handleOf(c).tell(name, value, { key })
+      return json({})
+    })
+    .post('/sessions/:id/interrupt', async (c) => {
+      const { turnId } = await bodyOf<{ turnId?: string }>(c, maxBodyBytes, { turnId: is.string })
+      await handleOf(c).interrupt(turnId)
+      return json({})
+    })
+}

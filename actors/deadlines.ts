@@ -1,5 +1,5 @@
 import { perStore } from '../store-adapters/store.js'
-import { Recent } from '../workspace/index.js'
+import { Lru } from '../workspace/index.js'
 
 // A deadline is journaled as a time of the wall clock, so that it holds across owners. That clock can be set back, so
 // a process also remembers its own deadlines by the monotonic one. A deadline has passed once either clock says so.
@@ -7,7 +7,7 @@ import { Recent } from '../workspace/index.js'
 const REMEMBERED = 200_000
 
 export const deadlinesOf = perStore(() => {
-  const ticks = new Recent<number>(REMEMBERED)
+  const ticks = new Lru<number>(REMEMBERED)
   return {
     /** The deadline that is so many milliseconds away. */
     in(sessionId: string, ms: number): number {

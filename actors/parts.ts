@@ -44,8 +44,8 @@ export interface ResumeOptions {
 
 export interface Resumption extends ResumeOptions {
   /** Refuse at once unless the owner is known to be gone, instead of watching its heartbeat. */
-  readonly isImpatient?: boolean
-  /** Own the session to tend its files, without starting its loop or its turns. */
+  readonly refusesAtOnce?: boolean
+  /** Own the session to withStoppedSession its files, without starting its loop or its turns. */
   readonly isPassive?: boolean
 }
 

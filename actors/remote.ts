@@ -1,15 +1,15 @@
 import { Lock } from '../async/waiting.js'
-import { findLetter, post } from '../coordination/mailbox.js'
+import { findMessage, post } from '../coordination/mailbox.js'
 import { SessionError } from '../errors.js'
 import { blankState, currentTurn, isUnfinished, type SessionState } from '../events/state.js'
 import { copyValue } from '../events/value.js'
 import { checkSessionId, turnIdFor } from '../journal/ids.js'
-import { patiently } from '../journal/patience.js'
+import { withRetry } from '../journal/patience.js'
 import { readEvents } from '../journal/read.js'
-import { Summary } from '../journal/state-cache.js'
+import { StateCache } from '../journal/state-cache.js'
 import { randomSegment } from '../store-adapters/records.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
-import { admitLetter } from './backlog.js'
+import { admitMessage } from './backlog.js'
 import { checkName, checkSendOptions, checkTurnId } from './checks.js'
 import type { SendOptions, SessionHandle, Submission } from './handles.js'
 import { failedSession, findKeyed, findTurn, followResult, lazySubmission, outputOf, parkedSession } from './results.js'
@@ -17,7 +17,7 @@ import { checkOutsideTurn } from './turn/caller.js'
 
 /** How a handle finds the session, and tells its owner that there is mail, if the owner is in this process. */
 export interface Route {
-  look?(): Summary | undefined
+  look?(): StateCache | undefined
   posted?(): Promise<void> | undefined
   /** The loop of a session that has been asked for and may not exist yet. */
   loop?: string
@@ -32,49 +32,53 @@ export const sender =
   }
 
 /** A handle that works by mail, so that it needs neither the loop's code nor an owner. */
-export function mailHandle<Input, Output>(store: Store, id: string, route: Route = {}): SessionHandle<Input, Output> {
+export function mailboxHandle<Input, Output>(
+  store: Store,
+  id: string,
+  route: Route = {},
+): SessionHandle<Input, Output> {
   checkStore(store)
   checkSessionId(id)
   const inOrder = new Lock()
 
-  async function look(): Promise<Summary> {
-    const summary = route.look?.() ?? (await patiently(store, load))
-    if (summary.state.state === 'failed') throw failedSession(id, summary.state.error)
-    return summary
+  async function look(): Promise<StateCache> {
+    const cache = route.look?.() ?? (await withRetry(store, load))
+    if (cache.state.state === 'failed') throw failedSession(id, cache.state.error)
+    return cache
   }
 
-  async function load(): Promise<Summary> {
+  async function load(): Promise<StateCache> {
     const { loop } = route
-    // The letter is looked for first, because it goes only after the journal has come.
-    const isAskedFor = loop !== undefined && (await findLetter(store, { id, loop }, 'spawn'))
-    return Summary.load(store, id).catch((error: unknown) => {
+    // The message is looked for first, because it goes only after the journal has come.
+    const isAskedFor = loop !== undefined && (await findMessage(store, { id, loop }, 'spawn'))
+    return StateCache.load(store, id).catch((error: unknown) => {
       if (!isAskedFor || !(error instanceof SessionError)) throw error
-      return new Summary(store, { ...blankState(id), loop })
+      return new StateCache(store, { ...blankState(id), loop })
     })
   }
 
   /** The turn that is open or next, even if its input is still in the mail. */
-  async function findCurrent(): Promise<{ summary: Summary; turnId: string | undefined }> {
+  async function findCurrent(): Promise<{ cache: StateCache; turnId: string | undefined }> {
     const first = await look()
     const open = currentTurn(first.state)
-    if (open) return { summary: first, turnId: open.turnId }
-    const mailed = await patiently(store, () => findLetter(store, first.state, 'input'))
-    const summary = mailed ? first : await look()
-    return { summary, turnId: (mailed ?? currentTurn(summary.state))?.turnId }
+    if (open) return { cache: first, turnId: open.turnId }
+    const mailed = await withRetry(store, () => findMessage(store, first.state, 'input'))
+    const cache = mailed ? first : await look()
+    return { cache, turnId: (mailed ?? currentTurn(cache.state))?.turnId }
   }
 
   async function submit(given: Input, options: SendOptions = {}): Promise<Submission<Output>> {
     checkSendOptions(options)
     const input = copyValue(given, 'input')
-    // Every letter has a key, so that reading it twice does no harm.
+    // Every message has a key, so that reading it twice does no harm.
     const key = options.key ?? randomSegment(12)
     const turnId = turnIdFor(key)
     return inOrder.hold(async () => {
-      const summary = await look()
-      const { state } = summary
-      const sent = options.key !== undefined && (await findTurn(store, summary, turnId))
+      const cache = await look()
+      const { state } = cache
+      const sent = options.key !== undefined && (await findTurn(store, cache, turnId))
       if (!sent) {
-        await admitLetter(store, state, 'input')
+        await admitMessage(store, state, 'input')
         await post(store, state, { type: 'input', turnId, key, input })
         await route.posted?.()
       }
@@ -100,14 +104,14 @@ export function mailHandle<Input, Output>(store: Store, id: string, route: Route
       const isOpen = ({ asks }: SessionState) =>
         asks.some((ask) => ask.askId === askId && Date.now() < (ask.until ?? Infinity))
       if (!isOpen(state)) throw notOpen()
-      // All answers meet at one letter, the owner's own too. An earlier one that has left it is in the journal.
+      // All answers meet at one message, the owner's own too. An earlier one that has left it is in the journal.
       if (!(await post(store, state, { type: 'answer', askId, value, by }))) throw notOpen()
       const isOpenHere = () => route.look?.()?.state.asks.some((ask) => ask.askId === askId)
       const wasOpenHere = isOpenHere()
       await route.posted?.()
-      // The owner here closed it while this letter held the place, so thousands of answers need no read each.
+      // The owner here closed it while this message held the place, so thousands of answers need no read each.
       if (wasOpenHere && isOpenHere() === false) return
-      await patiently(store, async () => {
+      await withRetry(store, async () => {
         for await (const event of readEvents(store, id, { after: state.seq })) {
           const isEnd = (event.type === 'ask.answered' || event.type === 'ask.closed') && event.askId === askId
           if (isEnd && (event.type === 'ask.closed' || event.by !== by)) throw notOpen()
@@ -121,12 +125,12 @@ export function mailHandle<Input, Output>(store: Store, id: string, route: Route
       const value = copyValue(given, 'value to tell')
       const key = `told:${options.key ?? randomSegment(12)}`
       await inOrder.hold(async () => {
-        const { summary, turnId } = await findCurrent()
-        if (options.key !== undefined && (await findKeyed(store, summary, key))) return
+        const { cache, turnId } = await findCurrent()
+        if (options.key !== undefined && (await findKeyed(store, cache, key))) return
         if (!turnId)
           throw new SessionError('turn_not_open', `Session ${id} has no turn to tell. Send it an input first.`)
-        await admitLetter(store, summary.state, 'tell')
-        await post(store, summary.state, { type: 'tell', turnId, name, value, key })
+        await admitMessage(store, cache.state, 'tell')
+        await post(store, cache.state, { type: 'tell', turnId, name, value, key })
         await route.posted?.()
       })
     },
@@ -134,9 +138,9 @@ export function mailHandle<Input, Output>(store: Store, id: string, route: Route
     interrupt: (given) =>
       inOrder.hold(async () => {
         checkTurnId(given)
-        const { summary, turnId: current } = await findCurrent()
+        const { cache, turnId: current } = await findCurrent()
         const turnId = given ?? current
-        const { state } = summary
+        const { state } = cache
         // Unless the journal has it open, it has either ended or is behind the current one in the mail.
         if (!turnId || (!isUnfinished(state, turnId) && !current)) return
         await post(store, state, { type: 'interrupt', turnId })
@@ -147,4 +151,4 @@ export function mailHandle<Input, Output>(store: Store, id: string, route: Route
 
 /** A handle on a stored session, for a process that has none of its loop's code. Its owner or a supervisor acts. */
 export const connect = <Input = unknown, Output = unknown>(store: Store, id: string): SessionHandle<Input, Output> =>
-  mailHandle(store, id)
+  mailboxHandle(store, id)

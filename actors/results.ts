@@ -1,13 +1,13 @@
 import { handled } from '../async/waiting.js'
-import { findLetter } from '../coordination/mailbox.js'
+import { findMessage } from '../coordination/mailbox.js'
 import { SessionError, StoreError, TurnError } from '../errors.js'
 import { isUnfinished, type SessionState } from '../events/state.js'
 import { reviveError, type StoredError } from '../events/stored-error.js'
 import type { SessionEvent } from '../events/types.js'
 import { copyValue } from '../events/value.js'
-import { patiently } from '../journal/patience.js'
+import { withRetry } from '../journal/patience.js'
 import { readEvent } from '../journal/read.js'
-import type { Summary } from '../journal/state-cache.js'
+import type { StateCache } from '../journal/state-cache.js'
 import { follow } from '../journal/subscribe.js'
 import type { Store } from '../store-adapters/store.js'
 import type { Submission } from './handles.js'
@@ -26,19 +26,19 @@ export function outputOf(end: TurnEnd): unknown {
 }
 
 /** The event that ended a keyed turn, or that told something under a key. */
-export function findKeyed(store: Store, summary: Summary, key: string): Promise<SessionEvent | undefined> {
-  return patiently(store, async () => {
-    const seq = await summary.seqOf(key)
-    const event = seq === undefined ? undefined : await readEvent(store, summary.state.id, seq)
+export function findKeyed(store: Store, cache: StateCache, key: string): Promise<SessionEvent | undefined> {
+  return withRetry(store, async () => {
+    const seq = await cache.seqOf(key)
+    const event = seq === undefined ? undefined : await readEvent(store, cache.state.id, seq)
     const named = event && (isTurnEnd(event) ? event.turnId : event.type === 'turn.told' && event.key)
     return named === key ? event : undefined
   })
 }
 
 /** Whether a keyed turn has been sent before, and if it has ended, how. */
-export async function findTurn(store: Store, summary: Summary, turnId: string): Promise<TurnEnd | boolean> {
-  if (isUnfinished(summary.state, turnId)) return true
-  return ((await findKeyed(store, summary, turnId)) as TurnEnd | undefined) ?? false
+export async function findTurn(store: Store, cache: StateCache, turnId: string): Promise<TurnEnd | boolean> {
+  if (isUnfinished(cache.state, turnId)) return true
+  return ((await findKeyed(store, cache, turnId)) as TurnEnd | undefined) ?? false
 }
 
 export const failedSession = (id: string, error: StoredError | undefined) =>
@@ -69,8 +69,8 @@ export function lazySubmission<Output>(turnId: string, awaitResult: () => Promis
 /** Follows the journal to a turn's end, whoever runs it. */
 export async function followResult(store: Store, state: SessionState, turnId: string) {
   const { id, seq, incarnation } = state
-  // A session that has only been asked for is to come for as long as the letter that asks is there.
-  const isToCome = async () => (await findLetter(store, state, 'spawn')) !== undefined
+  // A session that has only been asked for is to come for as long as the message that asks is there.
+  const isToCome = async () => (await findMessage(store, state, 'spawn')) !== undefined
   for await (const event of follow(store, { id, seq, incarnation: incarnation || undefined, isToCome })) {
     if (isTurnEnd(event) && event.turnId === turnId) return outputOf(event)
     if (event.type === 'session.parked') throw parkedSession(id, event.error)

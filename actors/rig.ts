@@ -22,16 +22,16 @@ export interface Rig<Input = unknown, Output = unknown, Root = string | undefine
 
 export const opener: Opener = {
   async start(rig, options, hooks) {
-    const wishes = readOptions(options)
-    const life = new Lifecycle(rig, opener, (tenure) => new FirstStart(tenure, wishes), { isOwed: hooks?.isOwed })
-    await life.open(signalsIn(wishes))
+    const parsed = readOptions(options)
+    const life = new Lifecycle(rig, opener, (ownership) => new FirstStart(ownership, parsed), { isOwed: hooks?.isOwed })
+    await life.open(signalsIn(parsed))
     return new Controller(life, hooks)
   },
 
   async resume(rig, id, options = {}, hooks) {
     checkSessionId(id)
     for (let isRetry = false; ; isRetry = true) {
-      const life = new Lifecycle(rig, opener, (tenure) => new Resuming(tenure, id, options), options)
+      const life = new Lifecycle(rig, opener, (ownership) => new Resuming(ownership, id, options), options)
       try {
         await life.open(options.signal ? [options.signal] : [])
         return new Controller(life, hooks)

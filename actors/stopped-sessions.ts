@@ -1,5 +1,5 @@
 import { never } from '../async/waiting.js'
-import { presenceOf } from '../coordination/heartbeat.js'
+import { heartbeatOf } from '../coordination/heartbeat.js'
 import { SessionError } from '../errors.js'
 import { currentTurn, filesOf, isAtRest, type SessionState } from '../events/state.js'
 import { findState, loadState } from '../journal/state-cache.js'
@@ -22,7 +22,12 @@ import { readBoundary } from './session/moments.js'
 import { checkCanRestore } from './session/restore.js'
 
 /** Owns a session for as long as `work` takes, without its loop: no turn runs, and no mail is read. */
-async function tend<T>(store: Store, state: SessionState, discard: boolean, work: (session: Session) => Promise<T>) {
+async function withStoppedSession<T>(
+  store: Store,
+  state: SessionState,
+  discard: boolean,
+  work: (session: Session) => Promise<T>,
+) {
   const { id, workspace: last } = state
   const isPresent = hasFolderHere(store, state)
   if (last && !strategyOf(last).isOwn && !isPresent) {
@@ -50,7 +55,7 @@ export async function rewindSession(store: Store, id: string, seq: number, optio
   // Owning the session is written in its journal, so a refusal or a dry run must come before that.
   checkCanRestore(state)
   const then = await readBoundary(store, id, seq)
-  if (!dryRun) return tend(store, state, false, (session) => session.rewind(seq))
+  if (!dryRun) return withStoppedSession(store, state, false, (session) => session.rewind(seq))
   return {
     changes: await changesBackTo(store, state, then.restoring ?? then.ref),
     tornFiles: then.tornFiles,
@@ -80,11 +85,11 @@ async function changesBackTo(store: Store, state: SessionState, ref: string | un
 export async function evictFolder(store: Store, root: string): Promise<void> {
   const id = sessionIdOf(root)
   const identity = identityOf(root)
-  const state = id && identity && !presenceOf(store).running.has(id) ? await findState(store, id) : undefined
+  const state = id && identity && !heartbeatOf(store).running.has(id) ? await findState(store, id) : undefined
   if (!state) return
   const { workspace } = state
   if (workspace?.root !== root || workspace.identity !== identity) return clearFormerFolder(store, state, root)
   const isSpare = strategyOf(workspace).isOwn && hasFolderHere(store, state) && !state.parked
   const isIdle = isAtRest(state) ? state.wakeAt !== 0 : !currentTurn(state)
-  if (isSpare && isIdle) await tend(store, state, true, async () => {})
+  if (isSpare && isIdle) await withStoppedSession(store, state, true, async () => {})
 }

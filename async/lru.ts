@@ -1,5 +1,5 @@
 /** A cache with a bound on its weight. It keeps two generations, and drops the older one whole. */
-export class Recent<T> {
+export class Lru<T> {
   readonly #limit: number
   #young = new Map<string, { value: T; weight: number }>()
   #old = new Map<string, { value: T; weight: number }>()

@@ -55,7 +55,7 @@ export async function relayOutput(session: Session, event: SessionEvent, { json 
 }
 
 /** Does the work and shuts the session down, while `show` is given every event after a seq, once it is durable. */
-export async function attend<T>(
+export async function runInForeground<T>(
   { store, session, after, discard }: { store: Store; session: Session; after: number; discard?: boolean },
   work: () => Promise<T>,
   show: (event: SessionEvent) => unknown,
@@ -97,7 +97,7 @@ function signalGroup(pid: number, signal: NodeJS.Signals): boolean {
  * sent the signal first, and interrupted the next time. Another loop is shut down, with its turn left open, gracefully
  * first. The third time ends this process, which the session survives like any crash.
  */
-export class Brakes {
+export class SignalHandler {
   session: Session | undefined
   /** The first signal that came. */
   pulled: NodeJS.Signals | undefined

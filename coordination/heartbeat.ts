@@ -23,7 +23,7 @@ export function isOwner(value: unknown): value is Heartbeat {
   )
 }
 
-export const presenceOf = perStore((store) => {
+export const heartbeatOf = perStore((store) => {
   const owner: Owner = { id: randomSegment(), store: store.id, process: store.processes.self, keepsTimes: true }
   const name = OWNERS + owner.id
   const running = new Map<string, () => unknown>()
@@ -121,13 +121,13 @@ export async function isOn(
   owner: Owner,
   isThere = (other: Owner) => isAlive(store, other),
 ): Promise<boolean> {
-  const presence = presenceOf(store)
-  return owner.id === presence.owner.id ? presence.running.has(id) : isThere(owner)
+  const heartbeat = heartbeatOf(store)
+  return owner.id === heartbeat.owner.id ? heartbeat.running.has(id) : isThere(owner)
 }
 
 /** Has an owner check that it still has a session, which it would otherwise learn only when it next wrote. */
 export async function alertOwner(store: Store, id: string, owner: Owner): Promise<void> {
-  const { owner: self, running } = presenceOf(store)
+  const { owner: self, running } = heartbeatOf(store)
   if (owner.id !== self.id) {
     // Its next beat finds the record changed, and takes that for a lapse.
     const beat = await store.records.get(OWNERS + owner.id)

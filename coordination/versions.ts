@@ -2,7 +2,7 @@ import type { SessionState } from '../events/state.js'
 import type { Version } from '../events/types.js'
 import { readRebuildable, segmentOf, updateRebuildable } from '../store-adapters/records.js'
 import { perStore, type Store } from '../store-adapters/store.js'
-import { readMail } from './mailbox.js'
+import { readMailbox } from './mailbox.js'
 
 // Code can branch on the versions that came before it, but knows nothing of later ones, and would skip their steps.
 
@@ -52,7 +52,7 @@ export const isTurnOfLater = async (store: Store, { turn }: SessionState, loop: 
 /** Whether this loop must leave a session alone. Any version may end a turn that is interrupted, since no step runs. */
 export async function needsLaterVersion(store: Store, state: SessionState, loop: Versioned): Promise<boolean> {
   if (state.turn?.interrupted || !(await isTurnOfLater(store, state, loop))) return false
-  for await (const { letter } of readMail(store, state))
-    if (letter.type === 'interrupt' && letter.turnId === state.turn?.turnId) return false
+  for await (const { message } of readMailbox(store, state))
+    if (message.type === 'interrupt' && message.turnId === state.turn?.turnId) return false
   return true
 }

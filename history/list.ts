@@ -1,6 +1,6 @@
 import { collect, groupInto, mapAhead } from '../async/iterables.js'
 import { hasCrashed } from '../coordination/heartbeat.js'
-import { addresseeOf, allMail, mailOf, typeOfLetter } from '../coordination/mailbox.js'
+import { addresseeOf, allMessages, mailboxOf, typeOfLetter } from '../coordination/mailbox.js'
 import { hasKind } from '../errors.js'
 import { blankState, isAtRest, type SessionState } from '../events/state.js'
 import { storeError } from '../events/stored-error.js'
@@ -31,20 +31,20 @@ export type ListedSession = Omit<SessionState, 'state'> & {
   readonly cursor: string
 }
 
-/** Up to this many letters in a store, one list of them all is quicker than asking for each session's. */
+/** Up to this many messages in a store, one list of them all is quicker than asking for each session's. */
 const FEW_LETTERS = 256
 
-/** The names of a session's letters. */
+/** The names of a session's messages. */
 type FindMail = (session: SessionState) => Promise<readonly string[]>
 
 const mailOfOne =
   (store: Store): FindMail =>
   async (session) =>
-    session.loop ? (await collect(store.records.list(mailOf(session)))).map(({ name }) => name) : []
+    session.loop ? (await collect(store.records.list(mailboxOf(session)))).map(({ name }) => name) : []
 
 async function mailOfMany(store: Store): Promise<FindMail> {
   const names: string[] = []
-  for await (const { name } of allMail(store)) if (names.push(name) > FEW_LETTERS) return mailOfOne(store)
+  for await (const { name } of allMessages(store)) if (names.push(name) > FEW_LETTERS) return mailOfOne(store)
   const bySession = new Map<string, string[]>()
   for (const name of names) groupInto(bySession, addresseeOf(name), name)
   return async ({ id }) => bySession.get(id) ?? []

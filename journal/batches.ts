@@ -7,7 +7,7 @@ import { randomSegment } from '../store-adapters/records.js'
 import type { Store } from '../store-adapters/store.js'
 import { partsOf } from './bundles.js'
 import { type Sealed, seal, unseal, valuesOf } from './envelope.js'
-import { patiently } from './patience.js'
+import { withRetry } from './patience.js'
 
 export type Identity = Pick<SessionState, 'id' | 'incarnation'>
 export type SealedBatch = Batch & Sealed & { readonly weight: number }
@@ -28,10 +28,10 @@ export async function appendBatch(store: Store, id: string, batch: Batch & Seale
 }
 
 /** Appends one fact to a journal without owning it, which fences off any owner. False if it has gone on past `seq`. */
-export function intrude(store: Store, session: Identity & { seq: number }, fact: Fact): Promise<boolean> {
+export function fence(store: Store, session: Identity & { seq: number }, fact: Fact): Promise<boolean> {
   const { id, seq } = session
   const batch = sealBatch(session, [{ sessionId: id, seq: seq + 1, at: Date.now(), ...fact }])
-  return patiently(store, () => appendBatch(store, id, batch))
+  return withRetry(store, () => appendBatch(store, id, batch))
 }
 
 /** The place may be taken by an earlier try whose answer was lost. */

@@ -30,7 +30,7 @@ type CachedFold = { shape: number; state: SessionState; mark: number }
 const markOf = ({ bytes }: Batch) => Buffer.from(bytes.subarray(0, 4)).readUInt32LE()
 
 /** A session's durable state, and where to find what was done under each key. */
-export class Summary {
+export class StateCache {
   /** Keys that may not be in the stored index yet. */
   private readonly keys = new Map<string, number>()
   private saved = { seq: 0, size: 0, blob: undefined as string | undefined }
@@ -44,15 +44,15 @@ export class Summary {
   ) {}
 
   /** Reads the cached fold, if there is a usable one, and the journal from there. */
-  static async load(store: Store, id: string): Promise<Summary> {
+  static async load(store: Store, id: string): Promise<StateCache> {
     checkStore(store)
     checkSessionId(id)
-    const cached = new Summary(store, blankState(id))
+    const cached = new StateCache(store, blankState(id))
     if ((await cached.readCache()) && (await cached.catchUp())) return cached
-    const summary = new Summary(store, blankState(id))
-    await summary.catchUp()
-    if (summary.state.seq === 0) throw sessionNotFound(id)
-    return summary
+    const cache = new StateCache(store, blankState(id))
+    await cache.catchUp()
+    if (cache.state.seq === 0) throw sessionNotFound(id)
+    return cache
   }
 
   /** Resolves to false if the journal does not go through the batch that the state so far ends with. */
@@ -148,7 +148,7 @@ export class Summary {
   }
 
   private async rebuildKey(key: string): Promise<number | undefined> {
-    const whole = new Summary(this.store, blankState(this.state.id))
+    const whole = new StateCache(this.store, blankState(this.state.id))
     await whole.catchUp()
     const seq = whole.keys.get(key) || undefined
     if (seq) await writeRecord(this.store, keyRecordOf(this.state.id, key), seq)
@@ -161,7 +161,7 @@ const hasKey = ({ turn, queue }: SessionState, turnId: string) =>
 
 /** The latest state of a session, at the cost of its cached fold and the events since. */
 export const loadState = async (store: Store, id: string): Promise<SessionState> =>
-  (await Summary.load(store, id)).state
+  (await StateCache.load(store, id)).state
 
 export const findState = (store: Store, id: string): Promise<SessionState | undefined> =>
   loadState(store, id).catch((error: unknown) => {

@@ -6,8 +6,8 @@ import type { Fact, SessionEvent } from '../events/types.js'
 import type { Store } from '../store-adapters/store.js'
 import { appendBatch, sealBatch } from './batches.js'
 import { sessionExists } from './ids.js'
-import { patiently } from './patience.js'
-import type { Summary } from './state-cache.js'
+import { withRetry } from './patience.js'
+import type { StateCache } from './state-cache.js'
 
 /** How long progress may wait for company, so that tokens do not cost an fsync each. */
 const PROGRESS_DELAY = 15
@@ -47,10 +47,10 @@ export class Journal {
 
   constructor(
     private readonly store: Store,
-    readonly summary: Summary,
+    readonly cache: StateCache,
     private readonly listener: JournalListener = {},
   ) {
-    this.state = summary.state
+    this.state = cache.state
   }
 
   get isLost(): boolean {
@@ -89,19 +89,19 @@ export class Journal {
   durable(): Promise<void> {
     const { seq } = this.state
     if (this.failure) return Promise.reject(this.failure)
-    if (seq === this.summary.state.seq) return Promise.resolve()
+    if (seq === this.cache.state.seq) return Promise.resolve()
     this.schedule()
     return new Promise((resolve, reject) => this.waiters.push({ seq, resolve, reject }))
   }
 
   /** Stops for good, on word of another writer. A batch on its way may have got in first, so that is settled before. */
-  async concede(): Promise<void> {
+  async markFenced(): Promise<void> {
     await this.durable().catch(() => {})
     this.lose()
   }
 
   private lose() {
-    const { id, seq } = this.summary.state
+    const { id, seq } = this.cache.state
     this.fail(
       seq === 0
         ? sessionExists(id)
@@ -139,12 +139,12 @@ export class Journal {
     }
     // Callers give up on a long outage, but the batch does not: the journal then ends by saying that its owner let go.
     const onStall = (error: unknown) => this.fail(suspended(state.id, error))
-    if (!(await patiently(store, append, { onStall }))) {
+    if (!(await withRetry(store, append, { onStall }))) {
       this.lose()
       return this.listener.overtaken?.()
     }
 
-    this.summary.committed(batch, events, state)
+    this.cache.committed(batch, events, state)
     this.flushing = false
     this.progressBytes.sent = 0
     while (this.waiters[0] && this.waiters[0].seq <= state.seq) this.waiters.shift()?.resolve()

@@ -2,11 +2,11 @@ import { assign, fromPromise, setup } from 'xstate'
 
 const effect = <Input>(name: string) => fromPromise<void, Input>(() => Promise.reject(new Error(`Provide ${name}.`)))
 
-/** A supervisor as a whole. Each session that it takes on has a `wardMachine` of its own. */
+/** A supervisor as a whole. Each session that it takes on has a `supervisedSessionMachine` of its own. */
 export const supervisorMachine = setup({
   types: { context: {} as { grace?: number }, events: {} as { type: 'stop'; grace?: number } },
   actors: { prepare: effect<void>('prepare'), handOver: effect<number | undefined>('handOver') },
-  actions: { startScouting: () => {} },
+  actions: { startReconciling: () => {} },
 }).createMachine({
   id: 'supervisor',
   context: {},
@@ -14,7 +14,7 @@ export const supervisorMachine = setup({
   states: {
     starting: { invoke: { src: 'prepare', onDone: 'running' } },
     running: {
-      entry: 'startScouting',
+      entry: 'startReconciling',
       on: { stop: { target: 'stopping', actions: assign({ grace: ({ event }) => event.grace }) } },
     },
     stopping: { invoke: { src: 'handOver', input: ({ context }) => context.grace, onDone: 'stopped' } },
@@ -22,7 +22,7 @@ export const supervisorMachine = setup({
   },
 })
 
-export interface WardPolicy {
+export interface RestartPolicy {
   readonly idleAfter: number
   readonly maxRestarts: number
   readonly backoff: { readonly first: number; readonly most: number }
@@ -35,7 +35,7 @@ const SHORTEST_PARKING = 1000
 const LONGEST_PARKING = 3_600_000
 
 /** Milliseconds until a parked session is tried again. They double with each further fault. */
-export function parkingTime({ backoff, maxRestarts }: WardPolicy, faults: number): number {
+export function parkingTime({ backoff, maxRestarts }: RestartPolicy, faults: number): number {
   const first = Math.max(backoff.most, SHORTEST_PARKING)
   return Math.min(first * 2 ** Math.max(faults - maxRestarts - 1, 0), Math.max(first, LONGEST_PARKING))
 }
@@ -44,11 +44,11 @@ export function parkingTime({ backoff, maxRestarts }: WardPolicy, faults: number
  * Watches one session's actor, from the wait for a place to its sleep. The session is a root actor and not a child,
  * because a child's error would take its parent and siblings with it.
  */
-export const wardMachine = setup({
+export const supervisedSessionMachine = setup({
   types: {
     /** `faults` are those from before the session was last parked. */
-    input: {} as WardPolicy & { faults: number },
-    context: {} as WardPolicy & { faults: number; tries: number; isHopeless: boolean; isLeaving: boolean },
+    input: {} as RestartPolicy & { faults: number },
+    context: {} as RestartPolicy & { faults: number; tries: number; isHopeless: boolean; isLeaving: boolean },
     events: {} as
       | { type: 'admit' | 'opened' | 'idle' | 'busy' | 'putAway' | 'ended' | 'parked' }
       | { type: 'failed'; fault: Fault; hasProgressed: boolean },
@@ -76,7 +76,7 @@ export const wardMachine = setup({
     backoff: ({ context: { backoff, tries } }) => Math.min(backoff.first * 2 ** (tries - 1), backoff.most),
   },
 }).createMachine({
-  id: 'ward',
+  id: 'session',
   context: ({ input }) => ({ ...input, tries: 0, isHopeless: false, isLeaving: false }),
   initial: 'waiting',
   on: {
@@ -92,7 +92,7 @@ export const wardMachine = setup({
       always: { guard: 'isLeaving', target: 'closing' },
       states: {
         busy: { on: { idle: 'idle' } },
-        idle: { on: { busy: 'busy' }, after: { idleAfter: '#ward.closing' } },
+        idle: { on: { busy: 'busy' }, after: { idleAfter: '#session.closing' } },
       },
     },
     closing: { entry: 'shutDown' },

@@ -11,7 +11,7 @@ import { sweepStarts } from '../placement/index.js'
 import { listRecords } from '../store-adapters/records.js'
 import { checkStore, makingRoom, type Store } from '../store-adapters/store.js'
 import { collectContent, totalSize } from '../workspace/index.js'
-import { census } from './scan-journals.js'
+import { scanJournals } from './scan-journals.js'
 
 export interface GcOptions {
   /** Only estimate what would be freed. */
@@ -26,9 +26,9 @@ export interface GcResult {
 type Blob = { name: string; size: number }
 
 async function* findRoots(store: Store): AsyncGenerator<string> {
-  // Letters first: one goes only after the journal that it asked for has come.
+  // Messages first: one goes only after the journal that it asked for has come.
   yield* requestedSeeds(store)
-  for await (const { id, refs, damage } of census(store)) {
+  for await (const { id, refs, damage } of scanJournals(store)) {
     const error = damage[0]?.error
     if (error) {
       const why = `gc frees nothing while it cannot tell what session ${id} needs. ${error.message}`
@@ -61,7 +61,7 @@ async function deadValues(store: Store, id: string, blobs: readonly Blob[], impo
 
   return blobs.filter(({ name }) => {
     const [purpose] = (name.split('/')[2] as string).split('-')
-    // A letter can be posted at any time, so its value goes only with its session.
+    // A message can be posted at any time, so its value goes only with its session.
     if (used.has(name) || purpose === 'mail') return false
     if (purpose === 'import') return !importing.some((prefix) => name.startsWith(prefix))
     // A cached fold that loses its blob is rebuilt.

@@ -1,5 +1,5 @@
 import { constants, open } from 'node:fs/promises'
-import { findLetter } from '../coordination/mailbox.js'
+import { findMessage } from '../coordination/mailbox.js'
 import { messageOf, SessionError, SnapshotError, UsageError } from '../errors.js'
 import { decodeEvents, encodeEvents } from '../events/codec.js'
 import { fold } from '../events/fold.js'
@@ -72,7 +72,7 @@ async function importArchive(store: Store, file: string, archive: Archive, optio
   try {
     const { state, refs } = await stageJournal(file, archive, bundle, signal)
     // A supervisor that came to start the session that was asked for would run this one instead.
-    if (await findLetter(store, state, 'spawn')) throw exists(id)
+    if (await findMessage(store, state, 'spawn')) throw exists(id)
     await disown(store, state, bundle)
     for await (const piece of archive.entriesOf('content')) {
       signal?.throwIfAborted()
@@ -90,7 +90,7 @@ async function importArchive(store: Store, file: string, archive: Archive, optio
 }
 
 /**
- * Adds an exported session to a store, whole or not at all. It is not put on the agenda, so no supervisor runs it until
+ * Adds an exported session to a store, whole or not at all. It is not put in the work index, so no supervisor runs it until
  * someone sends to it.
  */
 export async function importSession(store: Store, file: string, options: ImportOptions = {}): Promise<Archived> {

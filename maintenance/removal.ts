@@ -1,7 +1,7 @@
 import { collect, inLanes } from '../async/iterables.js'
 import { alertOwner, isOn } from '../coordination/heartbeat.js'
-import { addresseeOf, MAIL, mailOf, typeOfLetter } from '../coordination/mailbox.js'
-import { AGENDA, agendaOf } from '../coordination/work-index.js'
+import { addresseeOf, MAILBOXES, mailboxOf, typeOfLetter } from '../coordination/mailbox.js'
+import { indexEntryOf, WORK_INDEX } from '../coordination/work-index.js'
 import { ignoreFull, SessionError } from '../errors.js'
 import { fold } from '../events/fold.js'
 import { blankState, holderOf, leadersOf, type SessionState } from '../events/state.js'
@@ -44,10 +44,10 @@ async function survey(store: Store, id: string) {
   }
 }
 
-/** A session's letters and its entry in the agenda. Without the name of its loop, they must be looked for. */
+/** A session's messages and its entry in the work index. Without the name of its loop, they must be looked for. */
 async function postOf(store: Store, state: SessionState): Promise<string[]> {
-  if (state.loop) return [...(await namesOf(store.records.list(mailOf(state)))), agendaOf(state)]
-  const all = [...(await namesOf(store.records.list(MAIL))), ...(await namesOf(store.records.list(AGENDA)))]
+  if (state.loop) return [...(await namesOf(store.records.list(mailboxOf(state)))), indexEntryOf(state)]
+  const all = [...(await namesOf(store.records.list(MAILBOXES))), ...(await namesOf(store.records.list(WORK_INDEX)))]
   return all.filter((name) => addresseeOf(name) === state.id)
 }
 

@@ -1,4 +1,4 @@
-import { addresseeOf, allMail, openLetter } from '../coordination/mailbox.js'
+import { addresseeOf, allMessages, openMessage } from '../coordination/mailbox.js'
 import { hasKind } from '../errors.js'
 import { IMPORTS, isImportNote } from '../journal/bundles.js'
 import type { StoredRecord } from '../store-adapters/port.js'
@@ -7,7 +7,7 @@ import { makingRoom, type Store } from '../store-adapters/store.js'
 import { CONTENT_RECORDS } from '../workspace/index.js'
 import type { Problem } from './verify.js'
 
-// Letters and records that Belay cannot do without by itself, since that would lose what they say. A person can ask it to.
+// Messages and records that Belay cannot do without by itself, since that would lose what they say. A person can ask it to.
 
 const KINDS: readonly RecordKind[] = [...CONTENT_RECORDS, { prefix: IMPORTS, isValid: isImportNote }]
 
@@ -29,7 +29,7 @@ async function mend(store: Store, problem: Problem, record: StoredRecord, kind?:
       await store.records.put(name, Buffer.from(JSON.stringify(await kind.rebuild(store, name))), revision)
     else await store.records.remove(name, revision)
   })
-  const message = `The ${kind ? 'record' : 'letter'} ${name} was damaged, and has been ${kind?.rebuild ? 'rebuilt' : 'dropped'}.`
+  const message = `The ${kind ? 'record' : 'message'} ${name} was damaged, and has been ${kind?.rebuild ? 'rebuilt' : 'dropped'}.`
   return { ...problem, message, repaired: true }
 }
 
@@ -42,10 +42,10 @@ export async function* damagedRecords(store: Store, repair: boolean): AsyncGener
   }
 }
 
-export async function* damagedLetters(store: Store, sessions: readonly string[] | undefined, repair: boolean) {
-  for await (const record of allMail(store)) {
+export async function* damagedMessages(store: Store, sessions: readonly string[] | undefined, repair: boolean) {
+  for await (const record of allMessages(store)) {
     const sessionId = addresseeOf(record.name)
-    const problem = (!sessions || sessions.includes(sessionId)) && (await problemIn(() => openLetter(store, record)))
+    const problem = (!sessions || sessions.includes(sessionId)) && (await problemIn(() => openMessage(store, record)))
     if (problem) yield { ...(repair ? await mend(store, problem, record) : problem), sessionId }
   }
 }

@@ -31,5 +31,5 @@ async function count(store: Store, id: string): Promise<Counted> {
 }
 
 /** Reads these journals, or every one, from end to end. */
-export const census = (store: Store, ids?: readonly string[]) =>
+export const scanJournals = (store: Store, ids?: readonly string[]) =>
   mapAhead<{ id: string }, Counted>(ids?.map((id) => ({ id })) ?? store.logs.list(), ({ id }) => count(store, id))

@@ -2,7 +2,7 @@ import { collect, mapAhead, sumOf } from '../async/iterables.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
 import { contentUsage, type KeptSnapshot, listSnapshots, totalSize, treesOf } from '../workspace/index.js'
 import { listValues } from './gc.js'
-import { census } from './scan-journals.js'
+import { scanJournals } from './scan-journals.js'
 
 export interface SessionUsage {
   readonly id: string
@@ -36,7 +36,7 @@ async function measureAll(store: Store): Promise<Usage> {
   async function* owners() {
     // A session's id has no colon.
     for (const each of kept) yield { name: `:${each.ref}`, refs: treesOf(each) }
-    for await (const { id, refs } of census(store)) {
+    for await (const { id, refs } of scanJournals(store)) {
       ids.push(id)
       yield { name: id, refs: refs.keys() }
     }

@@ -3,13 +3,13 @@ import { checkSessionId, sessionNotFound } from '../journal/ids.js'
 import { checkOptions, is } from '../options.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
 import { type ContentProblem, listSnapshots, treesOf, verifyContent } from '../workspace/index.js'
-import { damagedLetters, damagedRecords } from './repair.js'
-import { census, type Refs } from './scan-journals.js'
+import { damagedMessages, damagedRecords } from './repair.js'
+import { type Refs, scanJournals } from './scan-journals.js'
 
 export interface VerifyOptions {
   /** Only these sessions, and no kept snapshots. */
   sessions?: readonly string[] | undefined
-  /** Drops the letters that are damaged, and drops or rebuilds such records. Journals and files stay as they are. */
+  /** Drops the messages that are damaged, and drops or rebuilds such records. Journals and files stay as they are. */
   repair?: boolean | undefined
 }
 
@@ -37,7 +37,7 @@ function* problemsOf(sessionId: string, refs: Refs, faults: ReadonlyMap<string, 
   }
 }
 
-/** Reads back every journal, letter and snapshot, and checks each against its checksum or hash. */
+/** Reads back every journal, message and snapshot, and checks each against its checksum or hash. */
 export async function verify(store: Store, options: VerifyOptions = {}) {
   checkStore(store)
   const { sessions, repair = false } = checkOptions('verify', options, { sessions: is.strings, repair: is.boolean })
@@ -55,18 +55,18 @@ async function findProblems(store: Store, sessions: readonly string[] | undefine
   const canReadContent = problems.every(({ repaired }) => repaired)
   const keptRefs = async () => (sessions || !canReadContent ? [] : (await listSnapshots(store)).flatMap(treesOf))
   const needed = new Set(await keptRefs())
-  for await (const { id, refs, damage } of census(store, sessions)) {
+  for await (const { id, refs, damage } of scanJournals(store, sessions)) {
     for (const { seq, error } of damage)
       problems.push({ kind: error.kind as Problem['kind'], message: error.message, sessionId: id, seq })
     for (const ref of refs.keys()) needed.add(ref)
   }
-  for await (const problem of damagedLetters(store, sessions, repair)) problems.push(problem)
+  for await (const problem of damagedMessages(store, sessions, repair)) problems.push(problem)
   if (!canReadContent) return problems
 
   const faults = new Map((await verifyContent(store, needed)).map((fault) => [fault.ref, fault]))
   if (faults.size > 0) {
     // Asking afresh who needs them leaves out what was removed and collected meanwhile.
-    for await (const { id, refs } of census(store, sessions)) problems.push(...problemsOf(id, refs, faults))
+    for await (const { id, refs } of scanJournals(store, sessions)) problems.push(...problemsOf(id, refs, faults))
     for (const ref of await keptRefs()) if (faults.has(ref)) problems.push(faults.get(ref) as Problem)
   }
   return problems

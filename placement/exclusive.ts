@@ -1,4 +1,4 @@
-import { presenceOf } from '../coordination/heartbeat.js'
+import { heartbeatOf } from '../coordination/heartbeat.js'
 import { SessionError, SessionOptionError } from '../errors.js'
 import { isAtRest, leadersOf } from '../events/state.js'
 import { findState } from '../journal/state-cache.js'
@@ -46,7 +46,7 @@ export const exclusive: Strategy = {
     const { id, owner, workspace } = last
     if (!owner || hasStoppedWriting(store, last)) return
     // In these cases the claim on the root tells whether it is still in use.
-    if (isAtRest(last) || owner.id === presenceOf(store).owner.id || owner.store !== store.id) return
+    if (isAtRest(last) || owner.id === heartbeatOf(store).owner.id || owner.store !== store.id) return
     if (workspace && (await hasLeftRoot(store, workspace.root, owner))) return
     throw new SessionError(
       'session_busy',

@@ -1,7 +1,7 @@
-import { isAlive, isOwner, presenceOf } from '../coordination/heartbeat.js'
+import { heartbeatOf, isAlive, isOwner } from '../coordination/heartbeat.js'
 import { ignoreFull, SessionError } from '../errors.js'
 import type { Owner } from '../events/types.js'
-import { patiently } from '../journal/patience.js'
+import { withRetry } from '../journal/patience.js'
 import { isWithin } from '../process/index.js'
 import { isSameBoot } from '../processes.js'
 import { listRebuildable, randomSegment, segmentOf, updateRebuildable } from '../store-adapters/records.js'
@@ -85,7 +85,7 @@ function rootBusy(root: string, rival: RootClaim | undefined) {
  * `force` overrides the session's own earlier claims, but not a lock, which proves that its holder lives.
  */
 export async function claimRoot(store: Store, root: string, sessionId: string, force: boolean) {
-  const { owner } = presenceOf(store)
+  const { owner } = heartbeatOf(store)
   const { self } = store.processes
   const identity = identityOf(root)
 
@@ -120,7 +120,7 @@ export async function claimRoot(store: Store, root: string, sessionId: string, f
   const release = async () => {
     held.delete(own.token)
     lock?.release()
-    await patiently(store, () => dropClaim(store, rootsOf(store), own.token))
+    await withRetry(store, () => dropClaim(store, rootsOf(store), own.token))
   }
 
   held.add(own.token)

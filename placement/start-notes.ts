@@ -1,7 +1,7 @@
 import { isDeadHere } from '../coordination/heartbeat.js'
 import { ignoreFull } from '../errors.js'
 import { isSessionId } from '../journal/ids.js'
-import { patiently } from '../journal/patience.js'
+import { withRetry } from '../journal/patience.js'
 import { readEvents } from '../journal/read.js'
 import { isProcessIdentity, type ProcessIdentity } from '../processes.js'
 import { listRebuildable, randomSegment, segmentOf, writeRecord } from '../store-adapters/records.js'
@@ -45,7 +45,7 @@ export class StartNote {
 
   async drop(): Promise<void> {
     const { store } = this.#holder
-    if (!this.#isDropped) await patiently(store, () => store.records.remove(this.#name))
+    if (!this.#isDropped) await withRetry(store, () => store.records.remove(this.#name))
     this.#isDropped = true
   }
 }

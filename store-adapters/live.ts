@@ -43,7 +43,7 @@ const RETRY_MS = 250
  * Turns pages into live iterables. A ring is only a hint to read again, so nothing is queued for a slow follower,
  * and a ring too many does no harm.
  */
-export class Bell {
+export class Notifier {
   readonly #audiences = new Map<string, Audience>()
   readonly #listen: (topic: string) => () => void
   #closed = false
@@ -53,27 +53,27 @@ export class Bell {
     this.#listen = listen
   }
 
-  ring(topic: string): void {
+  notify(topic: string): void {
     const audience = this.#audiences.get(topic)
     if (!audience) return
     audience.reads = new Map()
     for (const wake of audience.wakers) wake()
   }
 
-  ringAll(): void {
-    for (const topic of this.#audiences.keys()) this.ring(topic)
+  notifyAll(): void {
+    for (const topic of this.#audiences.keys()) this.notify(topic)
   }
 
   close(): void {
     this.#closed = true
-    this.ringAll()
+    this.notifyAll()
   }
 
   async *follow<T, At>(topic: string, pages: Pages<T, At>, from: At, { signal, holds }: Following): AsyncIterable<T> {
-    let rung = false
+    let isNotified = false
     let resume = () => {}
     const wake = () => {
-      rung = true
+      isNotified = true
       resume()
     }
     const ended = () => this.#closed || signal?.aborted
@@ -82,7 +82,7 @@ export class Bell {
     signal?.addEventListener('abort', wake)
     try {
       for (let at = from; !ended(); ) {
-        rung = false
+        isNotified = false
         const page = await shareRead(audience.reads, pages, at).catch((error: unknown) => {
           if (!isOutage(error)) throw error
           setTimeout(wake, RETRY_MS).unref()
@@ -93,7 +93,7 @@ export class Bell {
           yield item
         }
         at = page.next
-        if (rung || !page.done) continue
+        if (isNotified || !page.done) continue
         if (holds) keepAlive(1)
         await new Promise<void>((resolve) => (resume = resolve))
         if (holds) keepAlive(-1)
@@ -131,5 +131,5 @@ function shareRead<T, At>(reads: Audience['reads'], pages: Pages<T, At>, at: At)
   return read
 }
 
-/** A log's topic is its id, and a record's topics are its prefixes. This one is rung for every log. */
+/** A log's topic is its id, and a record's topics are its prefixes. This one is isNotified for every log. */
 export const ALL_LOGS = '*'

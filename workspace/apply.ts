@@ -9,7 +9,7 @@ import { type Origin, readCapture } from './capture/stored.js'
 import { type Change, compareRefs, type Edit, isFolder, isSame, isSameContent } from './compare.js'
 import { catalogOf } from './content/catalog.js'
 import { DISCARD } from './content/framer.js'
-import { Hold } from './content/gc-lease.js'
+import { GcLease } from './content/gc-lease.js'
 import { PackWriter } from './content/pack-writer.js'
 import { protectStored } from './content/protect.js'
 import { checkRef } from './content/trees.js'
@@ -173,18 +173,18 @@ async function applyTo(
   const changes = await changesTo(root, edits)
   if (options.dryRun || edits.length === 0) return { changes, ignored, undo: NO_UNDO }
 
-  const hold = new Hold(store)
+  const gcLease = new GcLease(store)
   async function save(earlier?: SnapshotRef): Promise<Scan['tree']> {
     await catalogOf(store).refresh()
-    const sink = new PackWriter(hold)
+    const sink = new PackWriter(gcLease)
     const { tree } = await scan(root, { ...scope, sink }).finally(sink.settled)
     await sink.finish(tree.id)
-    await protectStored(hold, [tree.id])
+    await protectStored(gcLease, [tree.id])
     if (keepsUndo) await keepForUndo(store, tree.id, root, earlier)
     return tree
   }
   try {
-    await protectStored(hold, [ref])
+    await protectStored(gcLease, [ref])
     const saved = await save()
     const seen = links ? (await scan(root, { ...scope, links, before: found.tree, sink: DISCARD })).tree : saved
     await rewrite(store, root, edits, { seen, links, durable: true }).catch(async (cause: unknown) => {
@@ -196,6 +196,6 @@ async function applyTo(
     })
     return { changes, ignored, undo: [(await save(saved.id)).id, saved.id] }
   } finally {
-    await hold.release()
+    await gcLease.release()
   }
 }

@@ -52,7 +52,7 @@ export class Folder extends CapturedFolder {
     const { root: dir, personal, gitignore } = this.key
     expectEntries((await readRoot(store, ref)).size)
     const { capture = await captureOf(store, ref) } = options
-    const epoch = await protectStored(this.hold, treesOf({ ref, capture }))
+    const epoch = await protectStored(this.gcLease, treesOf({ ref, capture }))
     const { root } = ensureFolder(dir)
     const { signature } = boundaryOf(store, root, undefined)
     const { tree, source, outer } = await loadCaptured(store, { ref, capture }, ruleNames(gitignore))
@@ -71,7 +71,7 @@ export class Folder extends CapturedFolder {
     const planned = this.expectKnown()
     const { personal, gitignore } = this.key
     const root = realFolder(this.key.root)
-    await protectStored(this.hold, treesOf({ ref, capture }))
+    await protectStored(this.gcLease, treesOf({ ref, capture }))
     const { tree: target, source, outer } = await loadCaptured(store, { ref, capture }, [], planned.tree)
     const blinds = restoreBlinds(store, [planned.ref, ref], [this.outer, outer ?? this.outer], this.key)
     const isOnDisk = (path: string) => !!unlessGone(childPath(root, path), lstat)

@@ -1,4 +1,4 @@
-export { Recent } from '../async/lru.js'
+export { Lru } from '../async/lru.js'
 export { type Applied, type ApplyOptions, applyChanges, applyToSaved } from './apply.js'
 export { ensureFolder, excludeFolder, holdsSessions, type Skipped } from './boundary.js'
 export { entryAt, hasSnapshot, listFolder, readFile, streamFile, walk } from './browse.js'

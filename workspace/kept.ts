@@ -1,4 +1,4 @@
-import { Recent } from '../async/lru.js'
+import { Lru } from '../async/lru.js'
 import { hasFields, readRecord, writeRecord } from '../store-adapters/records.js'
 import { perStore, type Store } from '../store-adapters/store.js'
 import type { Captured, CaptureId } from './capture/stored.js'
@@ -33,8 +33,8 @@ export const findKept = async (store: Store, ref: SnapshotRef) => (await readRec
 
 const REMEMBERED = 20_000
 const ownCaptures = perStore(() => ({
-  asked: new Recent<CaptureId>(REMEMBERED),
-  incidental: new Recent<CaptureId>(REMEMBERED),
+  asked: new Lru<CaptureId>(REMEMBERED),
+  incidental: new Lru<CaptureId>(REMEMBERED),
 }))
 
 /** A session's checkpoint is `incidental`: its times must not replace those of a snapshot that someone `asked` for. */

@@ -12,7 +12,7 @@ import { checkQueue } from '../backlog.js'
 import { checkSendOptions, checkTurnId, RESTORE_OPTIONS } from '../checks.js'
 import type { RestoreOptions, SendOptions, Session, SessionHandle, ShutdownOptions, Submission } from '../handles.js'
 import type { SessionHooks } from '../parts.js'
-import { mailHandle } from '../remote.js'
+import { mailboxHandle } from '../remote.js'
 import { isTurnEnd, outputOf, type TurnEnd } from '../results.js'
 import { caller, callerIn, checkOutsideTurn } from '../turn/caller.js'
 import { freeze } from '../turn/memory.js'
@@ -45,13 +45,13 @@ export class Controller implements Session {
   #shutdown: Promise<void> | undefined
 
   constructor(life: Lifecycle, hooks: SessionHooks = {}) {
-    const { journal, files } = life.tenure
+    const { journal, files } = life.ownership
     this.id = journal.state.id
     this.root = files?.workspace.root
     this.#life = life
     if (journal.state.turn?.paused) this.#pausedEnd = this.#endOf(journal.state.turn.turnId)
     life.onActivity = () => {
-      const isIdle = life.turns?.isIdle !== false && journal.state.seq === journal.summary.state.seq
+      const isIdle = life.turns?.isIdle !== false && journal.state.seq === journal.cache.state.seq
       hooks.onActivity?.(isIdle)
       if (!isIdle) return
       this.#idle?.resolve()
@@ -68,7 +68,7 @@ export class Controller implements Session {
   }
 
   get view() {
-    const view = (this.#view ??= createView(this.#life.tenure.journal.summary.state))
+    const view = (this.#view ??= createView(this.#life.ownership.journal.cache.state))
     return {
       get: () => view.get(),
       getSnapshot: () => view.getSnapshot(),
@@ -105,7 +105,7 @@ export class Controller implements Session {
   }
 
   get #store() {
-    return this.#life.tenure.rig.store
+    return this.#life.ownership.rig.store
   }
 
   #closedError() {
@@ -114,10 +114,10 @@ export class Controller implements Session {
 
   /** Throws why the session is not live, or else returns its parts. */
   #checkLive() {
-    const { isLive, tenure, actor } = this.#life
-    if (isLive) return tenure
+    const { isLive, ownership, actor } = this.#life
+    if (isLive) return ownership
     const reason = actor.getSnapshot().context.ending?.error as Error | undefined
-    throw tenure.journal.failure ?? reason ?? this.#closedError()
+    throw ownership.journal.failure ?? reason ?? this.#closedError()
   }
 
   #endOf(turnId: string): Promise<TurnEnd> {
@@ -127,10 +127,10 @@ export class Controller implements Session {
   }
 
   /** Answers and the like go by mail even here, so that they meet those of other processes. */
-  get #byMail() {
+  get #byMailbox() {
     const life = this.#life
-    return (this.#mail ??= mailHandle(this.#store, this.id, {
-      look: () => (life.isLive ? life.tenure.journal.summary : undefined),
+    return (this.#mail ??= mailboxHandle(this.#store, this.id, {
+      look: () => (life.isLive ? life.ownership.journal.cache : undefined),
       posted: () => (life.isLive ? life.inbox?.read() : undefined),
     }))
   }
@@ -163,7 +163,7 @@ export class Controller implements Session {
 
   async submit(input: unknown, options?: SendOptions): Promise<Submission<unknown>> {
     const { turnId, end } = await this.#take(input, options)
-    await this.#life.tenure.journal.durable()
+    await this.#life.ownership.journal.durable()
     return { turnId, result: handled(end.then(outputOf)) }
   }
 
@@ -174,25 +174,25 @@ export class Controller implements Session {
   }
 
   answer(askId: string, value: unknown): Promise<void> {
-    return this.#byMail.answer(askId, value)
+    return this.#byMailbox.answer(askId, value)
   }
 
   tell(name: string, value: unknown, options?: SendOptions): Promise<void> {
-    return this.#byMail.tell(name, value, options)
+    return this.#byMailbox.tell(name, value, options)
   }
 
   async interrupt(given?: string): Promise<void> {
     checkTurnId(given)
-    const { isLive, inbox, tenure } = this.#life
-    if (!isLive) return this.#byMail.interrupt(given)
+    const { isLive, inbox, ownership } = this.#life
+    if (!isLive) return this.#byMailbox.interrupt(given)
     if (inbox?.isBusy) await inbox.inOrder(async () => {})
-    const turnId = given ?? currentTurn(tenure.journal.state)?.turnId
-    if (!turnId || !isUnfinished(tenure.journal.state, turnId)) return
+    const turnId = given ?? currentTurn(ownership.journal.state)?.turnId
+    if (!turnId || !isUnfinished(ownership.journal.state, turnId)) return
     this.#checkLive()
     const end = this.#endOf(turnId)
     inbox?.record({ type: 'interrupt', turnId })
     // A turn that interrupts itself cannot wait for its own end.
-    await (callerIn(this.#store, this.id) ? tenure.journal.durable() : end)
+    await (callerIn(this.#store, this.id) ? ownership.journal.durable() : end)
   }
 
   async idle(): Promise<void> {
@@ -247,13 +247,13 @@ export class Controller implements Session {
   }
 
   async advance(): Promise<SessionState> {
-    const { turns, tenure } = this.#life
+    const { turns, ownership } = this.#life
     this.#pausedTurn()
     return (this.#advances ??= new Lock()).hold(async () => {
       await this.idle()
       turns?.run?.advance()
       await this.idle()
-      return tenure.journal.summary.state
+      return ownership.journal.cache.state
     })
   }
 
@@ -267,8 +267,8 @@ export class Controller implements Session {
 
   /** For a supervisor that is about to shut it down: begins no more turns, and waits so long for the open one. */
   async finishTurn(ms: number): Promise<void> {
-    const { isLive, turns, tenure } = this.#life
-    const { turn } = tenure.journal.state
+    const { isLive, turns, ownership } = this.#life
+    const { turn } = ownership.journal.state
     turns?.beginNoMore()
     if (isLive && turn && !turn.paused) await settlesWithin(this.#endOf(turn.turnId), ms)
   }

@@ -1,13 +1,13 @@
 import { type Cancellation, ignore } from '../../async/waiting.js'
-import { presenceOf } from '../../coordination/heartbeat.js'
+import { heartbeatOf } from '../../coordination/heartbeat.js'
 import { blankState } from '../../events/state.js'
 import type { EarlyPhase, Fact } from '../../events/types.js'
 import { newIncarnation, newSessionId, sessionExists } from '../../journal/ids.js'
-import { Summary } from '../../journal/state-cache.js'
+import { StateCache } from '../../journal/state-cache.js'
 import { type Acquired, acquire } from '../../placement/index.js'
 import type { Opening } from './lifecycle.js'
-import { resolveOptions, type StartPlan, type Wishes } from './options.js'
-import type { Tenure } from './ownership.js'
+import { type ParsedOptions, resolveOptions, type StartPlan } from './options.js'
+import type { Ownership } from './ownership.js'
 
 /** What the states before `startingLoop` do for a new session. */
 export class FirstStart implements Opening {
@@ -16,8 +16,8 @@ export class FirstStart implements Opening {
   private acquired: Acquired | undefined
 
   constructor(
-    private readonly tenure: Tenure,
-    private readonly wishes: Wishes,
+    private readonly ownership: Ownership,
+    private readonly parsed: ParsedOptions,
   ) {}
 
   get mayHaveMail(): boolean {
@@ -25,38 +25,38 @@ export class FirstStart implements Opening {
   }
 
   async resolveOptions(): Promise<void> {
-    this.plan = await resolveOptions(this.tenure.rig, this.wishes)
+    this.plan = await resolveOptions(this.ownership.rig, this.parsed)
   }
 
   async allocate(): Promise<void> {
-    const { tenure, plan } = this
-    const { store, workspace } = tenure.rig
+    const { ownership, plan } = this
+    const { store, workspace } = ownership.rig
     const id = plan.id ?? newSessionId()
-    await tenure.open(new Summary(store, blankState(id)))
+    await ownership.open(new StateCache(store, blankState(id)))
     if (!workspace) return
     // The first append would refuse it too, but only after all the files had been written.
     if (plan.id !== undefined && (await store.logs.last(id)) > 0) {
       throw sessionExists(id)
     }
-    const acquired = await acquire(tenure.holder, workspace, plan.seed?.ref)
+    const acquired = await acquire(ownership.holder, workspace, plan.seed?.ref)
     this.acquired = acquired
-    tenure.holdFiles(acquired.workspace, plan.formerRoots ?? [])
+    ownership.holdFiles(acquired.workspace, plan.formerRoots ?? [])
   }
 
   async materialize(start: Cancellation): Promise<void> {
     const { seed } = this.plan
     if (seed !== undefined)
-      await this.tenure.files?.folder.seed(seed.ref, {
+      await this.ownership.files?.folder.seed(seed.ref, {
         capture: seed.capture,
         signal: start.signal,
-        onProgress: this.tenure.rig.onProgress,
+        onProgress: this.ownership.rig.onProgress,
         onStaged: this.acquired?.onStaged,
       })
   }
 
   async checkpoint(start: Cancellation, entered: Readonly<Record<EarlyPhase, number>>): Promise<void> {
-    const { tenure } = this
-    const { journal, files, rig } = tenure
+    const { ownership } = this
+    const { journal, files, rig } = ownership
     const { seed, fork, parent, labels, formerRoots } = this.plan
     const opening: Fact[] = []
     if (files) {
@@ -64,7 +64,7 @@ export class FirstStart implements Opening {
       opening.push(files.checkpointOf(found, seed ? 'seed' : 'baseline'))
     }
     if (start.reason) throw start.reason
-    const { owner } = presenceOf(rig.store)
+    const { owner } = heartbeatOf(rig.store)
     const workspace = files?.workspace
     opening.push({
       type: 'session.created',
@@ -79,7 +79,7 @@ export class FirstStart implements Opening {
       formerRoots,
     })
     opening.push({ type: 'session.entered', state: 'startingLoop' })
-    tenure.hasClaimed = true
+    ownership.hasClaimed = true
     journal.recordAll(opening.concat(fork?.facts ?? []))
     // With nothing to start, entering `live` follows in this tick and shares the append.
     if (!rig.loop.start && !files && !fork) return

@@ -1,16 +1,16 @@
 import { ignore, Lock } from '../../async/waiting.js'
-import { addresseeOf, type Letter, mailOfLoop, type Posted, readMail } from '../../coordination/mailbox.js'
+import { addresseeOf, type Message, mailboxesOfLoop, type Posted, readMailbox } from '../../coordination/mailbox.js'
 import { isUnfinished } from '../../events/state.js'
 import { storeError } from '../../events/stored-error.js'
 import type { SessionEvent } from '../../events/types.js'
-import { patiently } from '../../journal/patience.js'
+import { withRetry } from '../../journal/patience.js'
 import { perStore, type Store } from '../../store-adapters/store.js'
 import type { RigOptions, SessionParts } from '../parts.js'
 import { findKeyed, findTurn, type TurnEnd } from '../results.js'
 import { interrupted } from '../turn/run.js'
 import { LateEvents } from './late-events.js'
 
-const LETTERS_AT_ONCE = 256
+const MESSAGES_AT_ONCE = 256
 
 /** One watch serves all the sessions of a loop that this process owns. */
 const inboxesOf = perStore(() => new Map<string, Map<string, Inbox>>())
@@ -21,7 +21,7 @@ function inboxesOfLoop(store: Store, loop: string): Map<string, Inbox> {
   if (known) return known
   const inboxes = new Map<string, Inbox>()
   const watch = async () => {
-    for await (const { name } of store.records.watch(mailOfLoop(loop), store.signal)) {
+    for await (const { name } of store.records.watch(mailboxesOfLoop(loop), store.signal)) {
       inboxes.get(addresseeOf(name))?.read().catch(ignore)
     }
   }
@@ -34,7 +34,7 @@ function inboxesOfLoop(store: Store, loop: string): Map<string, Inbox> {
 }
 
 /** Has a session read its mail, if it is live in this process, so that what follows here comes after that mail. */
-export const readMailOf = ({ store, loop }: RigOptions, id: string) =>
+export const readMailboxOf = ({ store, loop }: RigOptions, id: string) =>
   inboxesOf(store).get(loop.name)?.get(id)?.read().catch(ignore)
 
 /** Journals what comes to a session from outside: directly from this process, or by mail from any. Each thing once. */
@@ -45,7 +45,7 @@ export class Inbox {
   private busy = 0
   private nextRead: Promise<void> | undefined
   private isClosed = false
-  /** Whether letters were left in the mail until a sleep has ended. */
+  /** Whether messages were left in the mail until a sleep has ended. */
   private hasLeftSome = false
 
   readonly late: LateEvents
@@ -58,7 +58,7 @@ export class Inbox {
     const { rig, journal } = session
     this.late = new LateEvents(session, isWaiting, (told) => {
       if (this.isClosed || journal.failure) return
-      this.record(told.letter)
+      this.record(told.message)
       // If it stays in the mail, the next reader knows it by its key.
       this.inOrder(() => this.discard([told])).catch(ignore)
     })
@@ -82,25 +82,25 @@ export class Inbox {
     return this.lock.hold(work).finally(() => this.busy--)
   }
 
-  /** Resolves once every letter that is there now has been journaled. */
+  /** Resolves once every message that is there now has been journaled. */
   read(): Promise<void> {
     const { rig, journal } = this.session
     this.nextRead ??= this.inOrder(async () => {
       this.nextRead = undefined
-      await patiently(rig.store, async () => {
+      await withRetry(rig.store, async () => {
         let taken: Posted[] = []
         let isLeaving = false
-        for await (const posted of readMail(rig.store, journal.state)) {
+        for await (const posted of readMailbox(rig.store, journal.state)) {
           if (this.late.holds(posted)) continue
           const isForUs = await this.isForUs(posted)
-          const isReply = posted.letter.type === 'answer' || posted.letter.type === 'tell'
+          const isReply = posted.message.type === 'answer' || posted.message.type === 'tell'
           if (isForUs && isReply && (isLeaving ||= this.leavesForLater(posted))) continue
-          const isNew = isForUs && !(await this.isRepeat(posted.letter))
+          const isNew = isForUs && !(await this.isRepeat(posted.message))
           if (isNew && (await this.late.keeps(posted))) continue
-          // It is too late to act on the letter, which must stay.
+          // It is too late to act on the message, which must stay.
           if (isForUs && (this.isClosed || journal.failure)) break
-          if (isNew) this.record(posted.letter)
-          if (taken.push(posted) < LETTERS_AT_ONCE) continue
+          if (isNew) this.record(posted.message)
+          if (taken.push(posted) < MESSAGES_AT_ONCE) continue
           await this.discard(taken)
           taken = []
         }
@@ -113,13 +113,13 @@ export class Inbox {
     return this.nextRead
   }
 
-  /** False for a letter to a session that had this id before. If it is this owner who is out of date, it stops. */
+  /** False for a message to a session that had this id before. If it is this owner who is out of date, it stops. */
   private async isForUs({ incarnation, seen }: Posted): Promise<boolean> {
     const { rig, journal } = this.session
     const { id, incarnation: ours, seq } = journal.state
     if (incarnation !== ours) await journal.durable()
     const isLost = incarnation === ours ? seen > seq : (await rig.store.logs.last(id, ours)) === 0
-    if (isLost) await journal.concede()
+    if (isLost) await journal.markFenced()
     return isLost || incarnation === ours || incarnation === 0
   }
 
@@ -131,47 +131,45 @@ export class Inbox {
     return isEarly
   }
 
-  private async discard(letters: Posted[]) {
-    if (letters.length === 0) return
+  private async discard(messages: Posted[]) {
+    if (messages.length === 0) return
     await this.session.journal.durable()
-    await Promise.all(letters.map((letter) => letter.remove()))
+    await Promise.all(messages.map((message) => message.remove()))
   }
 
   /** Whether a keyed turn has been sent before, and if it has durably ended, how. */
   async find(turnId: string): Promise<TurnEnd | boolean> {
     const { rig, journal } = this.session
-    return (
-      isUnfinished(journal.state, turnId) || this.unseen.has(turnId) || findTurn(rig.store, journal.summary, turnId)
-    )
+    return isUnfinished(journal.state, turnId) || this.unseen.has(turnId) || findTurn(rig.store, journal.cache, turnId)
   }
 
-  private async isRepeat(letter: Letter): Promise<boolean> {
+  private async isRepeat(message: Message): Promise<boolean> {
     const { rig, journal } = this.session
-    if (letter.type === 'input') return !!(await this.find(letter.turnId))
-    if (letter.type !== 'tell') return false
-    return this.unseen.has(letter.key) || !!(await findKeyed(rig.store, journal.summary, letter.key))
+    if (message.type === 'input') return !!(await this.find(message.turnId))
+    if (message.type !== 'tell') return false
+    return this.unseen.has(message.key) || !!(await findKeyed(rig.store, journal.cache, message.key))
   }
 
-  record(letter: Letter | { type: 'input'; turnId: string; key: string | undefined; input: unknown }): void {
+  record(message: Message | { type: 'input'; turnId: string; key: string | undefined; input: unknown }): void {
     const { journal } = this.session
     const { state } = journal
-    switch (letter.type) {
+    switch (message.type) {
       case 'spawn':
         return
       case 'input':
-        if (letter.key !== undefined) this.unseen.add(letter.turnId)
-        return journal.record({ ...letter, type: 'turn.submitted' })
+        if (message.key !== undefined) this.unseen.add(message.turnId)
+        return journal.record({ ...message, type: 'turn.submitted' })
       case 'answer': {
-        const ask = state.asks.find(({ askId }) => askId === letter.askId)
-        if (ask) journal.record({ ...letter, type: 'ask.answered', turnId: ask.turnId, stepId: ask.stepId })
+        const ask = state.asks.find(({ askId }) => askId === message.askId)
+        if (ask) journal.record({ ...message, type: 'ask.answered', turnId: ask.turnId, stepId: ask.stepId })
         return
       }
       case 'tell':
-        if (!isUnfinished(state, letter.turnId)) return
-        this.unseen.add(letter.key)
-        return journal.record({ ...letter, type: 'turn.told' })
+        if (!isUnfinished(state, message.turnId)) return
+        this.unseen.add(message.key)
+        return journal.record({ ...message, type: 'turn.told' })
       case 'interrupt': {
-        const { turnId } = letter
+        const { turnId } = message
         if (state.turn?.turnId === turnId) {
           if (!state.turn.interrupted) journal.record({ type: 'turn.interrupted', turnId })
         } else if (isUnfinished(state, turnId)) {

@@ -9,15 +9,15 @@ import type { SessionParts } from '../parts.js'
 // the mail until it is. An event is what is told under this name, and a question by it lists the types that it `accepts`.
 const EVENT = 'event'
 
-export type Told = Posted & { readonly letter: { readonly type: 'tell' } }
+export type Told = Posted & { readonly message: { readonly type: 'tell' } }
 
 function typeOf(value: unknown): string {
   const type: unknown = typeof value === 'string' ? value : Object(value).type
   return typeof type === 'string' ? type : ''
 }
 
-function isAccepted({ asks }: SessionState, { letter }: Told): boolean {
-  const type = typeOf(letter.value)
+function isAccepted({ asks }: SessionState, { message }: Told): boolean {
+  const type = typeOf(message.value)
   const fits = (known: unknown) =>
     known === type || (typeof known === 'string' && known.endsWith('*') && `${type}.`.startsWith(known.slice(0, -1)))
   return asks.some(({ name, data }) => {
@@ -41,22 +41,22 @@ export class LateEvents {
     private readonly deliver: (told: Told) => void,
   ) {}
 
-  /** Whether it keeps a letter that has not been journaled, to deliver later. */
+  /** Whether it keeps a message that has not been journaled, to deliver later. */
   async keeps(posted: Posted): Promise<boolean> {
-    if (posted.letter.type !== 'tell' || posted.letter.name !== EVENT) return false
+    if (posted.message.type !== 'tell' || posted.message.name !== EVENT) return false
     const told = posted as Told
     if (this.held.size === 0 && (told.at > this.ownedAt || isAccepted(this.session.journal.state, told))) {
       this.note(told)
       return false
     }
     this.last ??= await this.findLast()
-    this.held.set(told.letter.key, told)
+    this.held.set(told.message.key, told)
     this.release()
     return true
   }
 
-  holds({ letter }: Posted): boolean {
-    return letter.type === 'tell' && this.held.has(letter.key)
+  holds({ message }: Posted): boolean {
+    return message.type === 'tell' && this.held.has(message.key)
   }
 
   /** Delivers those whose time has come. One that the turn accepts goes ahead of those that it does not. */
@@ -64,7 +64,7 @@ export class LateEvents {
     if (this.held.size === 0) return
     this.callOff?.()
     for (let told; (told = this.next()); ) {
-      this.held.delete(told.letter.key)
+      this.held.delete(told.message.key)
       this.note(told)
       this.deliver(told)
     }
@@ -81,7 +81,7 @@ export class LateEvents {
   private next(): Told | undefined {
     const { state } = this.session.journal
     const [first] = this.held.values()
-    if (!first || !isUnfinished(state, first.letter.turnId)) return first
+    if (!first || !isUnfinished(state, first.message.turnId)) return first
     const due = this.dueAt(first)
     // The second of two quick approvals must come too early, as it would have, and not approve the next thing.
     if (this.isRepeat(first) && due <= Date.now()) return first
@@ -91,13 +91,13 @@ export class LateEvents {
     return undefined
   }
 
-  private isRepeat = ({ letter }: Told) => typeOf(letter.value) === this.last?.type
+  private isRepeat = ({ message }: Told) => typeOf(message.value) === this.last?.type
 
   /** When it would come, if it were as late as the last. */
   private dueAt = (told: Told) => told.at + (this.last?.delay ?? 0)
 
-  private note({ letter, at: sentAt }: Told) {
-    this.last = { type: typeOf(letter.value), delay: Date.now() - sentAt }
+  private note({ message, at: sentAt }: Told) {
+    this.last = { type: typeOf(message.value), delay: Date.now() - sentAt }
   }
 
   /** The last event that an earlier owner gave the turn. Its work on that begins again now. */

@@ -5,7 +5,7 @@ import { hasKind, isOutage, LifecycleError } from '../../errors.js'
 import { currentTurn, type SessionState } from '../../events/state.js'
 import { storeError } from '../../events/stored-error.js'
 import type { EarlyPhase, Phase, SessionEvent } from '../../events/types.js'
-import { patiently } from '../../journal/patience.js'
+import { withRetry } from '../../journal/patience.js'
 import { type Effect, type Ending, isFailedStart, sessionMachine } from '../../machines/session.js'
 import { Hosts } from '../hosts.js'
 import type { Opener, RigOptions } from '../parts.js'
@@ -15,7 +15,7 @@ import { runAs } from '../turn/stray-errors.js'
 import { Turns } from '../turn/turns.js'
 import { errorOf } from './failures.js'
 import { Inbox } from './inbox.js'
-import { Tenure } from './ownership.js'
+import { Ownership } from './ownership.js'
 
 export const DEFAULT_GRACE = 30_000
 
@@ -41,7 +41,7 @@ const machine = sessionMachine.provide({
 /** Supplies the session statechart with its effects, for one start or resume of one session. */
 export class Lifecycle {
   readonly actor: Actor<typeof machine>
-  readonly tenure: Tenure
+  readonly ownership: Ownership
   /** `faults` are the releases that failed. */
   readonly closed = deferred<{ error?: Error; faults: unknown[] }>()
   state: Phase = 'resolvingOptions'
@@ -59,13 +59,13 @@ export class Lifecycle {
   constructor(
     rig: RigOptions,
     opener: Opener,
-    makeOpening: (tenure: Tenure) => Opening,
+    makeOpening: (ownership: Ownership) => Opening,
     private readonly role: { isPassive?: boolean; isOwed?: boolean },
   ) {
-    this.tenure = new Tenure(rig, opener, {
+    this.ownership = new Ownership(rig, opener, {
       recorded: (events) => {
         for (const event of events) {
-          this.tenure.telemetry?.recorded(event)
+          this.ownership.telemetry?.recorded(event)
           this.turns?.recorded(event)
           this.inbox?.recorded(event)
         }
@@ -76,7 +76,7 @@ export class Lifecycle {
       },
       failed: (error) => this.end({ error }),
     })
-    this.opening = makeOpening(this.tenure)
+    this.opening = makeOpening(this.ownership)
     this.actor = createActor(machine, { input: { isResume: this.opening.isResume }, inspect: rig.inspect })
     hosts.set(this.actor, this)
   }
@@ -87,9 +87,9 @@ export class Lifecycle {
 
   /** Resolves in `live`, or rejects once all has been given back. The signals cancel only that much. */
   async open(signals: readonly AbortSignal[]): Promise<void> {
-    const { actor, tenure } = this
+    const { actor, ownership } = this
     const abort = () => this.end({ error: signals.find(({ aborted }) => aborted)?.reason, isAbort: true })
-    const forgetStore = tenure.rig.store.onClose(() => {
+    const forgetStore = ownership.rig.store.onClose(() => {
       const hasStarted = this.isLive || this.state === 'unwinding'
       this.end(hasStarted ? { grace: 0 } : { error: new Error('The store was closed.'), isAbort: true })
       return this.closed.promise
@@ -128,14 +128,14 @@ export class Lifecycle {
       return
     }
     if (!this.isLive) this.start.cancel(new LifecycleError('aborted', 'The start ended.', { cause: ending.error }))
-    const { hasClaimed, rig } = this.tenure
+    const { hasClaimed, rig } = this.ownership
     const isHandOver = this.role.isOwed && hasClaimed && (rig.store.isClosing() || isOutage(ending.error))
     if (this.actor.getSnapshot().status === 'active') this.actor.send({ type: 'end', ...ending, isHandOver })
   }
 
   /** Journals the state that has been entered, does its work, and tells the chart how that went. */
   perform(state: Phase, effect: Effect, ending: Ending | undefined): void {
-    const { journal, hasClaimed } = this.tenure
+    const { journal, hasClaimed } = this.ownership
     this.trace(state, ending?.error)
     this.state = state
     if (state in this.entered) this.entered[state as EarlyPhase] = Date.now()
@@ -148,32 +148,32 @@ export class Lifecycle {
       void this.unwind(ending as Ending).then(done)
       return
     }
-    const { start, entered, opening, tenure } = this
+    const { start, entered, opening, ownership } = this
     this.effect =
       effect === 'startLoop'
         ? this.startLoop()
-        : tenure.rig.store.retryEach(() => opening[effect](start, entered), start)
+        : ownership.rig.store.retryEach(() => opening[effect](start, entered), start)
     this.effect.then(done, (error: unknown) => this.state === state && this.end({ error }))
   }
 
   private trace(state: Phase | undefined, error?: unknown) {
-    const { telemetry, journal, rig } = this.tenure
+    const { telemetry, journal, rig } = this.ownership
     telemetry?.enter(state, journal?.state.id, error ? storeError(error, maskerFor(rig).text) : undefined)
   }
 
   private async startLoop() {
-    const { tenure, start } = this
+    const { ownership, start } = this
     const { isPassive } = this.role
-    const { journal, rig } = tenure
-    if (rig.loop.version !== undefined) await patiently(rig.store, () => registerVersion(rig.store, rig.loop))
+    const { journal, rig } = ownership
+    if (rig.loop.version !== undefined) await withRetry(rig.store, () => registerVersion(rig.store, rig.loop))
     const resources = !isPassive && (rig.loop.start || rig.loop.stop) ? await this.startResources() : undefined
-    const turns = new Turns(tenure, resources, () => {
+    const turns = new Turns(ownership, resources, () => {
       this.inbox?.late.release()
       this.onActivity?.()
     })
     if (!isPassive && journal.state.turn) await turns.recall()
     this.turns = turns
-    if (!isPassive) this.inbox = new Inbox(tenure, () => turns.isIdle)
+    if (!isPassive) this.inbox = new Inbox(ownership, () => turns.isIdle)
     if (this.opening.mayHaveMail) await this.inbox?.read()
     if (start.reason) return
     // Journaled before the chart moves, so that a live actor is always a durably live session.
@@ -182,16 +182,16 @@ export class Lifecycle {
   }
 
   private async startResources(): Promise<unknown> {
-    const { tenure, start } = this
-    const { journal, files, rig } = tenure
+    const { ownership, start } = this
+    const { journal, files, rig } = ownership
     const { id, labels } = journal.state
     if (rig.loop.start) await journal.durable()
     if (start.reason) throw start.reason
     const context = { id, root: files?.workspace.root, labels: { ...labels }, signal: start.signal }
-    const starting = handled(runAs({ session: tenure }, async () => rig.loop.start?.(context)))
-    tenure.hold(async () => {
+    const starting = handled(runAs({ session: ownership }, async () => rig.loop.start?.(context)))
+    ownership.hold(async () => {
       // Resources that come after an abort are freed too, but a start that hangs cannot hold up the rest.
-      const stop = (resources: unknown) => runAs({ session: tenure }, () => rig.loop.stop?.(resources))
+      const stop = (resources: unknown) => runAs({ session: ownership }, () => rig.loop.stop?.(resources))
       const stopping = handled(starting.then(stop, ignore))
       if (await settlesWithin(starting, SETTLE_TIME)) await stopping
     })
@@ -204,7 +204,7 @@ export class Lifecycle {
     this.live.resolve()
     if (this.role.isPassive) return
     // Whoever resumes a session gets to interrupt its open turn before that is replayed.
-    if (currentTurn(this.tenure.journal.state)) setImmediate(() => this.turns?.start())
+    if (currentTurn(this.ownership.journal.state)) setImmediate(() => this.turns?.start())
     else this.turns?.start()
   }
 
@@ -215,28 +215,29 @@ export class Lifecycle {
 
   /** Never rejects. */
   private async unwind(ending: Ending): Promise<void> {
-    const { tenure, outcome, opening } = this
-    outcome.error = errorOf(ending, opening.isResume, ending.error === tenure.journal?.failure)
+    const { ownership, outcome, opening } = this
+    outcome.error = errorOf(ending, opening.isResume, ending.error === ownership.journal?.failure)
     // The effect that was left may still acquire something.
     await this.effect?.catch(ignore)
     this.inbox?.close()
     await this.turns?.stop(outcome.error ? undefined : (ending.grace ?? DEFAULT_GRACE))
     // Whether the session exists, and is still ours, decides what may be done to its files.
-    if (tenure.hasClaimed) await tenure.journal.durable().catch(ignore)
-    const hasFailed = isFailedStart(opening.isResume, ending) || tenure.journal?.failure?.kind === 'session_exists'
-    outcome.faults = await tenure.releaseAll({ ...ending, isFailedStart: hasFailed })
+    if (ownership.hasClaimed) await ownership.journal.durable().catch(ignore)
+    const hasFailed = isFailedStart(opening.isResume, ending) || ownership.journal?.failure?.kind === 'session_exists'
+    outcome.faults = await ownership.releaseAll({ ...ending, isFailedStart: hasFailed })
 
     const wakeAt = hasFailed ? undefined : this.wakeAt
     const noteFault = (fault: unknown) => outcome.faults.push(fault)
-    if (tenure.hasClaimed && !tenure.journal.isLost) {
+    if (ownership.hasClaimed && !ownership.journal.isLost) {
       const reason = outcome.error ?? outcome.faults[0]
-      const error = reason ? storeError(reason, maskerFor(tenure.rig).text) : undefined
+      const error = reason ? storeError(reason, maskerFor(ownership.rig).text) : undefined
       const state = hasFailed ? 'failed' : 'stopped'
-      tenure.journal.record({ type: 'session.entered', state, error, files: tenure.filesLeft, wakeAt })
-      await tenure.journal.durable().catch(noteFault)
+      ownership.journal.record({ type: 'session.entered', state, error, files: ownership.filesLeft, wakeAt })
+      await ownership.journal.durable().catch(noteFault)
     }
     // Trouble may have been only the first sign of a takeover or a removal, after which there is nothing to resume.
-    if (hasKind(outcome.error, 'session_suspended') && tenure.journal.isLost) outcome.error = tenure.journal.failure
-    await tenure.leave(wakeAt).catch(noteFault)
+    if (hasKind(outcome.error, 'session_suspended') && ownership.journal.isLost)
+      outcome.error = ownership.journal.failure
+    await ownership.leave(wakeAt).catch(noteFault)
   }
 }

@@ -10,7 +10,7 @@ import { type Fork, readFork } from './fork.js'
 
 const MAX_LABEL_BYTES = 64 * 1024
 
-type Wish =
+type ParsedOption =
   | { type: 'seed'; ref: string; capture: string | undefined }
   | { type: 'fork'; id: string; at: number | undefined }
   | { type: 'id'; id: string }
@@ -25,35 +25,35 @@ export interface SessionDraft {
 }
 export type SessionOption = (draft: SessionDraft) => void
 
-const drafts = new WeakMap<object, Wish[]>()
-const wish =
-  (wished: Wish): SessionOption =>
+const drafts = new WeakMap<object, ParsedOption[]>()
+const optionOf =
+  (each: ParsedOption): SessionOption =>
   (draft) =>
-    void drafts.get(draft)?.push(wished)
+    void drafts.get(draft)?.push(each)
 
 /** Starts the session with the files of a snapshot. `capture` says which capture of it has their times and source. */
 export const withSeedSnapshot =
   (ref: string, options?: { capture?: string | undefined }): SessionOption =>
   (draft) =>
-    wish({ type: 'seed', ref, capture: checkOptions('withSeedSnapshot', options, { capture: is.string }).capture })(
+    optionOf({ type: 'seed', ref, capture: checkOptions('withSeedSnapshot', options, { capture: is.string }).capture })(
       draft,
     )
 /** Starts the session with another's files and memory, as they were at the seq `at`, or are now. */
 export const withForkOf =
   (id: string, options?: { at?: number }): SessionOption =>
   (draft) =>
-    wish({ type: 'fork', id, at: checkOptions('withForkOf', options, { at: is.anything }).at })(draft)
-export const withSessionId = (id: string) => wish({ type: 'id', id })
+    optionOf({ type: 'fork', id, at: checkOptions('withForkOf', options, { at: is.anything }).at })(draft)
+export const withSessionId = (id: string) => optionOf({ type: 'id', id })
 /** Cancels the start. It has no effect once the session is live. */
-export const withSignal = (signal: AbortSignal) => wish({ type: 'signal', signal })
-export const withLabels = (labels: Labels) => wish({ type: 'labels', labels })
-export const withParent = (id: string, formerRoots: readonly string[]) => wish({ type: 'parent', id, formerRoots })
+export const withSignal = (signal: AbortSignal) => optionOf({ type: 'signal', signal })
+export const withLabels = (labels: Labels) => optionOf({ type: 'labels', labels })
+export const withParent = (id: string, formerRoots: readonly string[]) => optionOf({ type: 'parent', id, formerRoots })
 
 /** What the options ask for, in order, with the refusal in place of a faulty one. */
-export type Wishes = readonly (Wish | SessionOptionError)[]
+export type ParsedOptions = readonly (ParsedOption | SessionOptionError)[]
 
-export function readOptions(options: readonly unknown[]): Wishes {
-  return options.flatMap((option, index): Wishes => {
+export function readOptions(options: readonly unknown[]): ParsedOptions {
+  return options.flatMap((option, index): ParsedOptions => {
     const which = `Session option ${index + 1}`
     if (option === null || option === undefined) {
       return [new SessionOptionError('nil_option', `${which} is ${String(option)}. Leave it out instead.`)]
@@ -62,19 +62,19 @@ export function readOptions(options: readonly unknown[]): Wishes {
       return [new SessionOptionError('invalid_option', `${which} is not an option. Make one with a with… function.`)]
     }
     const draft = Object.freeze({})
-    const wishes: Wish[] = []
-    drafts.set(draft, wishes)
+    const parsed: ParsedOption[] = []
+    drafts.set(draft, parsed)
     try {
       option(draft)
-      return wishes
+      return parsed
     } catch (cause) {
-      return [...wishes, new SessionOptionError('invalid_option', `${which} threw: ${messageOf(cause)}`, { cause })]
+      return [...parsed, new SessionOptionError('invalid_option', `${which} threw: ${messageOf(cause)}`, { cause })]
     }
   })
 }
 
-export const signalsIn = (wishes: Wishes) =>
-  wishes.flatMap((wished) => ('signal' in wished && wished.signal instanceof AbortSignal ? [wished.signal] : []))
+export const signalsIn = (parsed: ParsedOptions) =>
+  parsed.flatMap((each) => ('signal' in each && each.signal instanceof AbortSignal ? [each.signal] : []))
 
 export interface StartPlan {
   id?: string
@@ -89,37 +89,37 @@ export interface StartPlan {
 type Target = Pick<RigOptions, 'store'> & { loop: { name: string }; workspace?: RigOptions['workspace'] | 'unknown' }
 
 /** Checks the options in order, so that the first faulty one decides. */
-export async function resolveOptions(rig: Target, wishes: Wishes): Promise<StartPlan> {
+export async function resolveOptions(rig: Target, parsed: ParsedOptions): Promise<StartPlan> {
   const plan: StartPlan = { labels: {} }
   const invalid = (message: string) => new SessionOptionError('invalid_option', message)
-  for (const wished of wishes) {
-    if (wished instanceof SessionOptionError) throw wished
-    switch (wished.type) {
+  for (const each of parsed) {
+    if (each instanceof SessionOptionError) throw each
+    switch (each.type) {
       case 'seed':
       case 'fork':
         if (plan.seed !== undefined || plan.fork) {
           throw new SessionOptionError('duplicate_seed', 'A session can have only one seed or fork. Pass one.')
         }
-        if (wished.type === 'fork') plan.fork = await findFork(rig, wished.id, wished.at)
-        plan.seed = wished.type === 'fork' ? plan.fork?.seed : await findSeed(rig, wished)
+        if (each.type === 'fork') plan.fork = await findFork(rig, each.id, each.at)
+        plan.seed = each.type === 'fork' ? plan.fork?.seed : await findSeed(rig, each)
         if (plan.fork?.seed) plan.formerRoots = plan.fork.formerRoots
         if (plan.seed !== undefined) await checkPlacement(rig)
         break
       case 'id':
-        if (!isSessionId(wished.id)) throw new SessionOptionError('invalid_session_id', describeBadId(wished.id))
-        plan.id = wished.id
+        if (!isSessionId(each.id)) throw new SessionOptionError('invalid_session_id', describeBadId(each.id))
+        plan.id = each.id
         break
       case 'signal':
-        if (!(wished.signal instanceof AbortSignal)) throw invalid('withSignal needs an AbortSignal.')
+        if (!(each.signal instanceof AbortSignal)) throw invalid('withSignal needs an AbortSignal.')
         break
       case 'labels':
-        if (!is.labels.fits(wished.labels)) throw invalid('withLabels needs an object whose values are strings.')
-        plan.labels = { ...plan.labels, ...wished.labels }
+        if (!is.labels.fits(each.labels)) throw invalid('withLabels needs an object whose values are strings.')
+        plan.labels = { ...plan.labels, ...each.labels }
         if (JSON.stringify(plan.labels).length > MAX_LABEL_BYTES) throw invalid('Labels can hold 64 KiB in all.')
         break
       case 'parent':
-        plan.parent = wished.id
-        if (wished.formerRoots.length > 0) plan.formerRoots = wished.formerRoots
+        plan.parent = each.id
+        if (each.formerRoots.length > 0) plan.formerRoots = each.formerRoots
     }
   }
   return plan

@@ -1,31 +1,31 @@
 import type { Cancellation } from '../../async/waiting.js'
-import { hasRebootedSince, isAlive, isOn, observe, presenceOf } from '../../coordination/heartbeat.js'
+import { hasRebootedSince, heartbeatOf, isAlive, isOn, observe } from '../../coordination/heartbeat.js'
 import { needsLaterVersion } from '../../coordination/versions.js'
 import { SessionError } from '../../errors.js'
 import { dueAt, filesOf, holderOf, isAtRest, leadersOf, type SessionState } from '../../events/state.js'
 import type { Owner } from '../../events/types.js'
-import { Summary } from '../../journal/state-cache.js'
+import { StateCache } from '../../journal/state-cache.js'
 import { canMove, recover, strategyOf } from '../../placement/index.js'
 import { killTrees } from '../../process/index.js'
 import type { Capture } from '../../workspace/index.js'
 import type { Resumption } from '../parts.js'
 import { failedSession } from '../results.js'
 import type { Opening } from './lifecycle.js'
-import type { Tenure } from './ownership.js'
+import type { Ownership } from './ownership.js'
 
 /** What the states before `startingLoop` do for a stored session. */
 export class Resuming implements Opening {
   readonly isResume = true
   readonly mayHaveMail = true
   /** The session as its last owner left it. Set by `resolveOptions`. */
-  private summary!: Summary
+  private cache!: StateCache
   private before!: SessionState
   /** Whether the folder holds none of the session's files yet. */
   private isBare = false
   private found: Capture | undefined
 
   constructor(
-    private readonly tenure: Tenure,
+    private readonly ownership: Ownership,
     private readonly id: string,
     private readonly options: Resumption,
   ) {}
@@ -35,12 +35,12 @@ export class Resuming implements Opening {
   }
 
   async resolveOptions({ signal }: Cancellation): Promise<void> {
-    const { store, workspace } = this.tenure.rig
+    const { store, workspace } = this.ownership.rig
     const isThere = async (owner: Owner) =>
-      this.options.isImpatient ? (await observe(store, owner)()) !== 'gone' : isAlive(store, owner, signal)
+      this.options.refusesAtOnce ? (await observe(store, owner)()) !== 'gone' : isAlive(store, owner, signal)
     for (;;) {
-      this.summary = await Summary.load(store, this.id)
-      this.before = this.summary.state
+      this.cache = await StateCache.load(store, this.id)
+      this.before = this.cache.state
       if (this.before.state === 'failed') throw failedSession(this.id, this.before.error)
       this.checkRig()
       const owner = holderOf(this.before)
@@ -59,7 +59,7 @@ export class Resuming implements Opening {
   }
 
   private checkRig() {
-    const { loop, workspace } = this.tenure.rig
+    const { loop, workspace } = this.ownership.rig
     const { before } = this
     const mismatch = (has: string) =>
       new SessionError('rig_mismatch', `Session ${this.id} has ${has}. Resume it with a matching rig, or fork it.`)
@@ -69,7 +69,7 @@ export class Resuming implements Opening {
   }
 
   private async checkVersion() {
-    const { store, loop } = this.tenure.rig
+    const { store, loop } = this.ownership.rig
     if (this.options.isPassive || !(await needsLaterVersion(store, this.before, loop))) return
     throw new SessionError(
       'rig_mismatch',
@@ -79,27 +79,27 @@ export class Resuming implements Opening {
   }
 
   async allocate(): Promise<void> {
-    const { tenure } = this
-    const { store, workspace: wanted } = tenure.rig
-    await tenure.open(this.summary)
-    const recovered = wanted && (await recover(tenure.holder, wanted, this.before, this.options.force))
+    const { ownership } = this
+    const { store, workspace: wanted } = ownership.rig
+    await ownership.open(this.cache)
+    const recovered = wanted && (await recover(ownership.holder, wanted, this.before, this.options.force))
     const workspace = recovered?.workspace
     this.isBare = !!recovered?.isBare
-    const { journal } = tenure
+    const { journal } = ownership
     // The fence: from here on, the last owner's appends name the wrong seq.
     journal.record(
-      { type: 'session.claimed', owner: presenceOf(store).owner, workspace },
+      { type: 'session.claimed', owner: heartbeatOf(store).owner, workspace },
       { type: 'session.entered', state: 'allocating' },
     )
-    tenure.hasClaimed = true
+    ownership.hasClaimed = true
     await journal.durable()
-    tenure.enlist()
+    ownership.register()
     await killTrees(leadersOf(journal.state))
-    if (workspace) tenure.holdFiles(workspace, journal.state.formerRoots)
+    if (workspace) ownership.holdFiles(workspace, journal.state.formerRoots)
   }
 
   async materialize({ signal }: Cancellation): Promise<void> {
-    const { files, journal, rig } = this.tenure
+    const { files, journal, rig } = this.ownership
     const { ref, capture, restoring, filesLeft, owner } = this.before
     const wanted = filesOf(this.before)
     if (!files || !wanted) return
@@ -132,7 +132,7 @@ export class Resuming implements Opening {
   }
 
   async checkpoint(): Promise<void> {
-    const { files, journal } = this.tenure
+    const { files, journal } = this.ownership
     if (files && this.found && !files.isJournaled(this.found)) journal.record(files.checkpointOf(this.found, 'found'))
   }
 }

@@ -1,12 +1,12 @@
-import { observe, presenceOf } from '../../coordination/heartbeat.js'
+import { heartbeatOf, observe } from '../../coordination/heartbeat.js'
 import type { Owner } from '../../events/types.js'
 import type { Store } from '../../store-adapters/store.js'
 
 /** Milliseconds between looks at each owner. */
-export const PATROL = 200
+export const CHECK_INTERVAL = 200
 
 /** Watches the owners that a supervisor has met, and tells of those that go. */
-export class Lookout {
+export class FailureDetector {
   private readonly owners = new Map<string, ReturnType<typeof observe>>()
   private timer: NodeJS.Timeout | undefined
   private isStopped = false
@@ -18,12 +18,12 @@ export class Lookout {
   ) {}
 
   /** Its timer is also what keeps the process of a supervisor alive. */
-  patrol(delay = Math.min(PATROL, this.store.lease / 10)): void {
+  scheduleCheck(delay = Math.min(CHECK_INTERVAL, this.store.lease / 10)): void {
     clearTimeout(this.timer)
     if (this.isStopped) return
     this.timer = setTimeout(() => {
       this.timer = undefined
-      void this.checkAll().then(() => this.patrol())
+      void this.checkAll().then(() => this.scheduleCheck())
     }, delay)
   }
 
@@ -33,9 +33,9 @@ export class Lookout {
   }
 
   watch(owner: Owner): void {
-    if (this.owners.has(owner.id) || owner.id === presenceOf(this.store).owner.id) return
+    if (this.owners.has(owner.id) || owner.id === heartbeatOf(this.store).owner.id) return
     this.owners.set(owner.id, observe(this.store, owner))
-    if (this.timer) this.patrol(0)
+    if (this.timer) this.scheduleCheck(0)
   }
 
   /** An owner who is there is watched from now on. */

@@ -2,7 +2,7 @@ import { Lock } from '../../async/waiting.js'
 import { hasKind } from '../../errors.js'
 import type { Store } from '../../store-adapters/store.js'
 import type { SendOptions, Session, SessionHandle, Submission } from '../handles.js'
-import { mailHandle, sender } from '../remote.js'
+import { mailboxHandle, sender } from '../remote.js'
 import { followResult, lazySubmission } from '../results.js'
 
 /** A supervisor's sessions, as its handles see them. */
@@ -11,7 +11,7 @@ export interface Locals {
   live(id: string): Session | undefined
   /** Throws if there is no room for one more session to wait for a place. */
   checkRoom(id: string): void
-  readMail(id: string): Promise<void> | undefined
+  readMailbox(id: string): Promise<void> | undefined
   /** There is mail for a session. Resolves once it has been read, if the session is live here. */
   posted(id: string): Promise<void> | undefined
 }
@@ -22,7 +22,7 @@ const hasMovedOn = (error: unknown) =>
 
 /** A handle that goes straight to a session that is live here, and otherwise by mail. */
 export function supervisedHandle(store: Store, id: string, locals: Locals): SessionHandle {
-  const byMail = mailHandle(store, id, { posted: () => locals.posted(id) })
+  const byMailbox = mailboxHandle(store, id, { posted: () => locals.posted(id) })
   const inOrder = new Lock()
 
   /** Undefined if the input has certainly not been taken. */
@@ -45,22 +45,22 @@ export function supervisedHandle(store: Store, id: string, locals: Locals): Sess
   const submit = (input: unknown, options?: SendOptions): Promise<Submission<unknown>> =>
     inOrder.hold(async () => {
       // An input that another process has acknowledged may still be in the mail, and comes first.
-      if (locals.live(id)) await locals.readMail(id)
+      if (locals.live(id)) await locals.readMailbox(id)
       const session = locals.live(id)
       const submitted = session && (await submitHere(session, input, options))
       if (submitted) return submitted
       locals.checkRoom(id)
-      return byMail.submit(input, options)
+      return byMailbox.submit(input, options)
     })
 
   return {
-    ...byMail,
+    ...byMailbox,
     submit,
     send: sender(store, id, submit),
     interrupt: (turnId) =>
-      (locals.live(id) ?? byMail).interrupt(turnId).catch((error: unknown) => {
+      (locals.live(id) ?? byMailbox).interrupt(turnId).catch((error: unknown) => {
         if (!hasMovedOn(error)) throw error
-        return byMail.interrupt(turnId)
+        return byMailbox.interrupt(turnId)
       }),
   }
 }

@@ -1,14 +1,14 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { type Countdown, countdownOf, ignore, whenDue } from '../../async/waiting.js'
 import { isOn } from '../../coordination/heartbeat.js'
-import { addresseeOf, mailOf, mailOfLoop, removeMail } from '../../coordination/mailbox.js'
+import { addresseeOf, clearMailbox, mailboxesOfLoop, mailboxOf } from '../../coordination/mailbox.js'
 import { needsLaterVersion } from '../../coordination/versions.js'
-import { agendaOf, agendaOfLoop, isAgendaEntry, putOnAgenda, reschedule } from '../../coordination/work-index.js'
+import { indexEntryOf, indexOfLoop, isIndexEntry, putInIndex, reschedule } from '../../coordination/work-index.js'
 import { supervisorsFor } from '../../coordination/workers.js'
 import { hasKind, isOutage, messageOf } from '../../errors.js'
 import { dueAt, holderOf, type SessionState } from '../../events/state.js'
 import type { Owner } from '../../events/types.js'
-import { intrude } from '../../journal/batches.js'
+import { fence } from '../../journal/batches.js'
 import { findState } from '../../journal/state-cache.js'
 import { strategyOf } from '../../placement/index.js'
 import type { StoredRecord } from '../../store-adapters/port.js'
@@ -16,12 +16,12 @@ import { listRebuildable, parseRebuildable, readRebuildable } from '../../store-
 import type { Store } from '../../store-adapters/store.js'
 import { deadlinesOf } from '../deadlines.js'
 import type { Loop } from '../loop.js'
-import { Lookout, PATROL } from './failure-detector.js'
+import { CHECK_INTERVAL, FailureDetector } from './failure-detector.js'
 
 const REVIEWS_AT_ONCE = 16
 const LONGEST_PAUSE = 10_000
 
-export interface ScoutListener {
+export interface ReconcilerListener {
   /** There is news of a session. Returns true if it is being seen to here, and needs no review. */
   isHandled(id: string, isMail: boolean): boolean
   isParked(id: string, state: SessionState | undefined): boolean
@@ -30,40 +30,40 @@ export interface ScoutListener {
   found(id: string): void
 }
 
-/** Finds the sessions of one loop that need an owner, from the agenda and the mail alone. */
-export class Scout {
+/** Finds the sessions of one loop that need an owner, from the work index and the mail alone. */
+export class Reconciler {
   private readonly ready = new Set<string>()
   private readonly later = new Map<string, Countdown>()
   private readonly reviewing = new Map<string, Promise<void>>()
-  private readonly lookout: Lookout
+  private readonly failureDetector: FailureDetector
   private readonly stopper = new AbortController()
   private alarm: { left: Countdown; callOff(): void } | undefined
 
   constructor(
     private readonly store: Store,
     private readonly loop: Pick<Loop, 'name' | 'version'>,
-    private readonly listener: ScoutListener,
+    private readonly listener: ReconcilerListener,
   ) {
-    this.lookout = new Lookout(store, (ownerIds) => this.lookAtSessionsOf(ownerIds))
+    this.failureDetector = new FailureDetector(store, (ownerIds) => this.lookAtSessionsOf(ownerIds))
   }
 
   start(): void {
     const { name } = this.loop
-    void this.keepWatching(agendaOfLoop(name), (record) => {
-      const { owner, wakeAt = 0 } = parseRebuildable(this.store, record, isAgendaEntry).value ?? {}
-      if (owner) this.lookout.watch(owner)
+    void this.keepWatching(indexOfLoop(name), (record) => {
+      const { owner, wakeAt = 0 } = parseRebuildable(this.store, record, isIndexEntry).value ?? {}
+      if (owner) this.failureDetector.watch(owner)
       else this.lookAt(addresseeOf(record.name), wakeAt)
     })
-    void this.keepWatching(mailOfLoop(name), (record) => {
+    void this.keepWatching(mailboxesOfLoop(name), (record) => {
       if (!this.listener.isHandled(addresseeOf(record.name), true)) this.look(addresseeOf(record.name))
     })
-    this.lookout.patrol()
+    this.failureDetector.scheduleCheck()
   }
 
   async stop(): Promise<void> {
     this.stopper.abort()
     this.alarm?.callOff()
-    this.lookout.stop()
+    this.failureDetector.stop()
     await Promise.all(this.reviewing.values())
   }
 
@@ -79,7 +79,7 @@ export class Scout {
   }
 
   lookSoon(id: string): void {
-    this.look(id, countdownOf(PATROL))
+    this.look(id, countdownOf(CHECK_INTERVAL))
   }
 
   private lookAt(id: string, time: number) {
@@ -89,10 +89,10 @@ export class Scout {
   private setAlarm(left: Countdown) {
     if (this.alarm && this.alarm.left() <= left()) return
     this.alarm?.callOff()
-    this.alarm = { left, callOff: whenDue(left, () => this.ring()) }
+    this.alarm = { left, callOff: whenDue(left, () => this.onAlarm()) }
   }
 
-  private ring() {
+  private onAlarm() {
     let next = { ms: Infinity, left: undefined as Countdown | undefined }
     this.later.forEach((left, id) => {
       const ms = left()
@@ -109,7 +109,7 @@ export class Scout {
     const { store } = this
     const { signal } = this.stopper
     const isOver = () => signal.aborted || store.isClosing()
-    for (let delay = PATROL; !isOver(); delay = Math.min(delay * 2, LONGEST_PAUSE)) {
+    for (let delay = CHECK_INTERVAL; !isOver(); delay = Math.min(delay * 2, LONGEST_PAUSE)) {
       let cause: unknown = 'the store ended it'
       try {
         for await (const record of store.records.watch(prefix, signal)) see(record)
@@ -125,7 +125,7 @@ export class Scout {
   }
 
   private async lookAtSessionsOf(ownerIds: ReadonlySet<string>) {
-    for (const { name, value } of await listRebuildable(this.store, agendaOfLoop(this.loop.name), isAgendaEntry)) {
+    for (const { name, value } of await listRebuildable(this.store, indexOfLoop(this.loop.name), isIndexEntry)) {
       if (!value || (value.owner && ownerIds.has(value.owner.id))) this.look(addresseeOf(name))
     }
   }
@@ -160,39 +160,39 @@ export class Scout {
     const { store } = this
     const loop = this.loop.name
     const address = { id, loop }
-    const entry = await readRebuildable(store, agendaOf(address), isAgendaEntry)
+    const entry = await readRebuildable(store, indexEntryOf(address), isIndexEntry)
     if (entry && !entry.value) {
-      await putOnAgenda(store, address, { wakeAt: 0 }, entry.revision)
+      await putInIndex(store, address, { wakeAt: 0 }, entry.revision)
       return this.review(id)
     }
-    const letters: string[] = []
-    for await (const { name } of store.records.list(mailOf(address))) if (letters.push(name) > 1) break
-    if (!entry && letters.length === 0) return false
+    const messages: string[] = []
+    for await (const { name } of store.records.list(mailboxOf(address))) if (messages.push(name) > 1) break
+    if (!entry && messages.length === 0) return false
 
     const found = await findState(store, id)
     if (this.listener.isParked(id, found)) return false
     const state = found?.loop === loop && found.state !== 'failed' ? found : undefined
-    if (!found && letters.some((name) => name.includes('/spawn-'))) return true
+    if (!found && messages.some((name) => name.includes('/spawn-'))) return true
     // In a cluster only `last` is sure that a log is absent, and mail must not be thrown away on less.
     if (!found && (await store.logs.last(id)) > 0) return this.review(id)
-    if (!state && letters.length > 0) await removeMail(store, address)
-    const isThere = (other: Owner) => this.lookout.isThere(other)
+    if (!state && messages.length > 0) await clearMailbox(store, address)
+    const isThere = (other: Owner) => this.failureDetector.isThere(other)
     const owner = state && holderOf(state)
     if (owner && (await isOn(store, id, owner, isThere))) {
-      if (entry && entry.value?.owner?.id !== owner.id) await putOnAgenda(store, address, { owner }, entry.revision)
-      if (letters.length > 0) this.lookSoon(id)
+      if (entry && entry.value?.owner?.id !== owner.id) await putInIndex(store, address, { owner }, entry.revision)
+      if (messages.length > 0) this.lookSoon(id)
       return false
     }
     if (state && (await needsLaterVersion(store, state, this.loop))) return this.leaveToLater(state)
     const due = state && dueAt(state)
-    if ((state && letters.length > 0) || (due !== undefined && deadlinesOf(store).countdown(id, due)() <= 0))
+    if ((state && messages.length > 0) || (due !== undefined && deadlinesOf(store).countdown(id, due)() <= 0))
       return true
     if (!entry?.value) return false
     // An owner that is only silent may wake and take an input, trusting its entry. So it is fenced off first.
     if (state && owner && !store.processes.isProvablyDead(owner.process)) {
       // Only a resume can tell whether a person's folder may be taken.
       if (state.workspace && strategyOf(state.workspace).isExclusive) return true
-      await intrude(store, state, { type: 'session.entered', state: 'stopped', files: 'busy' })
+      await fence(store, state, { type: 'session.entered', state: 'stopped', files: 'busy' })
       return this.review(id)
     }
     // An owner lists a session just before the append that gives it work, and tidies its own entry when it lets go.

@@ -1,19 +1,19 @@
 import { never } from '../../async/waiting.js'
-import { findLetter, post, removeMail } from '../../coordination/mailbox.js'
+import { clearMailbox, findMessage, post } from '../../coordination/mailbox.js'
 import { hasUntriedSupervisor } from '../../coordination/workers.js'
 import { hasKind, isCausedBy, SessionError, SessionOptionError } from '../../errors.js'
 import { blankState, isAtRest } from '../../events/state.js'
 import { storeError } from '../../events/stored-error.js'
 import type { Fact } from '../../events/types.js'
 import { newIncarnation, newSessionId } from '../../journal/ids.js'
-import { patiently } from '../../journal/patience.js'
-import { Summary } from '../../journal/state-cache.js'
+import { withRetry } from '../../journal/patience.js'
+import { StateCache } from '../../journal/state-cache.js'
 import { Journal } from '../../journal/writer.js'
 import { checkStore, type Store } from '../../store-adapters/store.js'
 import type { Session, SessionHandle } from '../handles.js'
 import { checkLoop } from '../loop.js'
 import type { RigOptions, SessionHooks } from '../parts.js'
-import { mailHandle } from '../remote.js'
+import { mailboxHandle } from '../remote.js'
 import { opener } from '../rig.js'
 import {
   readOptions,
@@ -40,7 +40,7 @@ export async function requestSession<Input = unknown, Output = unknown>(
   if (plan.fork)
     throw new SessionOptionError('invalid_option', "A fork cannot be requested. Make it with its loop's rig.")
   const { id = newSessionId(), seed, labels } = plan
-  const isTaken = plan.id !== undefined && (await patiently(store, () => store.logs.last(id))) > 0
+  const isTaken = plan.id !== undefined && (await withRetry(store, () => store.logs.last(id))) > 0
   if (
     isTaken ||
     !(await post(
@@ -51,16 +51,16 @@ export async function requestSession<Input = unknown, Output = unknown>(
   ) {
     throw new SessionError('session_exists', `Session ${id} exists already. Send to it, or choose another id.`)
   }
-  return mailHandle(store, id, { loop })
+  return mailboxHandle(store, id, { loop })
 }
 
 /** Resumes a session, or starts it if it has only been asked for. */
 export async function adopt(rig: RigOptions, id: string, hooks: SessionHooks): Promise<Session> {
   try {
-    return await opener.resume(rig, id, { isImpatient: true }, hooks)
+    return await opener.resume(rig, id, { refusesAtOnce: true }, hooks)
   } catch (error) {
     const request =
-      hasKind(error, 'session_not_found') && (await findLetter(rig.store, { id, loop: rig.loop.name }, 'spawn'))
+      hasKind(error, 'session_not_found') && (await findMessage(rig.store, { id, loop: rig.loop.name }, 'spawn'))
     if (!request) throw error
     const seed = request.seed === undefined ? [] : [withSeedSnapshot(request.seed, { capture: request.capture })]
     return opener.start(rig, [withSessionId(id), withLabels(request.labels), ...seed], { ...hooks, isOwed: true })
@@ -73,9 +73,9 @@ export async function recordParked(rig: RigOptions, id: string, reason: unknown)
   // Nothing is wrong with the session, and a supervisor with another rig may be about to run it.
   if (isCausedBy(reason, 'rig_mismatch')) return false
   const error = storeError(reason, maskerFor(rig).text)
-  const summary = await Summary.load(store, id).catch((fault: unknown) => {
+  const cache = await StateCache.load(store, id).catch((fault: unknown) => {
     if (!hasKind(fault, 'session_not_found')) throw fault
-    return new Summary(store, blankState(id))
+    return new StateCache(store, blankState(id))
   })
   const now = Date.now()
   const entered = { resolvingOptions: now, allocating: now, materializing: now, checkpointing: now }
@@ -84,11 +84,11 @@ export async function recordParked(rig: RigOptions, id: string, reason: unknown)
     { type: 'session.entered', state: 'failed', error },
   ]
   // Only a journal that nobody owns can be appended to without fencing its owner off.
-  if (summary.state.seq > 0 && !isAtRest(summary.state)) return false
-  if (isCausedBy(reason, 'replay_mismatch') && (await hasUntriedSupervisor(store, summary.state))) return false
-  const journal = new Journal(store, summary)
-  journal.recordAll(summary.state.seq > 0 ? [{ type: 'session.parked', error }] : neverStarted)
+  if (cache.state.seq > 0 && !isAtRest(cache.state)) return false
+  if (isCausedBy(reason, 'replay_mismatch') && (await hasUntriedSupervisor(store, cache.state))) return false
+  const journal = new Journal(store, cache)
+  journal.recordAll(cache.state.seq > 0 ? [{ type: 'session.parked', error }] : neverStarted)
   await journal.durable()
-  if (journal.state.state === 'failed') await removeMail(store, journal.state)
+  if (journal.state.state === 'failed') await clearMailbox(store, journal.state)
   return true
 }

@@ -2,18 +2,18 @@ import { type Countdown, countdownOf } from '../../async/waiting.js'
 import { hasEarlierSupervisor } from '../../coordination/workers.js'
 import { messageOf, SessionError } from '../../errors.js'
 import { isAtRest, type SessionState } from '../../events/state.js'
-import type { WardPolicy } from '../../machines/supervisor.js'
+import type { RestartPolicy } from '../../machines/supervisor.js'
 import { FolderCache, strategyOf, warnOfLeftover } from '../../placement/index.js'
 import type { RigOptions, SessionHooks } from '../parts.js'
 import { opener } from '../rig.js'
 import type { Controller } from '../session/controller.js'
-import { readMailOf } from '../session/inbox.js'
+import { readMailboxOf } from '../session/inbox.js'
 import { DEFAULT_GRACE } from '../session/lifecycle.js'
 import { evictFolder } from '../stopped-sessions.js'
 import type { Locals } from './handle.js'
-import { Scout } from './reconciler.js'
+import { Reconciler } from './reconciler.js'
 import { adopt, recordParked } from './requests.js'
-import { Ward, type Warden, type WardState } from './supervised-session.js'
+import { type Pool, SupervisedSession, type SupervisedState } from './supervised-session.js'
 
 export interface SessionFault {
   readonly id: string
@@ -22,8 +22,8 @@ export interface SessionFault {
   readonly parked: boolean
 }
 
-export interface KeeperSettings {
-  readonly policy: WardPolicy
+export interface PoolSettings {
+  readonly policy: RestartPolicy
   readonly maxLive: number
   readonly maxStarting: number
   readonly maxWaiting: number
@@ -34,20 +34,23 @@ export interface KeeperSettings {
 export const supervisorStopped = () =>
   new SessionError('session_closed', 'The supervisor has stopped. Spawn the session on another.')
 
-/** Gives sessions their places, within the limits. Each one's own story is its ward's. */
-export class Keeper implements Warden, Locals {
-  readonly policy: WardPolicy
-  readonly scout: Scout
+/** Gives sessions their places, within the limits. Each one's own story is its session's. */
+export class SessionPool implements Pool, Locals {
+  readonly policy: RestartPolicy
+  readonly reconciler: Reconciler
   /** Only where the folders are Belay's own. */
   readonly folders: FolderCache | undefined
   isStopping = false
-  /** Each in the order of arrival, so the first idle ward is the one that has been idle longest. */
-  readonly wards = Object.fromEntries(
-    ['waiting', 'opening', 'busy', 'idle', 'closing', 'backingOff', 'parking'].map((state) => [state, new Set<Ward>()]),
-  ) as Record<Exclude<WardState, 'parked' | 'gone'>, Set<Ward>>
+  /** Each in the order of arrival, so the first idle session is the one that has been idle longest. */
+  readonly sessions = Object.fromEntries(
+    ['waiting', 'opening', 'busy', 'idle', 'closing', 'backingOff', 'parking'].map((state) => [
+      state,
+      new Set<SupervisedSession>(),
+    ]),
+  ) as Record<Exclude<SupervisedState, 'parked' | 'gone'>, Set<SupervisedSession>>
   /** With the faults of each, and the time until it is tried again. */
   readonly parked = new Map<string, { faults: number; left: Countdown }>()
-  private readonly byId = new Map<string, Ward>()
+  private readonly byId = new Map<string, SupervisedSession>()
   private isAdmitting = false
   private grace = 0
   private graceLeft: Countdown | undefined
@@ -55,13 +58,13 @@ export class Keeper implements Warden, Locals {
 
   constructor(
     private readonly rig: RigOptions,
-    private readonly settings: KeeperSettings,
+    private readonly settings: PoolSettings,
   ) {
     this.policy = settings.policy
     const evict = (root: string) => evictFolder(rig.store, root).catch(warnOfLeftover(rig.store, root))
     if (rig.workspace && strategyOf(rig.workspace).isOwn)
       this.folders = new FolderCache(settings.maxFolders, evict, () => this.admit())
-    this.scout = new Scout(rig.store, rig.loop, {
+    this.reconciler = new Reconciler(rig.store, rig.loop, {
       hasRoom: () => this.hasRoom,
       found: (id) => this.isHandled(id, false) || this.add(id),
       isHandled: (id, isMail) => this.isHandled(id, isMail),
@@ -70,21 +73,21 @@ export class Keeper implements Warden, Locals {
   }
 
   private get places() {
-    const { opening, busy, idle, closing } = this.wards
+    const { opening, busy, idle, closing } = this.sessions
     return this.settings.maxLive - opening.size - busy.size - idle.size - closing.size
   }
 
   private get hasRoom() {
-    const { waiting, idle, closing } = this.wards
+    const { waiting, idle, closing } = this.sessions
     return waiting.size < this.settings.maxWaiting + this.places + idle.size + closing.size
   }
 
   private isHandled(id: string, isMail: boolean): boolean {
     if (isMail) this.parked.delete(id)
-    const ward = this.byId.get(id)
-    if (ward) ward.hasNews = true
-    if (ward && isMail) ward.hasUnreadMail = true
-    return ward !== undefined
+    const supervised = this.byId.get(id)
+    if (supervised) supervised.hasNews = true
+    if (supervised && isMail) supervised.hasUnreadMail = true
+    return supervised !== undefined
   }
 
   /** A session stays parked until its time is up, or its journal shows that someone has got further with it. */
@@ -94,21 +97,21 @@ export class Keeper implements Warden, Locals {
     return this.parked.has(id)
   }
 
-  add(id: string | undefined, options?: readonly unknown[]): Ward {
-    const ward = new Ward(this, id, options, this.parked.get(id ?? '')?.faults ?? 0)
+  add(id: string | undefined, options?: readonly unknown[]): SupervisedSession {
+    const supervised = new SupervisedSession(this, id, options, this.parked.get(id ?? '')?.faults ?? 0)
     this.parked.delete(id ?? '')
-    ward.start()
-    return ward
+    supervised.start()
+    return supervised
   }
 
-  moved(ward: Ward): void {
-    const { id, state, root, error } = ward
-    for (const [other, wards] of Object.entries(this.wards)) if (other !== state) wards.delete(ward)
+  moved(supervised: SupervisedSession): void {
+    const { id, state, root, error } = supervised
+    for (const [other, sessions] of Object.entries(this.sessions)) if (other !== state) sessions.delete(supervised)
     if (state === 'backingOff' || state === 'parked') this.report({ id: id ?? '', error, parked: state === 'parked' })
-    if (state === 'parked' || state === 'gone') this.release(ward)
+    if (state === 'parked' || state === 'gone') this.release(supervised)
     else {
-      this.wards[state].add(ward)
-      if (id) this.byId.set(id, ward)
+      this.sessions[state].add(supervised)
+      if (id) this.byId.set(id, supervised)
       if (root) this.folders?.take(root)
     }
     this.admit()
@@ -122,40 +125,40 @@ export class Keeper implements Warden, Locals {
     }
   }
 
-  private release(ward: Ward) {
-    const { id, state, root, error, hasNews } = ward
-    if (this.isStopping) ward.opened.reject(supervisorStopped())
+  private release(supervised: SupervisedSession) {
+    const { id, state, root, error, hasNews } = supervised
+    if (this.isStopping) supervised.opened.reject(supervisorStopped())
     if (!id) return
-    if (this.byId.get(id) === ward) this.byId.delete(id)
+    if (this.byId.get(id) === supervised) this.byId.delete(id)
     if (root) this.folders?.keep(root)
     // Mail, which may be an interrupt or a new input, is a reason to try a parked session again at once.
-    if (state === 'parked' && !ward.hasUnreadMail) {
-      const left = countdownOf(ward.retryIn ?? Infinity)
-      this.parked.set(id, { faults: ward.faults, left })
-      if (ward.retryIn !== undefined) this.scout.look(id, left)
-    } else if (error) this.scout.lookSoon(id)
-    else if (hasNews) this.scout.look(id)
+    if (state === 'parked' && !supervised.hasUnreadMail) {
+      const left = countdownOf(supervised.retryIn ?? Infinity)
+      this.parked.set(id, { faults: supervised.faults, left })
+      if (supervised.retryIn !== undefined) this.reconciler.look(id, left)
+    } else if (error) this.reconciler.lookSoon(id)
+    else if (hasNews) this.reconciler.look(id)
   }
 
   private admit() {
     if (this.isAdmitting || this.isStopping) return
     this.isAdmitting = true
-    const { waiting, opening, idle, closing } = this.wards
+    const { waiting, opening, idle, closing } = this.sessions
     // Folders must go as fast as they come, so those that are due to go take the places of starts, all but one.
     const maxStarting = Math.max(this.settings.maxStarting - (this.folders?.excess ?? 0), 1)
-    for (const ward of waiting) {
+    for (const supervised of waiting) {
       if (this.places <= 0 || opening.size >= maxStarting) break
-      ward.send('admit')
+      supervised.send('admit')
     }
-    for (const ward of idle) {
+    for (const supervised of idle) {
       if (waiting.size <= this.places + closing.size) break
-      ward.send('putAway')
+      supervised.send('putAway')
     }
     this.isAdmitting = false
-    this.scout.reviewMore()
+    this.reconciler.reviewMore()
   }
 
-  open({ id, options = [] }: Ward, hooks: SessionHooks) {
+  open({ id, options = [] }: SupervisedSession, hooks: SessionHooks) {
     return id ? adopt(this.rig, id, hooks) : opener.start(this.rig, options, hooks)
   }
 
@@ -177,8 +180,8 @@ export class Keeper implements Warden, Locals {
   }
 
   live(id: string) {
-    const ward = this.byId.get(id)
-    return ward?.state === 'busy' || ward?.state === 'idle' ? ward.session : undefined
+    const supervised = this.byId.get(id)
+    return supervised?.state === 'busy' || supervised?.state === 'idle' ? supervised.session : undefined
   }
 
   checkRoom(id?: string): void {
@@ -191,12 +194,12 @@ export class Keeper implements Warden, Locals {
   }
 
   posted(id: string) {
-    if (!this.isHandled(id, true)) this.scout.look(id)
-    return this.readMail(id)
+    if (!this.isHandled(id, true)) this.reconciler.look(id)
+    return this.readMailbox(id)
   }
 
-  readMail(id: string) {
-    return readMailOf(this.rig, id)
+  readMailbox(id: string) {
+    return readMailboxOf(this.rig, id)
   }
 
   async handOver(grace = DEFAULT_GRACE): Promise<void> {
@@ -207,8 +210,8 @@ export class Keeper implements Warden, Locals {
     if (grace > 0 && loop.version !== undefined)
       this.mustFinishTurns = hasEarlierSupervisor(store, loop).catch(() => false)
     this.isStopping = true
-    const wards = Object.values(this.wards).flatMap((some) => [...some])
-    for (const ward of wards) ward.send('putAway')
-    await Promise.all([this.scout.stop(), this.folders?.stop(), ...wards.map(({ done }) => done.promise)])
+    const sessions = Object.values(this.sessions).flatMap((some) => [...some])
+    for (const supervised of sessions) supervised.send('putAway')
+    await Promise.all([this.reconciler.stop(), this.folders?.stop(), ...sessions.map(({ done }) => done.promise)])
   }
 }

@@ -1,28 +1,28 @@
 import { type Actor, createActor } from 'xstate'
 import { deferred, ignore } from '../../async/waiting.js'
 import { hasKind, isCausedBy, isOutage, SessionOptionError } from '../../errors.js'
-import { parkingTime, type WardPolicy, wardMachine } from '../../machines/supervisor.js'
+import { parkingTime, type RestartPolicy, supervisedSessionMachine } from '../../machines/supervisor.js'
 import type { Session } from '../handles.js'
 import { Hosts } from '../hosts.js'
 import type { SessionHooks } from '../parts.js'
 import type { Controller } from '../session/controller.js'
 
-/** What a ward needs from its supervisor. */
-export interface Warden {
-  readonly policy: WardPolicy
-  /** Told whenever a ward has moved to another state. */
-  moved(ward: Ward): void
-  open(ward: Ward, hooks: SessionHooks): Promise<Session>
+/** What a session needs from its supervisor. */
+export interface Pool {
+  readonly policy: RestartPolicy
+  /** Told whenever a session has moved to another state. */
+  moved(supervised: SupervisedSession): void
+  open(supervised: SupervisedSession, hooks: SessionHooks): Promise<Session>
   shutDown(session: Controller): Promise<void>
   /** Resolves to whether the journal now says so. */
   park(id: string, error: unknown): Promise<boolean>
 }
 
-export type WardState =
+export type SupervisedState =
   'waiting' | 'opening' | 'busy' | 'idle' | 'closing' | 'backingOff' | 'parking' | 'parked' | 'gone'
 
-const hosts = new Hosts<Ward>()
-const machine = wardMachine.provide({
+const hosts = new Hosts<SupervisedSession>()
+const machine = supervisedSessionMachine.provide({
   actions: {
     open: (args) => void hosts.of(args).open(),
     shutDown: (args) => hosts.of(args).shutDown(),
@@ -43,12 +43,12 @@ function faultOf(error: unknown) {
 }
 
 /** One session in a supervisor's care. */
-export class Ward {
-  state: WardState = 'waiting'
+export class SupervisedSession {
+  state: SupervisedState = 'waiting'
   session: Session | undefined
   /** The last folder that the session had here. */
   root: string | undefined
-  /** Whether there was news of the session that this ward may not have acted on. */
+  /** Whether there was news of the session that this session may not have acted on. */
   hasNews = false
   /** Whether mail has come since it last tried to open the session. */
   hasUnreadMail = false
@@ -62,16 +62,16 @@ export class Ward {
 
   /** A new session has `options`, and no id until it has started. */
   constructor(
-    private readonly warden: Warden,
+    private readonly pool: Pool,
     public id: string | undefined,
     readonly options: readonly unknown[] | undefined,
     faults: number,
   ) {
-    this.actor = createActor(machine, { input: { ...warden.policy, faults } })
+    this.actor = createActor(machine, { input: { ...pool.policy, faults } })
     hosts.set(this.actor, this)
     this.actor.subscribe(({ value, status }) => {
       this.state = typeof value === 'string' ? value : value.watching
-      warden.moved(this)
+      pool.moved(this)
       if (status === 'done') this.done.resolve()
     })
   }
@@ -96,7 +96,7 @@ export class Ward {
       const onActivity = (isIdle: boolean) => {
         if (this.state === (isIdle ? 'busy' : 'idle')) actor.send({ type: isIdle ? 'idle' : 'busy' })
       }
-      const session = await this.warden.open(this, { onActivity, onProgress: () => (hasProgressed = true) })
+      const session = await this.pool.open(this, { onActivity, onProgress: () => (hasProgressed = true) })
       Object.assign(this, { session, id: session.id, root: session.root })
       actor.send({ type: 'opened' })
       this.opened.resolve(session)
@@ -115,14 +115,14 @@ export class Ward {
 
   shutDown(): void {
     // What goes wrong in a shutdown is in the journal, and the next owner takes it as a crash.
-    if (this.session) this.warden.shutDown(this.session as Controller).catch(ignore)
+    if (this.session) this.pool.shutDown(this.session as Controller).catch(ignore)
   }
 
   async park(): Promise<void> {
-    const isJournaled = await this.warden.park(this.id as string, this.error)
+    const isJournaled = await this.pool.park(this.id as string, this.error)
     // The same code would fail again. But if the session was left to others, they may go before they get to it.
     const isFinal = isJournaled && this.actor.getSnapshot().context.isHopeless
-    this.retryIn = isFinal ? undefined : parkingTime(this.warden.policy, this.faults)
+    this.retryIn = isFinal ? undefined : parkingTime(this.pool.policy, this.faults)
     this.actor.send({ type: 'parked' })
   }
 }

@@ -1,10 +1,10 @@
 import { createActor, fromPromise, toPromise, waitFor } from 'xstate'
 import { ignore } from '../../async/waiting.js'
-import { presenceOf, sweepOwners } from '../../coordination/heartbeat.js'
+import { heartbeatOf, sweepOwners } from '../../coordination/heartbeat.js'
 import { registerVersion } from '../../coordination/versions.js'
 import { messageOf, UsageError } from '../../errors.js'
-import { patiently } from '../../journal/patience.js'
-import { supervisorMachine, type WardPolicy } from '../../machines/supervisor.js'
+import { withRetry } from '../../journal/patience.js'
+import { type RestartPolicy, supervisorMachine } from '../../machines/supervisor.js'
 import { checkOptions, is, type Rules } from '../../options.js'
 import { sweepStarts } from '../../placement/index.js'
 import type { Store } from '../../store-adapters/store.js'
@@ -13,8 +13,8 @@ import type { RigOptions } from '../parts.js'
 import type { Rig } from '../rig.js'
 import type { SessionOption } from '../session/options.js'
 import { supervisedHandle } from './handle.js'
-import { Keeper, type KeeperSettings, type SessionFault, supervisorStopped } from './session-pool.js'
-import type { WardState } from './supervised-session.js'
+import { type PoolSettings, type SessionFault, SessionPool, supervisorStopped } from './session-pool.js'
+import type { SupervisedState } from './supervised-session.js'
 
 export interface SupervisorOptions {
   /** Milliseconds after which a session that is idle or waiting is put to sleep. Default 60,000. */
@@ -39,7 +39,7 @@ export interface Supervisor<Input = unknown, Output = unknown> extends AsyncDisp
   spawn(...options: SessionOption[]): Promise<SessionHandle<Input, Output>>
   get(id: string): SessionHandle<Input, Output>
   /** How many of its sessions are in each state. */
-  stats(): Record<Exclude<WardState, 'gone'>, number>
+  stats(): Record<Exclude<SupervisedState, 'gone'>, number>
   /** Lets running steps finish, and leaves open turns to other supervisors. Idempotent. */
   stop(options?: { grace?: number }): Promise<void>
 }
@@ -57,7 +57,7 @@ const OPTIONS: Rules<SupervisorOptions> = {
   onFault: is.function,
 }
 
-function settingsOf({ store, workspace }: RigOptions, options: SupervisorOptions): KeeperSettings {
+function settingsOf({ store, workspace }: RigOptions, options: SupervisorOptions): PoolSettings {
   const { idleAfter = 60_000, onFault = (fault) => warnIfParked(store, fault) } = options
   const {
     maxLive = 10_000,
@@ -67,7 +67,7 @@ function settingsOf({ store, workspace }: RigOptions, options: SupervisorOptions
     maxRestarts = 10,
   } = options
   const { first = 100, most = Math.max(first, 10_000) } = options.backoff ?? {}
-  const policy: WardPolicy = { idleAfter: Math.min(idleAfter, LONGEST_TIMER), maxRestarts, backoff: { first, most } }
+  const policy: RestartPolicy = { idleAfter: Math.min(idleAfter, LONGEST_TIMER), maxRestarts, backoff: { first, most } }
   return { policy, maxLive, maxStarting, maxWaiting, maxFolders, onFault }
 }
 
@@ -84,26 +84,26 @@ export async function createSupervisor<Input, Output>(
   if (typeof rig?.newSession !== 'function')
     throw new UsageError('invalid_argument', 'createSupervisor needs a rig, from createRig.')
   const { store, loop, workspace } = rig
-  const keeper = new Keeper(rig, settingsOf(rig, checkOptions('createSupervisor', options, OPTIONS)))
-  const presence = presenceOf(store)
+  const pool = new SessionPool(rig, settingsOf(rig, checkOptions('createSupervisor', options, OPTIONS)))
+  const heartbeat = heartbeatOf(store)
   const supervised = { name: loop.name, version: loop.version }
   async function prepare() {
-    await Promise.all([presence.announce(), sweepStarts(store), sweepOwners(store), registerVersion(store, loop)])
-    await presence.supervise(supervised, true)
+    await Promise.all([heartbeat.announce(), sweepStarts(store), sweepOwners(store), registerVersion(store, loop)])
+    await heartbeat.supervise(supervised, true)
   }
   const actor = createActor(
     supervisorMachine.provide({
       actors: {
-        prepare: fromPromise(() => patiently(store, prepare)),
+        prepare: fromPromise(() => withRetry(store, prepare)),
         handOver: fromPromise(({ input }) =>
-          Promise.all([keeper.handOver(input), presence.supervise(supervised, false)]).then(ignore),
+          Promise.all([pool.handOver(input), heartbeat.supervise(supervised, false)]).then(ignore),
         ),
       },
       actions: {
-        startScouting() {
-          keeper.scout.start()
+        startReconciling() {
+          pool.reconciler.start()
           // A folder that does not exist yet has nothing to count in.
-          if (workspace) keeper.folders?.adopt(workspace.dir).catch(ignore)
+          if (workspace) pool.folders?.adopt(workspace.dir).catch(ignore)
         },
       },
     }),
@@ -114,10 +114,10 @@ export async function createSupervisor<Input, Output>(
   await running
 
   const stopped = toPromise(actor)
-  const get = (id: string) => supervisedHandle(store, id, keeper) as SessionHandle<Input, Output>
+  const get = (id: string) => supervisedHandle(store, id, pool) as SessionHandle<Input, Output>
   async function stop(given: { grace?: number } = {}) {
     const { grace } = checkOptions('stop', given, { grace: is.duration })
-    if (!keeper.isStopping) actor.send({ type: 'stop', grace })
+    if (!pool.isStopping) actor.send({ type: 'stop', grace })
     await stopped
     forgetStore()
   }
@@ -129,13 +129,13 @@ export async function createSupervisor<Input, Output>(
     stop,
     [Symbol.asyncDispose]: () => stop(),
     async spawn(...given) {
-      if (keeper.isStopping) throw supervisorStopped()
-      keeper.checkRoom()
-      return get((await keeper.add(undefined, given).opened.promise).id)
+      if (pool.isStopping) throw supervisorStopped()
+      pool.checkRoom()
+      return get((await pool.add(undefined, given).opened.promise).id)
     },
     stats() {
-      const counts = Object.entries(keeper.wards).map(([state, { size }]) => [state, size])
-      return Object.fromEntries([...counts, ['parked', keeper.parked.size]])
+      const counts = Object.entries(pool.sessions).map(([state, { size }]) => [state, size])
+      return Object.fromEntries([...counts, ['parked', pool.parked.size]])
     },
   }
 }

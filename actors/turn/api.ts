@@ -64,7 +64,7 @@ const withGetters = sharedGetters<TurnRun, Pick<Turn, 'root' | 'signal' | 'memor
 
 /** What a loop's `turn` function is given. Its methods do not need their `this`. */
 export function createTurn(run: TurnRun, resources: unknown): Turn {
-  const { session, sequencer, turnId } = run
+  const { session, replayer, turnId } = run
   const { files, journal } = session
   const sessionId = journal.state.id
 
@@ -108,7 +108,7 @@ export function createTurn(run: TurnRun, resources: unknown): Turn {
       calling(run, 'sleep', () => {
         const { signal } = checkOptions('turn.sleep', options, { signal: is.signal })
         checkValue('turn.sleep', 'time', ms, is.duration)
-        return sequencer.call({ kind: 'sleep', name: 'sleep' }, signal, (operation) => performSleep(run, operation, ms))
+        return replayer.call({ kind: 'sleep', name: 'sleep' }, signal, (operation) => performSleep(run, operation, ms))
       }),
 
     ask: (name, data, options = {}) =>
@@ -116,7 +116,7 @@ export function createTurn(run: TurnRun, resources: unknown): Turn {
         const { signal, timeout, fresh } = checkOptions('turn.ask', options, ASK_OPTIONS)
         checkName('A question', name)
         const shown = run.masker.value(copyValue(data, `data of question "${name}"`))
-        return sequencer.call({ kind: 'ask', name }, signal, (operation) =>
+        return replayer.call({ kind: 'ask', name }, signal, (operation) =>
           performAsk(run, operation, shown, { timeout, fresh }),
         )
       }),

@@ -3,7 +3,7 @@ import { hasKind, StoreError, TurnError } from '../../errors.js'
 import { rootsBehind } from '../../events/state.js'
 import { copyValue } from '../../events/value.js'
 import { newSessionId } from '../../journal/ids.js'
-import { patiently } from '../../journal/patience.js'
+import { withRetry } from '../../journal/patience.js'
 import { loadState } from '../../journal/state-cache.js'
 import { perSessionWorkspace } from '../../placement/index.js'
 import { segmentOf } from '../../store-adapters/records.js'
@@ -58,7 +58,7 @@ class Child implements Dependant {
   /** Undefined if the wait for it was called off. */
   private async finish(options: SessionOption[], input: unknown, attempt: Attempt) {
     const { store } = this.rig
-    let byMail: Promise<unknown> | undefined
+    let byMailbox: Promise<unknown> | undefined
     for (; !this.isReleased && !attempt.reason; this.opening = undefined) {
       const session = await this.open(options)
       try {
@@ -67,9 +67,9 @@ class Child implements Dependant {
         if (!hasKind(error, 'session_lost')) throw error
       }
       // Whoever has it may finish it, or let go with nobody else to take it up.
-      byMail ??= connect(store, this.id).send(input, { key: KEY })
-      if (await settlesWithin(byMail, RETRY_MS))
-        return { output: await byMail, ref: (await patiently(store, () => loadState(store, this.id))).ref }
+      byMailbox ??= connect(store, this.id).send(input, { key: KEY })
+      if (await settlesWithin(byMailbox, RETRY_MS))
+        return { output: await byMailbox, ref: (await withRetry(store, () => loadState(store, this.id))).ref }
     }
     return undefined
   }
@@ -156,7 +156,7 @@ export async function spawnChild<Input, Output>(
       name: `apply ${loop.name}`,
       input: { id },
       fn: (_, attempt) =>
-        patiently(store, write).catch((error: unknown) => {
+        withRetry(store, write).catch((error: unknown) => {
           if (error instanceof StoreError) return attempt.void(error)
           throw error
         }),

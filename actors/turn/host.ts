@@ -1,13 +1,13 @@
 import type { Cancellation } from '../../async/waiting.js'
 import type { SessionParts } from '../parts.js'
-import type { Operation, Sequencer } from './replayer.js'
+import type { Operation, Replayer } from './replayer.js'
 import type { Masker } from './secrets.js'
 
 /** What a step, a sleep or a question needs from the turn that it is in. */
 export interface StepHost {
   readonly session: SessionParts
   readonly turnId: string
-  readonly sequencer: Sequencer
+  readonly replayer: Replayer
   readonly masker: Masker
   /** Once true, nothing more may be recorded: the turn is left as a crash would leave it. */
   readonly isAbandoned: boolean

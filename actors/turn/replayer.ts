@@ -28,7 +28,7 @@ export class Operation extends Cancellation {
   }
 }
 
-export interface SequencerListener {
+export interface ReplayerListener {
   /** Every outcome so far has been handed to the code, and the code has reacted. */
   caughtUp(): void
   mismatched(error: SessionError): void
@@ -41,7 +41,7 @@ const describe = ({ kind, name }: Call) => (kind === 'sleep' ? 'a sleep' : `${ki
  * Makes a turn's code see the same thing each time that it runs. Calls are numbered, and outcomes are handed over
  * in the journal's order, each only when the code has finished reacting to the one before: live and on replay alike.
  */
-export class Sequencer {
+export class Replayer {
   readonly open = new Map<number, Operation>()
   /** The operations being performed. */
   readonly performing = new Set<Promise<void>>()
@@ -59,7 +59,7 @@ export class Sequencer {
   constructor(
     private readonly where: string,
     steps: readonly StepRecord[],
-    private readonly listener: SequencerListener,
+    private readonly listener: ReplayerListener,
   ) {
     this.recorded = new Map(steps.map((step) => [step.stepId, step]))
     const ended = steps.filter(({ endSeq }) => endSeq).sort((a, b) => (a.endSeq ?? 0) - (b.endSeq ?? 0))

@@ -9,7 +9,7 @@ import type { SessionParts } from '../parts.js'
 import { SETTLE_TIME } from './attempt.js'
 import type { StepHost } from './host.js'
 import { TurnMemory } from './memory.js'
-import { type Operation, Sequencer } from './replayer.js'
+import { type Operation, Replayer } from './replayer.js'
 import { type Masker, maskerFor } from './secrets.js'
 
 /** A child session that a turn has started and has no result from. */
@@ -24,7 +24,7 @@ export const interrupted = (turnId: string) => new TurnError('interrupted', `Tur
 /** One run of a turn's code under one owner. The turn statechart calls its methods, and `notify` answers it. */
 export class TurnRun implements StepHost {
   readonly turnId: string
-  readonly sequencer: Sequencer
+  readonly replayer: Replayer
   readonly memory: TurnMemory
   readonly cancellation = new Cancellation()
   readonly attempts = new Set<Promise<unknown>>()
@@ -51,7 +51,7 @@ export class TurnRun implements StepHost {
     this.turnId = turn.turnId
     this.memory = new TurnMemory(memory)
     this.emitsToSkip = earlier?.emits ?? 0
-    this.sequencer = new Sequencer(`turn ${turn.turnId} of session ${id}`, earlier?.steps ?? [], {
+    this.replayer = new Replayer(`turn ${turn.turnId} of session ${id}`, earlier?.steps ?? [], {
       caughtUp: () => notify('caughtUp'),
       mismatched: (error) => (this.isInterrupted ? this.fail(error) : session.stop(error)),
       failed: (error) => session.suspend(error),
@@ -77,11 +77,11 @@ export class TurnRun implements StepHost {
 
   /** Whether nothing will happen until a deadline, an answer or an advance. */
   get isWaiting(): boolean {
-    if (this.result || this.isInterrupted || !this.sequencer.isCaughtUp) return false
+    if (this.result || this.isInterrupted || !this.replayer.isCaughtUp) return false
     const isMoving = (operation: Operation) =>
       operation.reason || (operation.call.kind === 'step' && !this.held.has(operation))
-    for (const operation of this.sequencer.open.values()) if (isMoving(operation)) return false
-    return this.sequencer.open.size > 0
+    for (const operation of this.replayer.open.values()) if (isMoving(operation)) return false
+    return this.replayer.open.size > 0
   }
 
   start(code: () => unknown): void {
@@ -99,7 +99,7 @@ export class TurnRun implements StepHost {
   }
 
   private returned(result: NonNullable<TurnRun['result']>, how: string) {
-    if (this.result || this.isAbandoned || !this.sequencer.matchesJournal(how)) return
+    if (this.result || this.isAbandoned || !this.replayer.matchesJournal(how)) return
     this.result = result
     this.notify('returned')
   }
@@ -144,27 +144,27 @@ export class TurnRun implements StepHost {
     const { id } = this.session.journal.state
     const reason = new SessionError('session_closed', `This process has let go of session ${id}.`)
     this.stopRecording()
-    this.sequencer.mute()
-    this.sequencer.cancelAll(reason)
+    this.replayer.mute()
+    this.replayer.cancelAll(reason)
     this.cancellation.cancel(reason)
     const releases = Array.from(this.dependants, (child) => child.release(0))
-    await Promise.allSettled([...this.sequencer.performing, ...releases])
+    await Promise.allSettled([...this.replayer.performing, ...releases])
   }
 
   /** Gives every open call an outcome, then records the turn's end with its files and memory. */
   async close(): Promise<void> {
-    const { sequencer, session, turnId } = this
-    if (this.result) sequencer.mute()
-    if (!this.result || sequencer.open.size > 0) {
+    const { replayer, session, turnId } = this
+    if (this.result) replayer.mute()
+    if (!this.result || replayer.open.size > 0) {
       const reason = this.isInterrupted ? interrupted(turnId) : new StepError('cancelled', 'Its turn ended first.')
-      sequencer.cancelAll(reason)
+      replayer.cancelAll(reason)
       this.cancellation.cancel(reason)
-      sequencer.goLive()
-      await Promise.allSettled(sequencer.performing)
+      replayer.goLive()
+      await Promise.allSettled(replayer.performing)
     }
     // Interrupted code gets a moment to see it, and to remember what it must.
     if (!this.result && this.code) await settlesWithin(this.code, SETTLE_TIME)
-    sequencer.mute()
+    replayer.mute()
     if (this.dependants.size > 0) {
       // If what ended this turn were lost in a crash, the next owner would still need the children.
       await session.journal.durable()

@@ -24,7 +24,7 @@ export function callStep<T>(host: StepHost, given: StepSpec): Promise<T> {
   if (given.input !== undefined) spec.input = host.masker.value(copyValue(given.input, `input of step "${given.name}"`))
   if (given.files) spec.files = host.session.files?.resolve(given.files)
   const call = { kind: 'step', name: spec.name } as const
-  return host.sequencer.call(call, given.signal, (operation) => performStep(host, operation, spec))
+  return host.replayer.call(call, given.signal, (operation) => performStep(host, operation, spec))
 }
 
 /** When to try again after this many failures, if at all. */

@@ -4,7 +4,7 @@ import { currentTurn, type OpenTurn } from '../../events/state.js'
 import { outcomeOf, Timeline, type TurnRecord } from '../../events/timeline.js'
 import type { SessionEvent } from '../../events/types.js'
 import { copyValue } from '../../events/value.js'
-import { patiently } from '../../journal/patience.js'
+import { withRetry } from '../../journal/patience.js'
 import { readRuns } from '../../journal/read.js'
 import { turnMachine } from '../../machines/turn.js'
 import { keepAlive } from '../../processes.js'
@@ -20,7 +20,7 @@ const machine = turnMachine.provide({
   actions: {
     replayTurn: (args) => hosts.of(args).replay(),
     beginTurn: (args) => hosts.of(args).begin(),
-    releaseSteps: (args) => hosts.of(args).run?.sequencer.goLive(),
+    releaseSteps: (args) => hosts.of(args).run?.replayer.goLive(),
     finishSteps: (args) => void hosts.of(args).run?.drain(args.context.grace ?? 0),
     closeTurn: (args) => hosts.of(args).close(),
     abandonTurn: (args) => hosts.of(args).abandon(),
@@ -60,7 +60,7 @@ export class Turns {
     const { rig, journal } = this.session
     const { id, turn } = journal.state
     if (!turn) return
-    this.earlier = await patiently(rig.store, async () => {
+    this.earlier = await withRetry(rig.store, async () => {
       const timeline = new Timeline()
       for await (const events of readRuns(rig.store, id, { after: turn.seq - 1 })) {
         for (const event of events) timeline.add(event)
@@ -101,7 +101,7 @@ export class Turns {
   recorded(event: SessionEvent): void {
     const { files } = this.session
     const outcome = outcomeOf(event)
-    if (outcome) this.run?.sequencer.deliver(outcome)
+    if (outcome) this.run?.replayer.deliver(outcome)
     if (outcome && !this.run) this.endEarlier(outcome, event)
     if (outcome && files && !event.type.startsWith('step.')) files.mayHaveDrifted = true
     if (event.type === 'turn.submitted' || event.type === 'turn.interrupted') this.changed()
@@ -139,7 +139,7 @@ export class Turns {
   }
 
   replay(): void {
-    this.runCode(this.earlier).sequencer.pump()
+    this.runCode(this.earlier).replayer.pump()
     this.earlier = undefined
   }
 
@@ -150,7 +150,7 @@ export class Turns {
       if (this.run !== run) return
       if (type === 'closed') this.forgetRun()
       // Replay catches up once. After that it only means that the turn may now be waiting.
-      if (type !== 'caughtUp' || !run.sequencer.isLive) this.actor?.send({ type })
+      if (type !== 'caughtUp' || !run.replayer.isLive) this.actor?.send({ type })
       if (type === 'caughtUp' && run.isWaiting) this.onActivity()
       if (type === 'closed' && !this.stopped) this.rest()
     })

@@ -13,7 +13,7 @@ import { resolveId } from '../../server/names.js'
 import { clip } from '../../server/text.js'
 import { type CommonOptions, examples, ID_HELP } from '../arguments.js'
 import { describeError, describeWait } from '../describe.js'
-import { attend, Brakes, NO_COVER_HELP, relayOutput, stateOf } from '../foreground.js'
+import { NO_COVER_HELP, relayOutput, runInForeground, SignalHandler, stateOf } from '../foreground.js'
 import { loadModule } from '../module.js'
 import { note, print, printJson, tint } from '../output.js'
 import { isShell, rigFor, SHELL } from '../rigs.js'
@@ -36,18 +36,18 @@ export default (command: Command) =>
     .addHelpText('after', examples('belay resume 3f9a', 'belay resume 3f9a --loop ./fixer.js --step'))
     .action(async (name: string, options: Options) => {
       const code = options.loop === undefined ? SHELL : await loadModule(options.loop)
-      const brakes = new Brakes(code === SHELL ? 'forward' : 'shut down')
+      const signals = new SignalHandler(code === SHELL ? 'forward' : 'shut down')
       const resume = async (store: Store) => {
         const before = await loadState(store, await resolveId(store, name))
         check(before, options)
-        const { signal } = brakes
+        const { signal } = signals
         const stdin = code === SHELL && (await recordedStdin(store, before))
         const rig = rigFor(store, stdin ? shellFedBy(stdin) : code, before, options)
-        brakes.session = await rig.resumeSession(before.id, { signal, force: options.force })
+        signals.session = await rig.resumeSession(before.id, { signal, force: options.force })
         signal.throwIfAborted()
-        await carryOn(store, brakes.session, before, brakes, options)
+        await carryOn(store, signals.session, before, signals, options)
       }
-      await stoppable(() => withStore(options, resume), brakes.signal)
+      await stoppable(() => withStore(options, resume), signals.signal)
     })
 
 function check(state: SessionState, { loop, step }: Options) {
@@ -61,7 +61,7 @@ function check(state: SessionState, { loop, step }: Options) {
     throw new SessionError('turn_not_paused', `Session ${id} is not paused. --step is for a fork from inside a turn.`)
 }
 
-async function carryOn(store: Store, session: Session, before: SessionState, brakes: Brakes, options: Options) {
+async function carryOn(store: Store, session: Session, before: SessionState, signals: SignalHandler, options: Options) {
   const ends: TurnEnd[] = []
 
   async function work() {
@@ -71,7 +71,7 @@ async function carryOn(store: Store, session: Session, before: SessionState, bra
     await session.idle()
   }
   const unlessStopped = (error: unknown) => {
-    if (!brakes.pulled || !(error instanceof SessionError) || error.kind !== 'session_closed') throw error
+    if (!signals.pulled || !(error instanceof SessionError) || error.kind !== 'session_closed') throw error
   }
 
   async function show(event: SessionEvent) {
@@ -83,13 +83,13 @@ async function carryOn(store: Store, session: Session, before: SessionState, bra
     if (event.type === 'turn.failed') note(`Turn ${event.turnId} ${tint.red('failed')}: ${describeError(event.error)}`)
     if (event.type === 'turn.completed' && !isShell(before)) await print(formatValue(event.output))
   }
-  await attend({ store, session, after: before.seq }, () => work().catch(unlessStopped), show)
+  await runInForeground({ store, session, after: before.seq }, () => work().catch(unlessStopped), show)
 
   const state = stateOf(session)
   const last = ends.at(-1)
   const ownCode = last?.type === 'turn.completed' && isShell(state) ? (last.output as ExecResult).exitCode : undefined
   const failed = ends.some(({ type }) => type === 'turn.failed')
-  process.exitCode = ownCode ?? (brakes.pulled ? exitCodeFor(brakes.pulled) : Number(failed))
+  process.exitCode = ownCode ?? (signals.pulled ? exitCodeFor(signals.pulled) : Number(failed))
 
   const waiting = describeWait(state)
   if (!options.json) return note(`Session ${tint.yellow(state.id)}: ${waiting || 'idle, waiting for an input'}`)

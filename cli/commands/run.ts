@@ -17,7 +17,7 @@ import { resolveId } from '../../server/names.js'
 import { count, shellWord } from '../../server/text.js'
 import { type CommonOptions, examples, labels, sessionId } from '../arguments.js'
 import { describeInput } from '../describe.js'
-import { attend, Brakes, NO_COVER_HELP, relayOutput, stateOf } from '../foreground.js'
+import { NO_COVER_HELP, relayOutput, runInForeground, SignalHandler, stateOf } from '../foreground.js'
 import { changeLine, note, printJson, tint } from '../output.js'
 import { type Covering, isShell, type Naming, ownFolders, rigFor, rigOf, sessionOptions } from '../rigs.js'
 import { withoutSecrets } from '../secrets.js'
@@ -75,27 +75,27 @@ function run(command: string[], options: Options) {
     const line = `sh -c ${shellWord(program)}`
     throw new UsageError('invalid_argument', `No shell reads the command. Leave out its quotes, or run: ${line}`)
   }
-  const brakes = new Brakes('forward')
+  const signals = new SignalHandler('forward')
   return stoppable(async (signal) => {
     const isPiped = options.stdin ?? isRedirected()
     const input = { command: withoutSecrets(command), maxOutput: OUTPUT_IN_RESULT, ...(isPiped && { stdin: false }) }
     const { session: name } = options
     if (name !== undefined)
       return withStore(options, async (store) =>
-        runIn(store, await reopen(store, name, signal, options), input, brakes, options),
+        runIn(store, await reopen(store, name, signal, options), input, signals, options),
       )
     return withSeed({ ...options, signal, keep: false }, async (store, seed) => {
       const session = await rigOf(store, SHELL, ownFolders(store, SHELL, options.gitignore), options).newSession(
         withSignal(signal),
         ...sessionOptions(options, seed),
       )
-      await runIn(store, session, input, brakes, options).catch(async (error: unknown) => {
+      await runIn(store, session, input, signals, options).catch(async (error: unknown) => {
         // Nothing has run, and the next try will want the same id.
         if (isRefusal(error)) await removeSession(store, session.id)
         throw error
       })
     })
-  }, brakes.signal)
+  }, signals.signal)
 }
 
 /** Resuming would run an unfinished command again, and only its user knows whether that is wanted. */
@@ -124,18 +124,18 @@ async function reopen(store: Store, name: string, signal: AbortSignal, flags: Co
   return session
 }
 
-async function runIn(store: Store, session: Session, input: unknown, brakes: Brakes, options: Options) {
+async function runIn(store: Store, session: Session, input: unknown, signals: SignalHandler, options: Options) {
   const { seq: after, ref: before } = stateOf(session)
-  brakes.session = session
-  brakes.signal.throwIfAborted()
+  signals.session = session
+  signals.signal.throwIfAborted()
   const { turnId, result } = await session.submit(input)
-  const exitCode = await attend(
+  const exitCode = await runInForeground(
     { store, session, after, discard: options.discard },
     () =>
       (result as Promise<ExecResult>).then(
         ({ exitCode }) => exitCode,
         (error: unknown) => {
-          if (error instanceof TurnError && error.kind === 'interrupted') return exitCodeFor(brakes.pulled ?? 'SIGINT')
+          if (error instanceof TurnError && error.kind === 'interrupted') return exitCodeFor(signals.pulled ?? 'SIGINT')
           throw error instanceof TurnError && isRefusal(error.cause) ? error.cause : error
         },
       ),

@@ -76,7 +76,7 @@ export class MachineRun {
     this.isReacting = true
     try {
       reaction()
-      if (!this.isOver) this.takeStock(this.root?.getSnapshot() as AnyMachineSnapshot)
+      if (!this.isOver) this.takeInventory(this.root?.getSnapshot() as AnyMachineSnapshot)
     } catch (error) {
       this.fail(error)
     }
@@ -84,7 +84,7 @@ export class MachineRun {
     if (this.isOver) this.root?.stop()
   }
 
-  private takeStock(snapshot: AnyMachineSnapshot) {
+  private takeInventory(snapshot: AnyMachineSnapshot) {
     if (snapshot.status !== 'active') {
       this.isOver = true
       return this.result.resolve(snapshot.output)

@@ -1,20 +1,20 @@
 import { comesNext, guard, lastOf, positionOf, prefixesOf } from '../guard.js'
-import { ALL_LOGS, Bell, type Pages, readItems, readPages } from '../live.js'
+import { ALL_LOGS, Notifier, type Pages, readItems, readPages } from '../live.js'
 import type { Batch, Blobs, Logs, Records, StoreAdapter, StoredRecord } from '../port.js'
 
 const PAGE_SIZE = 256
 
 /** A store that lives and dies with its process, for tests. It has no timers: the same calls give the same run. */
 export function memoryAdapter(): StoreAdapter {
-  const bell = new Bell()
+  const notifier = new Notifier()
   return guard({
     location: 'memory:',
     folders: {},
-    logs: memoryLogs(bell),
-    records: memoryRecords(bell),
+    logs: memoryLogs(notifier),
+    records: memoryRecords(notifier),
     blobs: memoryBlobs(),
     compact: async () => {},
-    close: async () => bell.close(),
+    close: async () => notifier.close(),
   })
 }
 
@@ -39,7 +39,7 @@ function pagesOf<Row, T>(rows: () => Row[], position: (row: Row) => number, pres
   }
 }
 
-function memoryLogs(bell: Bell): Logs {
+function memoryLogs(notifier: Notifier): Logs {
   type Row = Batch & { id: string; position: number }
   const logs = new Map<string, { created: number; rows: Row[] }>()
   let everything: Row[] = []
@@ -66,14 +66,15 @@ function memoryLogs(bell: Bell): Logs {
       if (batch.first === 1) logs.set(id, { created: position, rows: [] })
       rowsOf(id).push(row)
       everything.push(row)
-      bell.ring(id)
-      bell.ring(ALL_LOGS)
+      notifier.notify(id)
+      notifier.notify(ALL_LOGS)
       return true
     },
     last: async (id, incarnation) => lastOf(rowsOf(id).at(-1), incarnation),
     read: (id, after) => readPages(batches(id), after),
-    follow: (id, after, signal) => bell.follow(id, batches(id), after, { signal, holds: true }),
-    followAll: (cursor = '0', signal) => bell.follow(ALL_LOGS, allBatches, positionOf(cursor), { signal, holds: true }),
+    follow: (id, after, signal) => notifier.follow(id, batches(id), after, { signal, holds: true }),
+    followAll: (cursor = '0', signal) =>
+      notifier.follow(ALL_LOGS, allBatches, positionOf(cursor), { signal, holds: true }),
     cursor: async () => String(position),
     async *list(cursor) {
       const before = cursor === undefined ? Number.POSITIVE_INFINITY : positionOf(cursor)
@@ -86,7 +87,7 @@ function memoryLogs(bell: Bell): Logs {
   }
 }
 
-function memoryRecords(bell: Bell): Records {
+function memoryRecords(notifier: Notifier): Records {
   // A write removes its name and adds it again, so the map's own order is that of revisions.
   const records = new Map<string, StoredRecord>()
   let revision = 0
@@ -110,7 +111,7 @@ function memoryRecords(bell: Bell): Records {
       if (differs(name, expected)) return undefined
       records.delete(name)
       records.set(name, { name, value: copy(value), revision: ++revision })
-      for (const prefix of prefixesOf(name)) bell.ring(prefix)
+      for (const prefix of prefixesOf(name)) notifier.notify(prefix)
       return revision
     },
     async remove(name, expected) {
@@ -119,7 +120,7 @@ function memoryRecords(bell: Bell): Records {
       return true
     },
     list: (prefix, since = 0) => readItems(under(prefix), since),
-    watch: (prefix, signal) => bell.follow(prefix, under(prefix), 0, { signal, holds: false }),
+    watch: (prefix, signal) => notifier.follow(prefix, under(prefix), 0, { signal, holds: false }),
   }
 }
 

@@ -65,7 +65,7 @@ function assemble(link: Link, layout: Layout): StoreAdapter {
   if (layout.clustered) link.majority = new Majority(streams.all.map((stream) => () => stream.confirmLeader()))
   link.onReconnect = () => {
     for (const { watermark } of streams.all) watermark.doubt()
-    for (const { bell } of allNotices) bell.ringAll()
+    for (const { notifier } of allNotices) notifier.notifyAll()
   }
 
   const adapter: StoreAdapter = {

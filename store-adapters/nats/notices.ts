@@ -1,4 +1,4 @@
-import { Bell, type Following, type Pages } from '../live.js'
+import { type Following, Notifier, type Pages } from '../live.js'
 import type { Stream } from './stream.js'
 
 /** Notices are plain messages, and can be lost when a leader changes or a route between servers drops. */
@@ -7,7 +7,7 @@ const POLL_MS = 2000
 /** Follows subjects of a stream, woken by the notice that the server sends once it has stored a message. */
 export class Notices {
   readonly #stream: Stream
-  readonly bell = new Bell((filter) => this.#listen(filter))
+  readonly notifier = new Notifier((filter) => this.#listen(filter))
   #topics = 0
   #poll: NodeJS.Timeout | undefined
   #lastSeq: number | undefined
@@ -17,27 +17,27 @@ export class Notices {
   }
 
   follow<T, At>(filter: string, pages: Pages<T, At>, from: At, following: Following): AsyncIterable<T> {
-    return this.bell.follow(filter, pages, from, following)
+    return this.notifier.follow(filter, pages, from, following)
   }
 
   close(): void {
     clearInterval(this.#poll)
-    this.bell.close()
+    this.notifier.close()
   }
 
   #listen(filter: string) {
     const { link, root, noticeRoot } = this.#stream
-    const stop = link.listen(noticeRoot + filter.slice(root.length), () => this.bell.ring(filter))
-    if (this.#topics++ === 0) this.#poll = setInterval(() => void this.#ringIfGrown(), POLL_MS).unref()
+    const stop = link.listen(noticeRoot + filter.slice(root.length), () => this.notifier.notify(filter))
+    if (this.#topics++ === 0) this.#poll = setInterval(() => void this.#notifyIfGrown(), POLL_MS).unref()
     return () => {
       stop()
       if (--this.#topics === 0) clearInterval(this.#poll)
     }
   }
 
-  async #ringIfGrown() {
+  async #notifyIfGrown() {
     const before = this.#lastSeq
     this.#lastSeq = await this.#stream.lastSeq().catch(() => undefined)
-    if (before === undefined || before !== this.#lastSeq) this.bell.ringAll()
+    if (before === undefined || before !== this.#lastSeq) this.notifier.notifyAll()
   }
 }

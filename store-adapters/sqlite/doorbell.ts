@@ -1,7 +1,7 @@
 import { closeSync, constants, type FSWatcher, openSync, watch, writeSync } from 'node:fs'
 import { OWNER_ONLY } from '../disk.js'
 import { prefixesOf } from '../guard.js'
-import { ALL_LOGS, Bell } from '../live.js'
+import { ALL_LOGS, Notifier } from '../live.js'
 import { LAST_POSITION } from './appends.js'
 import type { Database } from './database.js'
 
@@ -34,7 +34,7 @@ export const progressIn = (doorbell: Buffer) =>
  */
 export function openDoorbell(database: Database, path: string) {
   const descriptor = openSync(path, constants.O_WRONLY | constants.O_CREAT, OWNER_ONLY.file)
-  const bell = new Bell(listen)
+  const notifier = new Notifier(listen)
   let topics = 0
   let logTopics = 0
   let seen: Heads | undefined
@@ -46,8 +46,8 @@ export function openDoorbell(database: Database, path: string) {
     // If the database cannot say what changed, each follower finds out, or meets the error, for itself.
     seen = attempt(() => database.get<Heads>(HEADS))
     const changed = before && seen && attempt(() => changedTopics(before, seen as Heads))
-    if (changed) for (const topic of changed) bell.ring(topic)
-    else bell.ringAll()
+    if (changed) for (const topic of changed) notifier.notify(topic)
+    else notifier.notifyAll()
   }
 
   function changedTopics([position, revision]: Heads, now: Heads): string[] | undefined {
@@ -78,14 +78,14 @@ export function openDoorbell(database: Database, path: string) {
   }
 
   return {
-    bell,
-    ring() {
+    notifier,
+    notify() {
       attempt(() => writeSync(descriptor, Float64Array.of(progressOf(database)), 0, 8, PROGRESS_AT))
       if (topics > 0) wakeFollowers()
     },
     close() {
       stopListening()
-      bell.close()
+      notifier.close()
       closeSync(descriptor)
     },
   }

@@ -40,13 +40,13 @@ export async function openSqlite(location: string, create = true): Promise<Store
     })
     await makeFolder(paths.blobs)
     const doorbell = openDoorbell(database, paths.doorbell)
-    database.onCommit = () => doorbell.ring()
+    database.onCommit = () => doorbell.notify()
 
     const adapter: StoreAdapter = {
       location: folder,
       folders: { data: folder, cache: join(folder, 'cache') },
-      logs: sqliteLogs(database, doorbell.bell),
-      records: sqliteRecords(database, doorbell.bell),
+      logs: sqliteLogs(database, doorbell.notifier),
+      records: sqliteRecords(database, doorbell.notifier),
       blobs: sqliteBlobs(database, paths.blobs),
       async compact() {
         await sweepBlobFiles(database, paths.blobs)

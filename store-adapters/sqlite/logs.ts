@@ -1,5 +1,5 @@
 import { lastOf, positionOf } from '../guard.js'
-import { ALL_LOGS, type Bell, type Pages, readItems, readPages } from '../live.js'
+import { ALL_LOGS, type Notifier, type Pages, readItems, readPages } from '../live.js'
 import type { Batch, Logs } from '../port.js'
 import { appender, endsOf, LAST_POSITION, settlePlaces } from './appends.js'
 import { bytesOf, type Database, PAGE_ROWS, pageOf } from './database.js'
@@ -27,7 +27,7 @@ const batchOf = (incarnation: number, last: number, span: number, bytes: Uint8Ar
   bytes: bytesOf(bytes),
 })
 
-export function sqliteLogs(database: Database, bell: Bell): Logs {
+export function sqliteLogs(database: Database, notifier: Notifier): Logs {
   const batches = (id: string): Pages<Batch> => ({
     async page(after) {
       const [incarnation, shapes, joined] = await database.read(() => database.get(READ, [id, after]) as PageRow)
@@ -49,8 +49,9 @@ export function sqliteLogs(database: Database, bell: Bell): Logs {
     append: appender(database),
     last: (id, incarnation) => database.read(() => lastOf(endsOf(database, [id]).ends.get(id), incarnation)),
     read: (id, after) => readPages(batches(id), after),
-    follow: (id, after, signal) => bell.follow(id, batches(id), after, { signal, holds: true }),
-    followAll: (cursor = '0', signal) => bell.follow(ALL_LOGS, allBatches, positionOf(cursor), { signal, holds: true }),
+    follow: (id, after, signal) => notifier.follow(id, batches(id), after, { signal, holds: true }),
+    followAll: (cursor = '0', signal) =>
+      notifier.follow(ALL_LOGS, allBatches, positionOf(cursor), { signal, holds: true }),
     cursor: () => database.read(() => String(database.get(LAST_POSITION)?.[0] as number)),
     list: (cursor) => readItems(newestFirst, cursor === undefined ? Number.MAX_SAFE_INTEGER : positionOf(cursor)),
     find: (start, limit) => database.read(() => database.all<[string]>(FIND, [start, limit]).flat()),

@@ -1,5 +1,5 @@
 import { prefixesOf } from '../guard.js'
-import { type Bell, readItems } from '../live.js'
+import { type Notifier, readItems } from '../live.js'
 import type { Records, StoredRecord } from '../port.js'
 import { bytesOf, type Database } from './database.js'
 
@@ -9,7 +9,7 @@ const LIST = `SELECT revision, name, value FROM record_prefixes CROSS JOIN recor
 type Row = [revision: number, name: string, value: Uint8Array]
 const recordOf = ([revision, name, value]: Row): StoredRecord => ({ name, value: bytesOf(value), revision })
 
-export function sqliteRecords(database: Database, bell: Bell): Records {
+export function sqliteRecords(database: Database, notifier: Notifier): Records {
   const under = (prefix: string) => database.pages(LIST, [prefix], recordOf)
   const revisionOf = (name: string) =>
     database.get<[number]>('SELECT revision FROM records WHERE name = ?', [name])?.[0] ?? 0
@@ -42,6 +42,6 @@ export function sqliteRecords(database: Database, bell: Bell): Records {
       }),
     remove: (name, expected) => database.remove(() => removeIf(name, expected)),
     list: (prefix, since = 0) => readItems(under(prefix), since),
-    watch: (prefix, signal) => bell.follow(prefix, under(prefix), 0, { signal, holds: false }),
+    watch: (prefix, signal) => notifier.follow(prefix, under(prefix), 0, { signal, holds: false }),
   }
 }

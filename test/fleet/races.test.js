@@ -1,7 +1,7 @@
 import { once } from 'node:events'
 import { connect, createSupervisor, StoreError } from 'belay'
 import * as assert from 'uvu/assert'
-import { agendaOf } from '../../dist/coordination/work-index.js'
+import { indexEntryOf } from '../../dist/coordination/work-index.js'
 import { readRecord } from '../../dist/store-adapters/records.js'
 import { gate, until } from '../support/async.js'
 import { eventOf, eventsOf, recordsOf, rigOf, simulate } from '../support/sessions.js'
@@ -62,7 +62,7 @@ eachStore('races in a fleet', (test, { open }) => {
     await forgetOwners()
     const successor = await rigOf(store, echo).resumeSession(stale.id)
     await successor.send()
-    const entry = () => readRecord(store, agendaOf({ id: stale.id, loop: 'test' }))
+    const entry = () => readRecord(store, indexEntryOf({ id: stale.id, loop: 'test' }))
     const before = await entry()
     takenOver.open()
     await until(async () => stale.actor.getSnapshot().status === 'done' || (await entry()).revision > before.revision)

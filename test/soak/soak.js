@@ -1,5 +1,5 @@
 import { openStore } from 'belay'
-import { patiently } from '../support/async.js'
+import { withRetry } from '../support/async.js'
 import { LOOPBACK, startCluster } from '../support/nats.js'
 import { check, takeoversIn } from './check.js'
 import { Clients, seeded } from './clients.js'
@@ -53,7 +53,7 @@ export async function soak({ rounds, seed, lease, sessions, network, only = '', 
 
   try {
     await endWorkers('SIGKILL')
-    await patiently(() => completeHistory(history, stores[0]))
+    await withRetry(() => completeHistory(history, stores[0]))
     await clients?.catchUp()
     return { problems: check(history), figures: figuresOf(history, faults), history }
   } finally {

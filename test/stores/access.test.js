@@ -4,7 +4,7 @@ import { inspect } from 'node:util'
 import { nkeys } from 'nats'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
-import { collect, patiently, rejects, until } from '../support/async.js'
+import { collect, rejects, until, withRetry } from '../support/async.js'
 import { readTree, writeTree } from '../support/files.js'
 import { runNats, startNats } from '../support/nats.js'
 import { freePort } from '../support/ports.js'
@@ -168,7 +168,7 @@ test('the documented three servers run, with three copies of everything', async 
   }
   const addresses = ports.slice(0, 3).map((port) => `127.0.0.1:${port}`)
   const store = await until(() => open(`tls://belay:pw@${addresses.join()}?ca=${certificates}/ca.pem`).catch(() => {}))
-  await patiently(() => use(store))
+  await withRetry(() => use(store))
   await until(() => servers.every(({ dir }) => fs.readdirSync(join(dir, 'data/jetstream/BELAY/streams')).length === 10))
 })
 test.run()

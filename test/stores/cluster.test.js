@@ -5,7 +5,7 @@ import { connect } from 'nats'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
 import { Majority } from '../../dist/store-adapters/nats/majority.js'
-import { collect, collectPages, PATIENCE, patiently, rejects, until } from '../support/async.js'
+import { collect, collectPages, PATIENCE, rejects, until, withRetry } from '../support/async.js'
 import { startCluster } from '../support/nats.js'
 import { appendAll, batch, count, take, tidy } from './support.js'
 
@@ -125,7 +125,7 @@ clusterTest('a lone leader calls no log absent and no append misplaced, and its 
   )
   await until(async () => !(await clients()).includes(client))
   for (const peer of peers) peer.thaw()
-  assert.is(await patiently(() => logs.last('a')), 0)
+  assert.is(await withRetry(() => logs.last('a')), 0)
 })
 
 clusterTest('a leader that may have been replaced answers no read', async (namespace) => {
@@ -153,19 +153,19 @@ test('a client stays with a server that can still write to any stream', async ()
 })
 
 test('killing the leader of a journal loses nothing, and followers see each batch once', async () => {
-  const [writer, reader] = [await patiently(() => open(cluster.url)), await patiently(() => open(cluster.url))]
+  const [writer, reader] = [await withRetry(() => open(cluster.url)), await withRetry(() => open(cluster.url))]
   const ids = count(8).map((n) => `log${n}`)
   const followers = ids.map((id) => take(reader.logs.follow(id, 0), 100))
   const everything = take(reader.logs.followAll(), 800)
-  await patiently(() => writer.blobs.put('a', Buffer.alloc(600_000, 1)))
+  await withRetry(() => writer.blobs.put('a', Buffer.alloc(600_000, 1)))
   await Promise.all(ids.map((id) => appendAll(writer, id, 1, 10)))
-  const leader = await cluster.leaderOf(await patiently(() => busyJournal(writer, 'default')))
+  const leader = await cluster.leaderOf(await withRetry(() => busyJournal(writer, 'default')))
 
   const writing = Promise.all(ids.map((id) => appendAll(writer, id, 11, 90)))
-  await until(async () => (await patiently(() => writer.logs.last('log1'))) > 11)
+  await until(async () => (await withRetry(() => writer.logs.last('log1'))) > 11)
   await leader.kill()
   await writing
-  assert.ok(Buffer.alloc(600_000, 1).equals(await patiently(() => reader.blobs.get('a'))))
+  assert.ok(Buffer.alloc(600_000, 1).equals(await withRetry(() => reader.blobs.get('a'))))
   await leader.start()
   await Promise.all(ids.map((id) => appendAll(writer, id, 91, 100)))
 

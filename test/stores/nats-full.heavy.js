@@ -3,7 +3,7 @@ import { verify } from 'belay'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
 import { edited } from '../history/support.js'
-import { patiently, rejects } from '../support/async.js'
+import { rejects, withRetry } from '../support/async.js'
 import { cliOn } from '../support/cli.js'
 import { accountWith, startCluster, startNats } from '../support/nats.js'
 import { noise } from '../workspace/support.js'
@@ -16,7 +16,7 @@ async function fill({ records, blobs }, pause = 0) {
   let n = 0
   async function writeAll(port, size) {
     for (;;) {
-      await patiently(() => port.put(`filler${n++}`, Buffer.alloc(size)))
+      await withRetry(() => port.put(`filler${n++}`, Buffer.alloc(size)))
       if (size >= 100_000) await sleep(pause)
     }
   }
@@ -33,10 +33,10 @@ for (const [limit, start] of Object.entries({
 })) {
   test(`at ${limit}, ls, rm and gc work, and work then goes on`, async () => {
     const { url, servers } = await own(start())
-    const store = await patiently(() => open(url))
+    const store = await withRetry(() => open(url))
     let seed = 0
     const work = async () => {
-      const worker = await patiently(() => open(url))
+      const worker = await withRetry(() => open(url))
       const session = await edited(worker, { seed: 'text' }, { write: { large: noise(1_000_000, seed++) } })
       await session.shutdown()
       await worker.close()

@@ -4,7 +4,7 @@ import { connect, createServer } from 'node:net'
 import { join } from 'node:path'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
-import { collect, collectPages, patiently, rejects, until } from '../support/async.js'
+import { collect, collectPages, rejects, until, withRetry } from '../support/async.js'
 import { scratch } from '../support/files.js'
 import { operatorOf, startNats } from '../support/nats.js'
 import { freePort } from '../support/ports.js'
@@ -137,7 +137,7 @@ function powerCutOf(server) {
 }
 
 async function saysLost(action) {
-  assert.match((await rejects(patiently(action), 'damaged')).message, /lost writes.*sync_interval/)
+  assert.match((await rejects(withRetry(action), 'damaged')).message, /lost writes.*sync_interval/)
 }
 
 test('a session whose last turn the server lost says so, and a new process goes on from what is left', async () => {
@@ -188,12 +188,12 @@ test('a loss is noticed through a leaf node, whose connection stays up', async (
   const hub = await own(startNats({ jetstream: 'domain: hub', config: `leafnodes { listen: "127.0.0.1:${port}" }` }))
   const remote = `leafnodes { remotes: [{ url: "nats://127.0.0.1:${port}" }] }`
   const leaf = await own(startNats({ jetstream: 'domain: leaf', config: remote }))
-  const store = await patiently(() => open(leaf.url, { domain: 'hub' }))
+  const store = await withRetry(() => open(leaf.url, { domain: 'hub' }))
   await appendAll(store, 'a', 1, 1)
   const cutPower = powerCutOf(hub)
   await appendAll(store, 'a', 2, 2)
   await cutPower()
-  await patiently(() => open(leaf.url, { domain: 'hub' }))
+  await withRetry(() => open(leaf.url, { domain: 'hub' }))
   await saysLost(() => store.logs.append('a', batch(3)))
 })
 
@@ -207,7 +207,7 @@ test('a server that comes back empty has lost writes, but one that had removed t
   const other = await open(server.url)
   await Promise.all([other.logs.remove('a'), other.blobs.remove('a'), other.records.remove('a')])
   await server.restart()
-  assert.is(await patiently(() => store.logs.last('a')), 0)
+  assert.is(await withRetry(() => store.logs.last('a')), 0)
   await cutPower()
   await saysLost(() => store.logs.last('a'))
 })

@@ -3,7 +3,7 @@ import { createServer } from 'node:net'
 import { natsAdapter } from 'belay'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
-import { collectPages, patiently, rejects, until } from '../support/async.js'
+import { collectPages, rejects, until, withRetry } from '../support/async.js'
 import { accountWith, operatorOf, runNats, startCluster, startNats } from '../support/nats.js'
 import { freePort } from '../support/ports.js'
 import { appendAll, batch, count, take, tidy } from './support.js'
@@ -12,11 +12,11 @@ const { open, own } = tidy(test)
 
 async function use(store, content = 'mine') {
   const heard = take(store.logs.follow('a', 0), 2)
-  for (const seq of count(2)) await patiently(() => store.logs.append('a', batch(seq, content)))
+  for (const seq of count(2)) await withRetry(() => store.logs.append('a', batch(seq, content)))
   await heard
-  await patiently(() => store.blobs.put('b', Buffer.alloc(100_000)))
-  assert.is((await patiently(() => store.blobs.get('b'))).length, 100_000)
-  const batches = await patiently(() => collectPages(store.logs.read('a', 0)))
+  await withRetry(() => store.blobs.put('b', Buffer.alloc(100_000)))
+  assert.is((await withRetry(() => store.blobs.get('b'))).length, 100_000)
+  const batches = await withRetry(() => collectPages(store.logs.read('a', 0)))
   assert.equal(
     batches.map(({ bytes }) => String(bytes)),
     [content, content],
@@ -53,7 +53,7 @@ test("a leaf node holds a store of its own, and reaches its hub's by the domain"
   const port = await freePort()
   const hub = await own(startNats({ jetstream: 'domain: hub', config: hubAt(port) }))
   const leaf = await own(startNats({ jetstream: 'domain: edge', config: leafOf(port) }))
-  const far = await patiently(() => open(`${leaf.url}?domain=hub`))
+  const far = await withRetry(() => open(`${leaf.url}?domain=hub`))
   const near = await open(leaf.url)
   assert.is(far.location, `${leaf.url}?domain=hub`)
   assert.is.not(near.id, far.id)
@@ -73,7 +73,7 @@ test('a store that a leaf node without JetStream makes in a cluster has three re
   await own(runNats(`listen: "127.0.0.1:${port}"\n${leafOf(hubPort)}`))
   const url = `nats://127.0.0.1:${port}`
   assert.match((await rejects(open(url), 'store_refused')).message, 'domain')
-  await use(await patiently(() => open(url, { domain: 'hub' })))
+  await use(await withRetry(() => open(url, { domain: 'hub' })))
   const { streams } = await own(operatorOf(cluster.servers[0]))
   assert.is((await streams.info('belay-default-j0')).config.num_replicas, 3)
 })

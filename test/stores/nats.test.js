@@ -5,7 +5,7 @@ import { connect, headers } from 'nats'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
 import { FrameCache } from '../../dist/store-adapters/nats/cache.js'
-import { collect, collectPages, patiently, rejects, until } from '../support/async.js'
+import { collect, collectPages, rejects, until, withRetry } from '../support/async.js'
 import { scratch } from '../support/files.js'
 import { runNats, startNats } from '../support/nats.js'
 import { freePort } from '../support/ports.js'
@@ -228,7 +228,7 @@ test('followers carry on through restarts of the server, with no gap and no repe
   const watcher = take(reader.records.watch('r/', reader.signal), 1)
   for (const from of [1, 101]) {
     const writing = appendAll(store, 'a', from, from + 99)
-    await until(async () => (await patiently(() => store.logs.last('a'))) > from)
+    await until(async () => (await withRetry(() => store.logs.last('a'))) > from)
     await server.kill()
     await rejects(store.logs.last('a'), 'store_unavailable')
     await server.start()

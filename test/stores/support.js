@@ -1,7 +1,7 @@
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { openStore } from '../../dist/store-adapters/open.js'
-import { patiently } from '../support/async.js'
+import { withRetry } from '../support/async.js'
 import { endChildren, owned } from '../support/children.js'
 import '../support/stores.js'
 
@@ -47,7 +47,7 @@ export function inProcess(main, args, wrapper = []) {
 
 /** Appends `from` to `to` as a log's only writer, for whom a refusal means that an unanswered try was stored. */
 export async function appendAll({ logs }, id, from, to) {
-  for (let seq = from; seq <= to; seq++) await patiently(() => logs.append(id, batch(seq)))
+  for (let seq = from; seq <= to; seq++) await withRetry(() => logs.append(id, batch(seq)))
 }
 
 export async function take(iterable, wanted) {

@@ -31,7 +31,7 @@ export async function until(look, ms = PATIENCE) {
 }
 
 /** The result of `action`, which is tried again for as long as its store is unavailable. */
-export async function patiently(action) {
+export async function withRetry(action) {
   for (const deadline = Date.now() + PATIENCE; ; await sleep(20)) {
     try {
       return await action()

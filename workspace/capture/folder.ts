@@ -13,7 +13,7 @@ import {
 } from '../boundary.js'
 import { catalogOf } from '../content/catalog.js'
 import type { Sink } from '../content/framer.js'
-import { Hold } from '../content/gc-lease.js'
+import { GcLease } from '../content/gc-lease.js'
 import { PackWriter } from '../content/pack-writer.js'
 import { protect, rememberWhole } from '../content/protect.js'
 import { damagedAt } from '../content/trees.js'
@@ -91,7 +91,7 @@ export class CapturedFolder implements AsyncDisposable {
   readonly store: Store
   readonly key: StatCacheKey
   /** Keeps from gc all that is captured or written, until `close`. */
-  readonly hold: Hold
+  readonly gcLease: GcLease
   protected readonly options: FolderOptions
   protected known: Known | undefined
   #source: Source | undefined
@@ -105,7 +105,7 @@ export class CapturedFolder implements AsyncDisposable {
     this.store = store
     this.key = { root: checkFolderArgument(root), personal, gitignore }
     this.options = options
-    this.hold = new Hold(store)
+    this.gcLease = new GcLease(store)
   }
 
   /** What the last capture or seed found. */
@@ -199,7 +199,7 @@ export class CapturedFolder implements AsyncDisposable {
       watched.signal?.throwIfAborted()
       if (before?.epoch === undefined) await catalog.refresh()
       const since = before ? before.epoch : catalog.epoch
-      const sink = new PackWriter(this.hold)
+      const sink = new PackWriter(this.gcLease)
       const storeAll = async () => {
         const found = await scanUntilStill(root, {
           ...watched,
@@ -222,7 +222,7 @@ export class CapturedFolder implements AsyncDisposable {
       await sink.finish(tree.id, capture)
 
       const isAsKept = scope && since !== undefined && tree.id === kept && capture === before?.capture
-      const protection = isAsKept ? { epoch: since } : await protect(this.hold, [tree.id, capture], since)
+      const protection = isAsKept ? { epoch: since } : await protect(this.gcLease, [tree.id, capture], since)
       if (!protection.fault) {
         rememberWhole(catalog, protection.epoch, [...folders, capture])
         rememberCapture(store, { ref: tree.id, capture }, 'incidental')
@@ -287,7 +287,7 @@ export class CapturedFolder implements AsyncDisposable {
   async close(): Promise<void> {
     const known = this.known
     this.known = undefined
-    await Promise.all([this.hold.release(), known && saveStatCache(this.store, this.key, known)])
+    await Promise.all([this.gcLease.release(), known && saveStatCache(this.store, this.key, known)])
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -10,12 +10,12 @@ import { filesMarked } from './times.js'
 
 /** A folder's last capture, with a `.git` of its own for each worktree or submodule whose pointer was left out. */
 export async function standalone(folder: CapturedFolder, watched: Watched): Promise<Capture & { skipped: Skipped[] }> {
-  const { store, hold } = folder
+  const { store, gcLease } = folder
   const root = realFolder(folder.key.root)
   const { tree: found, leftOut = [] } = folder.expectKnown()
   const skipped = leftOut.filter((each): each is Skipped => each.reason !== 'draft')
   const pointers = skipped.filter(({ reason }) => reason === 'git_pointer').map(({ path }) => path)
-  const sink = new PackWriter(hold)
+  const sink = new PackWriter(gcLease)
   const parts: CapturedFolder[] = []
   async function capture(dir: string, part: Part) {
     const outside = new CapturedFolder(store, dir, { part })
@@ -28,7 +28,7 @@ export async function standalone(folder: CapturedFolder, watched: Watched): Prom
     if (grafted.length === 0) return { ...folder.captured, skipped }
     const captured = { ref: tree.id, capture: await folder.storeCapture(root, tree, sink) }
     await sink.finish(...treesOf(captured))
-    await protectStored(hold, treesOf(captured))
+    await protectStored(gcLease, treesOf(captured))
     const tornFiles = [...filesMarked(tree, TORN)]
     return { ...captured, tornFiles, skipped: skipped.filter(({ path }) => !grafted.includes(path)) }
   } finally {

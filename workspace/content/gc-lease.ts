@@ -7,18 +7,18 @@ import { encodePack } from '../format/packs.js'
 import { EMPTY_REF, type SnapshotRef } from '../format/pages.js'
 import { PACKS } from './catalog.js'
 
-export const HOLDS = 'holds/'
+export const GC_LEASES = 'holds/'
 const PINS_PER_RECORD = 4000
 const RENEW_MS = 60 * 60 * 1000
 const EXPIRY_MS = 24 * RENEW_MS
 
-interface HoldRecord {
+interface LeaseRecord {
   readonly process: ProcessIdentity
   readonly at: number
   readonly pins: readonly SnapshotRef[]
 }
 
-export const isHoldRecord = (value: unknown): value is HoldRecord =>
+export const isHoldRecord = (value: unknown): value is LeaseRecord =>
   hasFields(value, { process: 'object', at: 'number', pins: 'object' })
 
 type Lease = { readonly id: string; readonly pins: readonly SnapshotRef[]; at: number }
@@ -26,14 +26,14 @@ type Lease = { readonly id: string; readonly pins: readonly SnapshotRef[]; at: n
 export const holderOf = (pack: string) => pack.slice(0, pack.indexOf('-'))
 
 /** One timer serves all the holds on a store. */
-const openHolds = perStore((store) => {
-  const holds = new Set<Hold>()
+const openLeases = perStore((store) => {
+  const holds = new Set<GcLease>()
   const warn = warnOf(
     store,
     'heartbeat_failed',
     'A hold on snapshots could not be renewed, and ends a day after it last was',
   )
-  const renewAll = () => inLanes([...holds], 32, (hold) => hold.confirm().catch(warn))
+  const renewAll = () => inLanes([...holds], 32, (gcLease) => gcLease.confirm().catch(warn))
   const timer = setInterval(() => void renewAll(), RENEW_MS).unref()
   store.signal.addEventListener('abort', () => clearInterval(timer))
   return holds
@@ -43,7 +43,7 @@ const openHolds = perStore((store) => {
  * A writer's claim against gc, which keeps the packs named after it and the snapshots that it pins.
  * The first pins ride in the hold's record and later ones in packs, so a pin seldom costs a write of its own.
  */
-export class Hold {
+export class GcLease {
   readonly store: Store
   readonly pinned = new Set<SnapshotRef>()
   /** Settles once the hold is on record. */
@@ -74,7 +74,7 @@ export class Hold {
     const taken = this.#lease
     const lease = await taken
     if (!lease) return true
-    const found = await this.store.records.get(HOLDS + lease.id)
+    const found = await this.store.records.get(GC_LEASES + lease.id)
     if (found && Date.now() - lease.at < RENEW_MS) return true
     if (found) {
       const at = Date.now()
@@ -96,12 +96,12 @@ export class Hold {
     this.#forget()
     const warn = warnOf(this.store, 'cleanup_failed', 'A hold on snapshots stays until this process has ended')
     // One that could not be taken has failed its caller already.
-    await lease?.then(({ id }) => this.store.records.remove(HOLDS + id).catch(warn)).catch(() => {})
+    await lease?.then(({ id }) => this.store.records.remove(GC_LEASES + id).catch(warn)).catch(() => {})
   }
 
   #take(pins: SnapshotRef[]): Promise<Lease> {
     const lease = { id: randomSegment(), at: Date.now(), pins }
-    openHolds(this.store).add(this)
+    openLeases(this.store).add(this)
     return (this.#lease = this.#write(lease, 0).then(
       () => lease,
       (error: unknown) => {
@@ -114,30 +114,30 @@ export class Hold {
   #write({ id, at, pins }: Lease, expected: number) {
     return writeRecord(
       this.store,
-      HOLDS + id,
-      { process: this.store.processes.self, at, pins } satisfies HoldRecord,
+      GC_LEASES + id,
+      { process: this.store.processes.self, at, pins } satisfies LeaseRecord,
       expected,
     )
   }
 
   #forget(): void {
-    if (this.#lease) openHolds(this.store).delete(this)
+    if (this.#lease) openLeases(this.store).delete(this)
     this.#lease = undefined
     this.pinned.clear()
   }
 }
 
 /** The holds that still count, with their first pins. The others are removed, unless this is a dry run. */
-export async function liveHolds(store: Store, dryRun: boolean): Promise<Map<string, readonly SnapshotRef[]>> {
+export async function liveLeases(store: Store, dryRun: boolean): Promise<Map<string, readonly SnapshotRef[]>> {
   const { processes } = store
   const live = new Map<string, readonly SnapshotRef[]>()
   const verdicts = new Map<string, boolean>()
-  for (const { name, value, revision } of await listRecords(store, HOLDS, isHoldRecord)) {
+  for (const { name, value, revision } of await listRecords(store, GC_LEASES, isHoldRecord)) {
     const key = JSON.stringify(value.process)
     if (!verdicts.has(key)) verdicts.set(key, processes.isProvablyDead(value.process))
     const expired = value.process.space !== processes.self.space && Date.now() - value.at > EXPIRY_MS
     const dropped = (verdicts.get(key) || expired) && (dryRun || (await store.records.remove(name, revision)))
-    if (!dropped) live.set(name.slice(HOLDS.length), value.pins)
+    if (!dropped) live.set(name.slice(GC_LEASES.length), value.pins)
   }
   return live
 }

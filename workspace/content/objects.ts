@@ -1,5 +1,5 @@
 import { groupInto, mapAhead } from '../../async/iterables.js'
-import { Recent } from '../../async/lru.js'
+import { Lru } from '../../async/lru.js'
 import { hasKind, isOutage } from '../../errors.js'
 import { perStore, type Store } from '../../store-adapters/store.js'
 import { decompress, objectIn } from '../format/packs.js'
@@ -77,7 +77,7 @@ export function unlessUnwritable(error: unknown): void {
 }
 
 /** Frames as they are being read, too, so that those who want one at the same time share it. */
-const openFrames = perStore(() => new Recent<Promise<Buffer | undefined> | undefined>(16 * 1024 * 1024))
+const openFrames = perStore(() => new Lru<Promise<Buffer | undefined> | undefined>(16 * 1024 * 1024))
 
 function openFrame(store: Store, frame: Frame): Promise<Buffer | undefined> {
   const cache = openFrames(store)

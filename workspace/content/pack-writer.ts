@@ -5,7 +5,7 @@ import type { SnapshotRef } from '../format/pages.js'
 import { paced } from '../pacing.js'
 import { catalogOf, PACKS } from './catalog.js'
 import { Framer, MAX_FRAME_OBJECTS, type Sink } from './framer.js'
-import type { Hold } from './gc-lease.js'
+import type { GcLease } from './gc-lease.js'
 import { readObjects } from './objects.js'
 
 /** A pack is put together in one turn of the event loop, which a larger one would hold up. */
@@ -39,7 +39,7 @@ interface Choices {
 
 /** Stores the objects that the store lacks, in packs that belong to a hold. */
 export class PackWriter implements Sink {
-  readonly #hold: Hold
+  readonly #gcLease: GcLease
   readonly #choices: Choices
   readonly #has: (id: string) => boolean
   readonly #framer = new Framer((frame) => this.#collect(frame))
@@ -50,9 +50,9 @@ export class PackWriter implements Sink {
   /** The length of all packs stored so far. */
   written = 0
 
-  constructor(hold: Hold, choices: Choices = {}) {
-    const catalog = catalogOf(hold.store)
-    this.#hold = hold
+  constructor(gcLease: GcLease, choices: Choices = {}) {
+    const catalog = catalogOf(gcLease.store)
+    this.#gcLease = gcLease
     this.#choices = choices
     this.#has = choices.has ?? ((id) => catalog.has(id))
   }
@@ -68,7 +68,7 @@ export class PackWriter implements Sink {
 
   /** Stores objects again from their present copies. Resolves to those that could not be read. */
   copy<T extends { id: string; isPage: boolean }>(objects: readonly T[]): Promise<T[]> {
-    return readObjects(this.#hold.store, objects, ({ id, isPage }, bytes) => {
+    return readObjects(this.#gcLease.store, objects, ({ id, isPage }, bytes) => {
       this.add(id, bytes, isPage)
       return this.ready()
     })
@@ -79,7 +79,7 @@ export class PackWriter implements Sink {
     await this.#framer.flush()
     if (this.#frames.length === 0) return
     await this.#upload(refs)
-    for (const ref of refs) this.#hold.pinned.add(ref)
+    for (const ref of refs) this.#gcLease.pinned.add(ref)
   }
 
   async #collect(frame: PackedFrame): Promise<void> {
@@ -90,11 +90,11 @@ export class PackWriter implements Sink {
   }
 
   async #upload(pins: SnapshotRef[]): Promise<void> {
-    const { store } = this.#hold
+    const { store } = this.#gcLease
     const { table, bytes } = encodePack(this.#frames, pins)
     this.#frames = []
     this.#bytes = this.#objects = 0
-    const pack = await this.#hold.namePack()
+    const pack = await this.#gcLease.namePack()
     const { uploaded } = this.#choices
     const inline = bytes.length <= INLINE_BYTES && !uploaded
     this.written += bytes.length + (inline ? 0 : table.length)

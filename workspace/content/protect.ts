@@ -2,7 +2,7 @@ import type { BelayError } from '../../errors.js'
 import { checkStore, type Store } from '../../store-adapters/store.js'
 import type { SnapshotRef } from '../format/pages.js'
 import { type Catalog, catalogOf } from './catalog.js'
-import { Hold } from './gc-lease.js'
+import { GcLease } from './gc-lease.js'
 import { PackWriter } from './pack-writer.js'
 import { type Fault, ignoreDamage, Reach, type Reached } from './reach.js'
 import { checkRef, damagedAt, findRoot, snapshotNotFound } from './trees.js'
@@ -24,11 +24,11 @@ export function rememberWhole(catalog: Catalog, epoch: number | undefined, folde
  * and then reads the pins. So either gc keeps a snapshot, or the writer sees what is condemned and copies it.
  * If they are known to have been whole in the epoch `since`, and that still stands, nothing needs a look.
  */
-export async function protect(hold: Hold, refs: readonly SnapshotRef[], since?: number): Promise<Protection> {
-  const { store } = hold
+export async function protect(gcLease: GcLease, refs: readonly SnapshotRef[], since?: number): Promise<Protection> {
+  const { store } = gcLease
   const catalog = catalogOf(store)
-  await hold.pin(refs)
-  const [held, stored] = await Promise.all([hold.confirm(), catalog.storedEpoch()])
+  await gcLease.pin(refs)
+  const [held, stored] = await Promise.all([gcLease.confirm(), catalog.storedEpoch()])
   const isKnownWhole = stored === since || (stored === catalog.epoch && refs.every((ref) => catalog.whole.has(ref)))
   if (held && isKnownWhole) return { epoch: stored }
 
@@ -41,7 +41,7 @@ export async function protect(hold: Hold, refs: readonly SnapshotRef[], since?: 
   const reach = Reach.visiting(store, noteDoubt, catalog.whole)
   let [fault] = await reach.faultsIn(refs)
   if (!fault && doubtful.size > 0) {
-    const writer = new PackWriter(hold)
+    const writer = new PackWriter(gcLease)
     const lost = new Set((await writer.copy([...doubtful.values()]).finally(writer.settled)).map(({ id }) => id))
     await writer.finish()
     if (lost.size > 0) [fault] = await new Reach(store, ({ id }) => !lost.has(id)).faultsIn(refs)
@@ -60,10 +60,10 @@ export async function errorFor(store: Store, { ref, paths }: Fault): Promise<Bel
 }
 
 /** Like `protect`, for snapshots that should be in the store already. Resolves to the epoch. */
-export async function protectStored(hold: Hold, refs: readonly SnapshotRef[]): Promise<number> {
+export async function protectStored(gcLease: GcLease, refs: readonly SnapshotRef[]): Promise<number> {
   refs.forEach(checkRef)
-  const protection = await protect(hold, refs)
-  if (protection.fault) throw await errorFor(hold.store, protection.fault)
+  const protection = await protect(gcLease, refs)
+  if (protection.fault) throw await errorFor(gcLease.store, protection.fault)
   return protection.epoch
 }
 
@@ -74,10 +74,10 @@ export interface SnapshotHold extends AsyncDisposable {
 /** Keeps a snapshot, or several, from gc until `release`, or until this process ends. */
 export async function holdSnapshot(store: Store, refs: SnapshotRef | readonly SnapshotRef[]): Promise<SnapshotHold> {
   checkStore(store)
-  const hold = new Hold(store)
-  const release = () => hold.release()
+  const gcLease = new GcLease(store)
+  const release = () => gcLease.release()
   try {
-    await store.retryEach(() => protectStored(hold, [refs].flat()))
+    await store.retryEach(() => protectStored(gcLease, [refs].flat()))
   } catch (error) {
     await release()
     throw error

@@ -1,4 +1,4 @@
-import { Recent } from '../../async/lru.js'
+import { Lru } from '../../async/lru.js'
 import { hasKind, SnapshotError, StoreError } from '../../errors.js'
 import { perStore, type Store } from '../../store-adapters/store.js'
 import { findByName, listPaths } from '../format/names.js'
@@ -32,7 +32,7 @@ export const damagedAt = (paths: readonly string[], { ref, ...options }: ErrorOp
   )
 
 /** Weighed in entries. */
-const decodedPages = perStore(() => new Recent<Page>(100_000))
+const decodedPages = perStore(() => new Lru<Page>(100_000))
 
 async function loadPage(store: Store, id: string, path: string): Promise<Page> {
   const known = decodedPages(store).get(id)

@@ -1,5 +1,5 @@
 import { isAbsolute } from 'node:path'
-import { Recent } from '../../async/lru.js'
+import { Lru } from '../../async/lru.js'
 import type { Store } from '../../store-adapters/store.js'
 import { entryAt, readFile } from '../browse.js'
 import { childPath, namesIn } from '../format/names.js'
@@ -12,7 +12,7 @@ import { GIT, type ReadFile, type Repository, readRepository } from './repositor
 const MAX_CACHED_PATHS = 200_000
 const REPOSITORY_WEIGHT = 100
 /** By the id of the `.git` folder, which most of a session's snapshots share. So a diff need not read the index. */
-const cached = new Recent<Repository>(MAX_CACHED_PATHS)
+const cached = new Lru<Repository>(MAX_CACHED_PATHS)
 
 /** git's rules for a snapshot: those of the repositories that it holds, and those that were around it. */
 export function gitInSnapshot(store: Store, ref: SnapshotRef, outer = NO_OUTER_RULES): GitView {

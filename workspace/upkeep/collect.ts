@@ -5,7 +5,7 @@ import { findFolder, pruneExclusions } from '../boundary.js'
 import type { StatCacheLabel } from '../capture/stat-cache.js'
 import { treesOf } from '../capture/stored.js'
 import { catalogOf, type IndexLabel, MAX_CONDEMNED, PACKS } from '../content/catalog.js'
-import { Hold } from '../content/gc-lease.js'
+import { GcLease } from '../content/gc-lease.js'
 import { pruneCached } from '../content/local-cache.js'
 import { PackWriter } from '../content/pack-writer.js'
 import { Reach } from '../content/reach.js'
@@ -13,7 +13,7 @@ import { listPaths } from '../format/names.js'
 import { type SnapshotRef, totalSize } from '../format/pages.js'
 import { paced, pacedEach } from '../pacing.js'
 import { listSnapshots } from '../snapshots.js'
-import { objectsOf, type Stock, type StockedPack, takeStock, totalBytes } from './inventory.js'
+import { type InventoriedPack, objectsOf, type PackInventory, takeInventory, totalBytes } from './inventory.js'
 
 export type FindRoots = () => AsyncIterable<SnapshotRef> | Iterable<SnapshotRef>
 
@@ -75,14 +75,14 @@ class Marks {
 }
 
 /** Sorts packs into those that stay as they are, and those that go once their live objects have been copied. */
-async function choose(store: Store, stock: Stock, { live, hasGaps }: Marks) {
+async function choose(store: Store, inventory: PackInventory, { live, hasGaps }: Marks) {
   const catalog = catalogOf(store)
   const kept = new Set<string>()
-  const doomed: StockedPack[] = []
-  const mergesSmall = stock.packs.filter(({ inline, held }) => inline && !held).length > MAX_SMALL_PACKS
-  const isSound = ({ pack, table }: StockedPack) => !!table && catalog.isSound(pack)
+  const doomed: InventoriedPack[] = []
+  const mergesSmall = inventory.packs.filter(({ inline, held }) => inline && !held).length > MAX_SMALL_PACKS
+  const isSound = ({ pack, table }: InventoriedPack) => !!table && catalog.isSound(pack)
 
-  for (const pack of stock.packs.toSorted((a, b) => +b.held - +a.held || b.bytes - a.bytes)) {
+  for (const pack of inventory.packs.toSorted((a, b) => +b.held - +a.held || b.bytes - a.bytes)) {
     await paced(() => {
       const ids = Array.from(objectsOf(pack), ({ id }) => id)
       const isNeeded =
@@ -93,16 +93,16 @@ async function choose(store: Store, stock: Stock, { live, hasGaps }: Marks) {
     })
   }
   const chosen = new Set(doomed)
-  return { kept, doomed: stock.packs.filter((pack) => chosen.has(pack)) }
+  return { kept, doomed: inventory.packs.filter((pack) => chosen.has(pack)) }
 }
 
 /** Copies objects into new packs. Resolves to the packs that must stay, because a copy in them could not be read. */
-async function rescue(hold: Hold, ids: Iterable<string>, { live }: Marks, tally: Tally): Promise<Set<string>> {
-  const writer = new PackWriter(hold, { has: () => false })
+async function rescue(gcLease: GcLease, ids: Iterable<string>, { live }: Marks, tally: Tally): Promise<Set<string>> {
+  const writer = new PackWriter(gcLease, { has: () => false })
   const lost = await writer.copy(Array.from(ids, (id) => ({ id, isPage: !!live.get(id) }))).finally(writer.settled)
   await writer.finish()
   tally.written += writer.written
-  const places = lost.flatMap(({ id }) => catalogOf(hold.store).places(id))
+  const places = lost.flatMap(({ id }) => catalogOf(gcLease.store).places(id))
   return new Set(places.map(({ frame }) => frame.pack))
 }
 
@@ -110,28 +110,28 @@ async function rescue(hold: Hold, ids: Iterable<string>, { live }: Marks, tally:
 type Tally = { readonly removed: Map<string, number>; written: number }
 
 /** Condemns packs, looks again at what is needed, and removes them, with any that an earlier gc left condemned. */
-async function sweep(hold: Hold, marks: Marks, packs: readonly string[], tally: Tally): Promise<void> {
-  const { store } = hold
+async function sweep(gcLease: GcLease, marks: Marks, packs: readonly string[], tally: Tally): Promise<void> {
+  const { store } = gcLease
   const catalog = catalogOf(store)
   await catalog.announce(({ condemned }) => ({
     condemned: [...new Set([...condemned, ...packs])].slice(0, MAX_CONDEMNED),
   }))
   const condemned = [...catalog.condemned]
 
-  const stock = await takeStock(store, { dryRun: false })
-  await marks.extend(stock.pins)
+  const inventory = await takeInventory(store, { dryRun: false })
+  await marks.extend(inventory.pins)
   const exposed: string[] = []
   await pacedEach(marks.live.keys(), (id) => {
     if (!catalog.has(id) && catalog.places(id).some(({ frame }) => catalog.condemned.has(frame.pack))) exposed.push(id)
   })
-  const spared = await rescue(hold, exposed, marks, tally)
+  const spared = await rescue(gcLease, exposed, marks, tally)
 
   const removed = new Set(condemned.filter((pack) => !spared.has(pack)))
   await inLanes(removed, LANES, async (pack) => {
     await store.blobs.remove(PACKS + pack)
     await store.records.remove(PACKS + pack)
   })
-  for (const { pack, bytes } of stock.packs) if (removed.has(pack)) tally.removed.set(pack, bytes)
+  for (const { pack, bytes } of inventory.packs) if (removed.has(pack)) tally.removed.set(pack, bytes)
   await catalog.announce(({ condemned, damaged, generation }) => ({
     condemned: condemned.filter((pack) => !removed.has(pack)),
     damaged: damaged.filter((pack) => !removed.has(pack)),
@@ -140,15 +140,20 @@ async function sweep(hold: Hold, marks: Marks, packs: readonly string[], tally: 
 }
 
 /** Sweeps as many packs at a time as the notices hold. If the store has no room for their names, the largest goes first. */
-async function sweepAll(hold: Hold, marks: Marks, packs: readonly StockedPack[], tally: Tally): Promise<void> {
+async function sweepAll(
+  gcLease: GcLease,
+  marks: Marks,
+  packs: readonly InventoriedPack[],
+  tally: Tally,
+): Promise<void> {
   const names = packs.toSorted((a, b) => b.bytes - a.bytes).map(({ pack }) => pack)
   while (names.length > 0) {
     try {
-      await sweep(hold, marks, names.slice(0, MAX_CONDEMNED), tally)
+      await sweep(gcLease, marks, names.slice(0, MAX_CONDEMNED), tally)
       names.splice(0, MAX_CONDEMNED)
     } catch (error) {
       ignoreFull(error)
-      await sweep(hold, marks, names.splice(0, 1), tally)
+      await sweep(gcLease, marks, names.splice(0, 1), tally)
     }
   }
 }
@@ -162,12 +167,12 @@ async function removeOrphan(store: Store, name: string): Promise<void> {
 
 /** The packs that can go: `unused` ones as they are, and `mixed` ones once the objects that are `moving` have been copied. */
 async function plan(store: Store, findRoots: FindRoots, dryRun: boolean) {
-  const stock = await takeStock(store, { dryRun })
+  const inventory = await takeInventory(store, { dryRun })
   const marks = new Marks(store, findRoots)
-  await marks.extend(stock.pins)
-  const { kept, doomed } = await choose(store, stock, marks)
+  await marks.extend(inventory.pins)
+  const { kept, doomed } = await choose(store, inventory, marks)
   const moving = new Map<string, number>()
-  const mixed = new Set<StockedPack>()
+  const mixed = new Set<InventoriedPack>()
   for (const pack of doomed) {
     await pacedEach(objectsOf(pack), ({ id, bytes }) => {
       if (!marks.live.has(id) || kept.has(id)) return
@@ -175,26 +180,27 @@ async function plan(store: Store, findRoots: FindRoots, dryRun: boolean) {
       mixed.add(pack)
     })
   }
-  return { stock, marks, moving, mixed: [...mixed], unused: doomed.filter((pack) => !mixed.has(pack)) }
+  return { inventory, marks, moving, mixed: [...mixed], unused: doomed.filter((pack) => !mixed.has(pack)) }
 }
 type Plan = Awaited<ReturnType<typeof plan>>
 
 /** What needs no copying goes first, which makes room for the copies. */
-async function carryOut(store: Store, { stock, marks, moving, mixed, unused }: Plan, tally: Tally): Promise<void> {
-  const hold = new Hold(store)
+async function carryOut(store: Store, { inventory, marks, moving, mixed, unused }: Plan, tally: Tally): Promise<void> {
+  const gcLease = new GcLease(store)
   try {
-    await sweepAll(hold, marks, unused, tally)
-    await inLanes(stock.orphans, LANES, async ({ name, size }) => {
+    await sweepAll(gcLease, marks, unused, tally)
+    await inLanes(inventory.orphans, LANES, async ({ name, size }) => {
       await removeOrphan(store, name)
       tally.removed.set(name, size)
     })
     // Copying comes before condemning, so that writers never find live content condemned and copy it themselves.
-    const spared = await rescue(hold, moving.keys(), marks, tally)
+    const spared = await rescue(gcLease, moving.keys(), marks, tally)
     const copied = mixed.filter(({ pack }) => !spared.has(pack))
-    await sweepAll(hold, marks, copied, tally)
-    if (unused.length + copied.length === 0 && catalogOf(store).condemned.size > 0) await sweep(hold, marks, [], tally)
+    await sweepAll(gcLease, marks, copied, tally)
+    if (unused.length + copied.length === 0 && catalogOf(store).condemned.size > 0)
+      await sweep(gcLease, marks, [], tally)
   } finally {
-    await hold.release()
+    await gcLease.release()
   }
 }
 
@@ -205,9 +211,10 @@ async function carryOut(store: Store, { stock, marks, moving, mixed, unused }: P
 export async function collectContent(store: Store, findRoots: FindRoots, { dryRun = false } = {}): Promise<Collected> {
   let next = await plan(store, findRoots, dryRun)
   if (dryRun) {
-    const { stock, moving, mixed, unused } = next
-    const freed = totalBytes([...unused, ...mixed]) + totalSize(stock.orphans) - sumOf(moving.values(), (each) => each)
-    return outcome(freed, unused.length + mixed.length + stock.orphans.length)
+    const { inventory, moving, mixed, unused } = next
+    const freed =
+      totalBytes([...unused, ...mixed]) + totalSize(inventory.orphans) - sumOf(moving.values(), (each) => each)
+    return outcome(freed, unused.length + mixed.length + inventory.orphans.length)
   }
 
   const tally: Tally = { removed: new Map(), written: 0 }
@@ -219,9 +226,9 @@ export async function collectContent(store: Store, findRoots: FindRoots, { dryRu
       if (!hasKind(error, 'store_full')) throw error
       // The copies that did fit have left some packs unused, and removing those makes room for more.
       await store.compact()
-      const before = next.stock.bytes
+      const before = next.inventory.bytes
       next = await plan(store, findRoots, false)
-      if (next.stock.bytes !== before) continue
+      if (next.inventory.bytes !== before) continue
       if (tally.removed.size === 0) throw error
       const message = 'gc had too little room to free all that it could. Remove more sessions, and run it again.'
       store.warn('cleanup_failed', message, { cause: error })

@@ -1,10 +1,10 @@
 import { sumOf } from '../../async/iterables.js'
 import type { Store } from '../../store-adapters/store.js'
 import { type ListedPack, PACKS, readPackRecord } from '../content/catalog.js'
-import { holderOf, liveHolds } from '../content/gc-lease.js'
+import { holderOf, liveLeases } from '../content/gc-lease.js'
 import { type SnapshotRef, totalSize } from '../format/pages.js'
 
-export interface StockedPack extends ListedPack {
+export interface InventoriedPack extends ListedPack {
   /** Its record and its blob together. */
   readonly bytes: number
   /** Whether its writer still holds it. */
@@ -12,16 +12,16 @@ export interface StockedPack extends ListedPack {
 }
 
 /** All that the store has of snapshots, read afresh. */
-export interface Stock {
+export interface PackInventory {
   /** Oldest first. */
-  readonly packs: readonly StockedPack[]
+  readonly packs: readonly InventoriedPack[]
   /** Blobs whose writer died before it wrote their record. */
   readonly orphans: readonly { name: string; size: number }[]
   readonly pins: ReadonlySet<SnapshotRef>
   readonly bytes: number
 }
 
-export async function takeStock(store: Store, { dryRun }: { dryRun: boolean }): Promise<Stock> {
+export async function takeInventory(store: Store, { dryRun }: { dryRun: boolean }): Promise<PackInventory> {
   // The holds come last. A writer stores its hold first, so no pack is seen without the hold that it has.
   const blobs = new Map<string, number>()
   for await (const { name, size } of store.blobs.list(PACKS)) blobs.set(name, size)
@@ -34,7 +34,7 @@ export async function takeStock(store: Store, { dryRun }: { dryRun: boolean }): 
     })
     blobs.delete(record.name)
   }
-  const holds = await liveHolds(store, dryRun)
+  const holds = await liveLeases(store, dryRun)
 
   const packs = listed.map((pack) => ({ ...pack, held: holds.has(holderOf(pack.pack)) }))
   const unlisted = [...blobs].map(([name, size]) => ({ name, size }))
@@ -49,7 +49,7 @@ export async function takeStock(store: Store, { dryRun }: { dryRun: boolean }): 
 export const totalBytes = (packs: readonly { bytes: number }[]) => sumOf(packs, ({ bytes }) => bytes)
 
 /** A pack's objects, each with its share of the pack's bytes. */
-export function* objectsOf({ table, bytes }: StockedPack): Generator<{ id: string; bytes: number }> {
+export function* objectsOf({ table, bytes }: InventoriedPack): Generator<{ id: string; bytes: number }> {
   const frames = table?.frames ?? []
   const stored = sumOf(frames, ({ length }) => length)
   const count = sumOf(frames, ({ objects }) => objects.length)

@@ -2,13 +2,13 @@ import type { RecordKind } from '../../store-adapters/records.js'
 import type { Store } from '../../store-adapters/store.js'
 import { EXCLUDED, isExcluded } from '../boundary.js'
 import { areNotices, MAX_CONDEMNED, type Notices } from '../content/catalog.js'
-import { HOLDS, isHoldRecord } from '../content/gc-lease.js'
+import { GC_LEASES, isHoldRecord } from '../content/gc-lease.js'
 import { isKept, KEPT, type KeptSnapshot } from '../kept.js'
-import { takeStock } from './inventory.js'
+import { takeInventory } from './inventory.js'
 
 /** A gc that was cut off may have removed a pack's blob and left its record, which only the notices told. */
 async function rebuildNotices(store: Store): Promise<Notices> {
-  const { packs } = await takeStock(store, { dryRun: true })
+  const { packs } = await takeInventory(store, { dryRun: true })
   const halfGone = packs.filter(({ table, bytes }) => table && bytes < table.length).map(({ pack }) => pack)
   // No index was ever saved under this generation.
   return { condemned: halfGone.slice(0, MAX_CONDEMNED), damaged: [], generation: Date.now() }
@@ -23,7 +23,7 @@ const rebuildKept = (_: Store, name: string): KeptSnapshot => ({
 
 /** Holds come first, because rebuilding the notices reads them. A writer whose hold has gone takes it out again. */
 export const CONTENT_RECORDS: readonly RecordKind[] = [
-  { prefix: HOLDS, isValid: isHoldRecord },
+  { prefix: GC_LEASES, isValid: isHoldRecord },
   { prefix: EXCLUDED, isValid: isExcluded },
   { prefix: KEPT, isValid: isKept, rebuild: rebuildKept },
   { prefix: 'content/', isValid: areNotices, rebuild: rebuildNotices },

@@ -5,7 +5,7 @@ import type { Store } from '../../store-adapters/store.js'
 import { warnOf } from '../../store-adapters/warnings.js'
 import { catalogOf, PACKS } from '../content/catalog.js'
 import { Framer } from '../content/framer.js'
-import { Hold } from '../content/gc-lease.js'
+import { GcLease } from '../content/gc-lease.js'
 import { readObjects } from '../content/objects.js'
 import { PackIndex } from '../content/pack-index.js'
 import { PackWriter, publish, type UploadedPack } from '../content/pack-writer.js'
@@ -35,7 +35,7 @@ const READ_AHEAD_BYTES = 8 * 1024 * 1024
 export async function* exportContent(store: Store, snapshots: Iterable<SnapshotRef>): AsyncGenerator<ContentPiece> {
   const refs = [...snapshots]
   const catalog = catalogOf(store)
-  const hold = await holdSnapshot(store, refs)
+  const gcLease = await holdSnapshot(store, refs)
   const pieces: ContentPiece[] = []
   const framer = new Framer((frame) => {
     const { bytes } = encodePack([frame])
@@ -65,7 +65,7 @@ export async function* exportContent(store: Store, snapshots: Iterable<SnapshotR
     await framer.flush()
     yield* pieces
   } finally {
-    await hold.release()
+    await gcLease.release()
   }
 }
 
@@ -75,7 +75,7 @@ const invalid = (fault: string, options?: ErrorOptions) =>
 /** Takes in pieces that nobody vouches for. Until `commit`, `close` leaves no trace. Call one method at a time. */
 export class ContentImport implements AsyncDisposable {
   readonly #store: Store
-  readonly #hold: Hold
+  readonly #gcLease: GcLease
   readonly #writer: PackWriter
   readonly #index = new PackIndex()
   readonly #unpublished: UploadedPack[] = []
@@ -86,8 +86,8 @@ export class ContentImport implements AsyncDisposable {
   constructor(store: Store, maxBytes: number) {
     this.#store = store
     this.#maxBytes = maxBytes
-    this.#hold = new Hold(store)
-    this.#writer = new PackWriter(this.#hold, {
+    this.#gcLease = new GcLease(store)
+    this.#writer = new PackWriter(this.#gcLease, {
       // A copy in the store may be garbage that gc is removing, or damaged unnoticed. The next gc drops what is double.
       has: () => false,
       uploaded: (upload) => {
@@ -140,7 +140,7 @@ export class ContentImport implements AsyncDisposable {
     // A pack whose record may have been written is for gc to remove: another writer may rely on it by then.
     for (let upload; (upload = this.#unpublished.shift()); ) await publish(this.#store, upload)
     catalogOf(this.#store).staged.delete(this.#index)
-    await protectStored(this.#hold, refs)
+    await protectStored(this.#gcLease, refs)
     // gc keeps either of two copies, unless one is known to be damaged.
     if (this.#hasDoubles) await verifyContent(this.#store, refs)
   }
@@ -151,7 +151,7 @@ export class ContentImport implements AsyncDisposable {
     // What cannot be removed now is an orphan, which gc removes.
     const warn = warnOf(this.#store, 'cleanup_failed', 'Part of an import stays until the next gc')
     await inLanes(this.#unpublished.splice(0), 8, ({ pack }) => this.#store.blobs.remove(PACKS + pack)).catch(warn)
-    await this.#hold.release()
+    await this.#gcLease.release()
   }
 
   [Symbol.asyncDispose](): Promise<void> {

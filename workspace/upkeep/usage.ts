@@ -2,7 +2,7 @@ import type { Store } from '../../store-adapters/store.js'
 import { Reach } from '../content/reach.js'
 import type { SnapshotRef } from '../format/pages.js'
 import { pacedEach } from '../pacing.js'
-import { objectsOf, takeStock } from './inventory.js'
+import { objectsOf, takeInventory } from './inventory.js'
 
 /** Something that keeps snapshots, such as a session. */
 export interface ContentOwner {
@@ -40,7 +40,7 @@ export async function contentUsage(
     for (const id of reach.wholeFolders()) if (ownerOf.get(id) === SHARED) sharedFolders.add(id)
   }
 
-  const { packs, bytes: totalBytes } = await takeStock(store, { dryRun: true })
+  const { packs, bytes: totalBytes } = await takeInventory(store, { dryRun: true })
   let sharedBytes = 0
   for (const pack of packs) {
     await pacedEach(objectsOf(pack), ({ id, bytes }) => {

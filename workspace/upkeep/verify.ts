@@ -10,7 +10,7 @@ import { runnerFor } from '../disk/pool.js'
 import { compact } from '../format/bytes.js'
 import { type SnapshotRef, totalSize } from '../format/pages.js'
 import { pacedEach } from '../pacing.js'
-import { objectsOf, takeStock } from './inventory.js'
+import { objectsOf, takeInventory } from './inventory.js'
 
 export interface ContentProblem {
   readonly kind: 'snapshot_not_found' | 'damaged'
@@ -57,7 +57,7 @@ export async function verifyContent(
   const faults = await new Reach(store, (object) => unproven.add(object.id) && isListed(object)).faultsIn(refs)
   // Anything may have lain below a lost page, and the capture that repairs it must not rely on more that is lost.
   if (faults.some(({ hidesMore }) => hidesMore)) {
-    for (const pack of (await takeStock(store, { dryRun: true })).packs)
+    for (const pack of (await takeInventory(store, { dryRun: true })).packs)
       await pacedEach(objectsOf(pack), ({ id }) => unproven.add(id))
   }
 

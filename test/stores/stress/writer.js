@@ -3,7 +3,7 @@ import { writeSync } from 'node:fs'
 import { open } from 'node:fs/promises'
 import { join } from 'node:path'
 import { createRig, defineLoop, openStore } from 'belay'
-import { patiently } from '../../support/async.js'
+import { withRetry } from '../../support/async.js'
 
 const [dir] = process.argv.slice(2)
 const loop = defineLoop({
@@ -28,9 +28,9 @@ for (const name of ['belay.db', 'belay.db-wal', 'belay.db-shm', 'belay.db-shm'])
 process.stdin.on('end', () => process.exit()).resume()
 
 for (;;) {
-  const store = await patiently(() => openStore(dir))
+  const store = await withRetry(() => openStore(dir))
   const session = await createRig({ store, loop }).newSession()
   for (let n = 1; n <= 50; n++) writeSync(1, `${session.id} ${Number(await session.send(n))}\n`)
-  if (Math.random() < 0.1) await patiently(() => store.compact())
+  if (Math.random() < 0.1) await withRetry(() => store.compact())
   await store.close()
 }

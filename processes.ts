@@ -28,6 +28,14 @@ export function isProcessIdentity(value: unknown): value is ProcessIdentity {
 /** Whether two processes ran under one kernel, between two of its restarts. */
 export const isSameBoot = (a: ProcessIdentity, b: ProcessIdentity) => a.space.split(' ')[0] === b.space.split(' ')[0]
 
+/** Whether the machine that a process ran on has restarted since. It is proof only about that machine's own disk. */
+export const hasRebootedSince = ({ self }: Processes, other: ProcessIdentity): boolean =>
+  other.host === self.host && !isSameBoot(other, self)
+
+/** Whether a process can no longer touch the files of this machine. */
+export const isDeadHere = (processes: Processes, other: ProcessIdentity): boolean =>
+  processes.isProvablyDead(other) || hasRebootedSince(processes, other)
+
 export const linux = process.platform === 'linux'
 const ask = (command: string, ...args: string[]) =>
   execFileSync(command, args, { encoding: 'utf8', env: { LC_ALL: 'C', TZ: 'UTC' } }).trim()

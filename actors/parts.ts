@@ -1,7 +1,6 @@
 import type { InspectionEvent } from 'xstate'
 import type { SessionError } from '../errors.js'
 import type { Journal } from '../journal/writer.js'
-import type { Ending } from '../machines/session.js'
 import type { WorkspaceOptions } from '../placement/index.js'
 import type { Store } from '../store-adapters/store.js'
 import type { Progress } from '../workspace/index.js'
@@ -21,12 +20,6 @@ export interface RigOptions<Input = unknown, Output = unknown> {
   readonly onProgress?: (progress: Progress) => void
   /** XState's inspector, given the events of each session's actors. */
   readonly inspect?: ((event: InspectionEvent) => void) | { next?: (event: InspectionEvent) => void }
-}
-
-/** How a session is unwinding, as those who hold something for it need to know. */
-export interface Unwinding extends Ending {
-  /** A first start that did not reach `live`: what it wrote is removed. */
-  readonly isFailedStart: boolean
 }
 
 /** Starts and resumes the sessions of any rig. Handed down, so that a turn can have child sessions. */

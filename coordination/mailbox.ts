@@ -38,7 +38,7 @@ export const mailboxOf = ({ id, loop }: Address) => `${mailboxesOfLoop(loop)}${i
 /** The session that a record of mail, or of the work index, is about. */
 export const addresseeOf = (name: string) => name.split('/')[2] ?? ''
 /** Undefined for a record of the work index. */
-export const typeOfLetter = (name: string) => name.split('/')[3]?.split('-')[0] as Message['type'] | undefined
+export const typeOfMessage = (name: string) => name.split('/')[3]?.split('-')[0] as Message['type'] | undefined
 
 function subjectOf(message: Message): string {
   switch (message.type) {

@@ -19,11 +19,12 @@ export const WORK_INDEX = 'agenda/'
 export const indexOfLoop = (loop: string) => `${WORK_INDEX}${segmentOf(loop)}/`
 export const indexEntryOf = ({ id, loop }: Address) => indexOfLoop(loop) + id
 
-export const putInIndex = (store: Store, session: Address, entry: IndexEntry, expected?: number) =>
-  writeRecord(store, indexEntryOf(session), entry, expected)
-
-/** Replaces the entry at `revision` by a time to wake, or removes it. Resolves to false if it has changed since. */
-export async function reschedule(store: Store, session: Address, revision: number, wakeAt: number | undefined) {
-  if (wakeAt === undefined) return store.records.remove(indexEntryOf(session), revision)
-  return (await putInIndex(store, session, { wakeAt }, revision)) !== undefined
+/** Writes a session's entry, or without one removes it. Resolves to undefined if it was not at the `expected` revision. */
+export async function setEntry(store: Store, session: Address, entry: IndexEntry | undefined, expected?: number) {
+  const name = indexEntryOf(session)
+  if (!entry) return (await store.records.remove(name, expected)) ? { revision: undefined } : undefined
+  const revision = await writeRecord(store, name, entry, expected)
+  return revision === undefined ? undefined : { revision }
 }
+
+export const entryToWakeAt = (wakeAt: number | undefined) => (wakeAt === undefined ? undefined : { wakeAt })

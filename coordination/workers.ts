@@ -1,7 +1,8 @@
 import type { SessionState } from '../events/state.js'
 import { readEvents } from '../journal/read.js'
 import type { Store } from '../store-adapters/store.js'
-import { isAlive, listHeartbeats, observe } from './heartbeat.js'
+import { listHeartbeats } from './heartbeat.js'
+import { isGone, judgeOwner, type Verdict } from './liveness.js'
 import { isLaterThan, isTurnOfLater, type Versioned } from './versions.js'
 
 // During a deploy, workers run different code for one loop. Their heartbeats say which, so that each can tell
@@ -12,8 +13,8 @@ async function supervisorsOf(store: Store, name: string) {
   const found = (await listHeartbeats(store)).flatMap((owner) =>
     (owner.supervises ?? []).filter((loop) => loop.name === name).map((loop) => ({ owner, loop })),
   )
-  const verdicts = await Promise.all(found.map(({ owner }) => observe(store, owner)()))
-  return found.filter((_, index) => verdicts[index] !== 'gone')
+  const verdicts = await Promise.all(found.map(({ owner }) => judgeOwner(store, owner)))
+  return found.filter((_, index) => !isGone(verdicts[index] as Verdict))
 }
 
 /** Those whose version may run a session's open turn. */
@@ -40,7 +41,7 @@ export async function hasUntriedSupervisor(store: Store, state: SessionState): P
   for (const { owner } of await supervisorsFor(store, state)) {
     // A process can have several supervisors, so each failure stands for one.
     if (failed.includes(owner.id)) failed.splice(failed.indexOf(owner.id), 1)
-    else if (await isAlive(store, owner)) return true
+    else if ((await judgeOwner(store, owner, { wait: true })) === 'alive') return true
   }
   return false
 }

@@ -143,10 +143,6 @@ export const currentTurn = (state: SessionState): QueuedTurn | undefined => stat
 export const isUnfinished = (state: SessionState, turnId: string): boolean =>
   state.turn?.turnId === turnId || state.queue.some((queued) => queued.turnId === turnId)
 
-/** When a session that nobody runs has work to do. Only its code can tell, so after a crash any open turn counts. */
-export const dueAt = (state: SessionState): number | undefined =>
-  isAtRest(state) ? state.wakeAt : currentTurn(state) && 0
-
 /** The `key` that a step's function is given. */
 export const stepKey = (
   { id, incarnation }: Pick<SessionState, 'id' | 'incarnation'>,

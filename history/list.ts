@@ -1,8 +1,8 @@
 import { collect, groupInto, mapAhead } from '../async/iterables.js'
-import { hasCrashed } from '../coordination/heartbeat.js'
-import { addresseeOf, allMessages, mailboxOf, typeOfLetter } from '../coordination/mailbox.js'
+import { judgeOwner } from '../coordination/liveness.js'
+import { addresseeOf, allMessages, mailboxOf, typeOfMessage } from '../coordination/mailbox.js'
 import { hasKind } from '../errors.js'
-import { blankState, isAtRest, type SessionState } from '../events/state.js'
+import { blankState, holderOf, type SessionState } from '../events/state.js'
 import { storeError } from '../events/stored-error.js'
 import type { Labels, Phase } from '../events/types.js'
 import { isSessionId } from '../journal/ids.js'
@@ -32,7 +32,7 @@ export type ListedSession = Omit<SessionState, 'state'> & {
 }
 
 /** Up to this many messages in a store, one list of them all is quicker than asking for each session's. */
-const FEW_LETTERS = 256
+const FEW_MESSAGES = 256
 
 /** The names of a session's messages. */
 type FindMail = (session: SessionState) => Promise<readonly string[]>
@@ -44,16 +44,23 @@ const mailOfOne =
 
 async function mailOfMany(store: Store): Promise<FindMail> {
   const names: string[] = []
-  for await (const { name } of allMessages(store)) if (names.push(name) > FEW_LETTERS) return mailOfOne(store)
+  for await (const { name } of allMessages(store)) if (names.push(name) > FEW_MESSAGES) return mailOfOne(store)
   const bySession = new Map<string, string[]>()
   for (const name of names) groupInto(bySession, addresseeOf(name), name)
   return async ({ id }) => bySession.get(id) ?? []
 }
 
 function tally(names: readonly string[]): ListedSession['mail'] {
-  const types = names.map(typeOfLetter).filter((type) => type !== 'spawn')
+  const types = names.map(typeOfMessage).filter((type) => type !== 'spawn')
   const inputs = types.filter((type) => type === 'input').length
   return { inputs, others: types.length - inputs }
+}
+
+async function hasCrashed(store: Store, state: SessionState): Promise<boolean> {
+  const owner = holderOf(state)
+  const verdict = owner && (await judgeOwner(store, owner, { trustsReboot: true }))
+  // The owner of an imported session has no heartbeat here, however well it is.
+  return verdict === 'dead' || (verdict === 'silent' && owner?.store === store.id)
 }
 
 /** One session as a list shows it, or undefined if there is none. */
@@ -67,7 +74,7 @@ async function describeWith(
   try {
     const state = await findState(store, id)
     if (!state) return undefined
-    const crashed = !isAtRest(state) && state.owner !== undefined && (await hasCrashed(store, state.owner))
+    const crashed = await hasCrashed(store, state)
     return { ...state, crashed, mail: tally(await findMail(state)) }
   } catch (error) {
     if (!hasKind(error, 'damaged', 'newer_format')) throw error

@@ -1,13 +1,12 @@
 import { itemsOf } from '../async/iterables.js'
 import { decodeEvents, encodeEvents } from '../events/codec.js'
 import type { SessionState } from '../events/state.js'
-import type { Fact, SessionEvent } from '../events/types.js'
+import type { SessionEvent } from '../events/types.js'
 import type { Batch } from '../store-adapters/port.js'
 import { randomSegment } from '../store-adapters/records.js'
 import type { Store } from '../store-adapters/store.js'
 import { partsOf } from './bundles.js'
 import { type Sealed, seal, unseal, valuesOf } from './envelope.js'
-import { withRetry } from './patience.js'
 
 export type Identity = Pick<SessionState, 'id' | 'incarnation'>
 export type SealedBatch = Batch & Sealed & { readonly weight: number }
@@ -25,13 +24,6 @@ export const readBatches = (store: Store, id: string, after = 0) => itemsOf(stor
 export async function appendBatch(store: Store, id: string, batch: Batch & Sealed): Promise<boolean> {
   if (batch.blob) await store.blobs.put(batch.blob.name, batch.blob.bytes)
   return (await store.logs.append(id, batch)) || (await isStored(store, id, batch))
-}
-
-/** Appends one fact to a journal without owning it, which fences off any owner. False if it has gone on past `seq`. */
-export function fence(store: Store, session: Identity & { seq: number }, fact: Fact): Promise<boolean> {
-  const { id, seq } = session
-  const batch = sealBatch(session, [{ sessionId: id, seq: seq + 1, at: Date.now(), ...fact }])
-  return withRetry(store, () => appendBatch(store, id, batch))
 }
 
 /** The place may be taken by an earlier try whose answer was lost. */

@@ -1,6 +1,7 @@
 import { messageOf, SessionError } from '../errors.js'
 import { packValue } from '../events/codec.js'
 import { fold } from '../events/fold.js'
+import { ruleBrokenBy } from '../events/invariants.js'
 import type { SessionState } from '../events/state.js'
 import type { Fact, SessionEvent } from '../events/types.js'
 import type { Store } from '../store-adapters/store.js'
@@ -113,7 +114,16 @@ export class Journal {
     const { id: sessionId, seq } = this.state
     const at = Date.now()
     const events = facts.map((fact, index) => ({ sessionId, seq: seq + index + 1, at, ...fact }))
-    this.state = fold(this.state, events)
+    let { state } = this
+    for (const event of events) {
+      const rule = ruleBrokenBy(event, state)
+      if (rule)
+        throw new Error(
+          `Belay has a bug: ${event.type} at seq ${event.seq} of session ${sessionId} breaks the rule that ${rule}.`,
+        )
+      state = fold(state, [event])
+    }
+    this.state = state
     for (const event of events) this.pending.push(event)
     this.listener.recorded?.(events)
   }

@@ -1,5 +1,5 @@
 import { groupInto } from '../async/iterables.js'
-import { sweepOwners } from '../coordination/heartbeat.js'
+import { sweepOwners } from '../coordination/liveness.js'
 import { requestedSeeds } from '../coordination/mailbox.js'
 import { StoreError } from '../errors.js'
 import { readBatches } from '../journal/batches.js'

@@ -1,4 +1,5 @@
 import { constants, open } from 'node:fs/promises'
+import { judgeOwner } from '../coordination/liveness.js'
 import { findMessage } from '../coordination/mailbox.js'
 import { messageOf, SessionError, SnapshotError, UsageError } from '../errors.js'
 import { decodeEvents, encodeEvents } from '../events/codec.js'
@@ -50,7 +51,7 @@ async function stageJournal(
 
 /** Back in the store that it was exported from while live, a session would pass for its former owner's. */
 async function disown(store: Store, state: SessionState, bundle: BundleWriter) {
-  if (isAtRest(state) || state.owner?.store !== store.id || store.processes.isProvablyDead(state.owner.process)) return
+  if (isAtRest(state) || state.owner?.store !== store.id || (await judgeOwner(store, state.owner)) === 'dead') return
   const seq = state.seq + 1
   const stop = { sessionId: state.id, seq, at: Date.now(), type: 'session.entered', state: 'stopped' } as const
   await bundle.add(encodeEvents('', [stop]), seq)

@@ -1,12 +1,13 @@
 import { collect, inLanes } from '../async/iterables.js'
-import { alertOwner, isOn } from '../coordination/heartbeat.js'
-import { addresseeOf, MAILBOXES, mailboxOf, typeOfLetter } from '../coordination/mailbox.js'
+import { judgeOwner } from '../coordination/liveness.js'
+import { addresseeOf, MAILBOXES, mailboxOf, typeOfMessage } from '../coordination/mailbox.js'
+import { alertOwner, fence } from '../coordination/ownership.js'
 import { indexEntryOf, WORK_INDEX } from '../coordination/work-index.js'
 import { ignoreFull, SessionError } from '../errors.js'
 import { fold } from '../events/fold.js'
 import { blankState, holderOf, leadersOf, type SessionState } from '../events/state.js'
 import type { Workspace } from '../events/types.js'
-import { appendBatch, readBatches, sealBatch } from '../journal/batches.js'
+import { readBatches } from '../journal/batches.js'
 import { valuesOf } from '../journal/envelope.js'
 import { checkSessionId, sessionNotFound } from '../journal/ids.js'
 import { salvage } from '../journal/salvage.js'
@@ -59,7 +60,7 @@ async function incarnationAt(store: Store, id: string, seq: number): Promise<num
 
 /** Whoever sent an input has been told that it is safe. */
 async function checkNoInputWaits(store: Store, { state, isWhole }: { state: SessionState; isWhole: boolean }) {
-  const mailed = (await postOf(store, state)).filter((name) => typeOfLetter(name) === 'input')
+  const mailed = (await postOf(store, state)).filter((name) => typeOfMessage(name) === 'input')
   const waiting = mailed.length + (isWhole ? state.queue.length : 0)
   if (waiting === 0) return
   const inputs = waiting === 1 ? 'an input that has' : `${waiting} inputs that have`
@@ -71,7 +72,7 @@ async function checkNoInputWaits(store: Store, { state, isWhole }: { state: Sess
  * Ends the journal in `failed`, so that no owner, old or new, can go on with a session that is partly gone.
  * A store with no room for that is left as it is, and `unfencedAt` says where the journal ended.
  */
-async function fence(store: Store, id: string, { force, upTo = Infinity }: RemoveOptions) {
+async function markFailed(store: Store, id: string, { force, upTo = Infinity }: RemoveOptions) {
   for (;;) {
     const last = await store.logs.last(id)
     const found = await survey(store, id)
@@ -79,7 +80,7 @@ async function fence(store: Store, id: string, { force, upTo = Infinity }: Remov
     if (newer && !force) throw newer
     if (last === 0 && (await postOf(store, state)).length === 0) throw sessionNotFound(id)
     const owner = holderOf(state)
-    if (!force && owner && (await isOn(store, id, owner))) {
+    if (!force && owner && (await judgeOwner(store, owner, { sessionId: id, wait: true })) === 'alive') {
       const { pid, host } = owner.process
       throw new SessionError(
         'session_busy',
@@ -87,15 +88,14 @@ async function fence(store: Store, id: string, { force, upTo = Infinity }: Remov
       )
     }
     const error = { name: 'Error', message: `It is being removed. If that was cut off, run "belay rm ${id}" again.` }
-    const failed = { sessionId: id, seq: last + 1, at: Date.now(), type: 'session.entered', state: 'failed' } as const
     const incarnation = await incarnationAt(store, id, last)
     // A failed session runs nothing more. That includes one whose removal was cut off.
     if (state.state !== 'failed') {
       if (last > upTo) throw new SessionError('session_busy', `Session ${id} has gone on to seq ${last}, past ${upTo}.`)
       if (!force) await checkNoInputWaits(store, found)
     }
-    const batch = sealBatch({ id, incarnation }, [{ ...failed, error }])
-    const isFenced = await appendBatch(store, id, batch).catch(ignoreFull)
+    const end = { id, seq: last, incarnation }
+    const isFenced = await fence(store, end, { type: 'session.entered', state: 'failed', error }).catch(ignoreFull)
     if (isFenced === false) continue
     if (force && owner) await alertOwner(store, id, owner).catch(ignoreFull)
     return { ...found, incarnation, unfencedAt: isFenced ? undefined : last }
@@ -117,7 +117,7 @@ export async function removeSession(store: Store, id: string, options: RemoveOpt
 async function remove(store: Store, id: string, options: RemoveOptions): Promise<string[]> {
   // Without its journal, the note of a start that crashed would have its seed taken out of a person's folder.
   await sweepStarts(store)
-  const { state, folders, incarnation, unfencedAt } = await fence(store, id, options)
+  const { state, folders, incarnation, unfencedAt } = await markFailed(store, id, options)
   // The processes of an imported session belong to the original.
   if (state.owner?.store === store.id) await killTrees(leadersOf(state))
   const roots = await release(store, id, folders)

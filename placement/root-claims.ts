@@ -1,4 +1,5 @@
-import { heartbeatOf, isAlive, isOwner } from '../coordination/heartbeat.js'
+import { heartbeatOf, isOwner } from '../coordination/heartbeat.js'
+import { judgeOwner } from '../coordination/liveness.js'
 import { ignoreFull, SessionError } from '../errors.js'
 import type { Owner } from '../events/types.js'
 import { withRetry } from '../journal/patience.js'
@@ -107,13 +108,14 @@ export async function claimRoot(store: Store, root: string, sessionId: string, f
   const displaced: string[] = []
 
   const displace = async (claim: RootClaim) => {
-    const { process } = claim.owner
+    // A silent holder under this kernel may only be frozen. For one under another, silence is all there is to go by.
+    const isElsewhere = !isSameBoot(claim.owner.process, self)
+    const hasEnded = async () => {
+      const verdict = await judgeOwner(store, claim.owner, { wait: isElsewhere })
+      return verdict === 'dead' || (verdict === 'silent' && isElsewhere)
+    }
     const isOver =
-      claim.owner.id === owner.id
-        ? !held.has(claim.token)
-        : store.processes.isProvablyDead(process) ||
-          isDisproved(store, claim, lock) ||
-          (!isSameBoot(process, self) && !(await isAlive(store, claim.owner)))
+      claim.owner.id === owner.id ? !held.has(claim.token) : isDisproved(store, claim, lock) || (await hasEnded())
     if (!isOver) throw rootBusy(root, claim)
     displaced.push(claim.sessionId)
   }

@@ -1,9 +1,8 @@
-import { isDeadHere } from '../coordination/heartbeat.js'
 import { ignoreFull } from '../errors.js'
 import { isSessionId } from '../journal/ids.js'
 import { withRetry } from '../journal/patience.js'
 import { readEvents } from '../journal/read.js'
-import { isProcessIdentity, type ProcessIdentity } from '../processes.js'
+import { isDeadHere, isProcessIdentity, type ProcessIdentity } from '../processes.js'
 import { listRebuildable, randomSegment, segmentOf, writeRecord } from '../store-adapters/records.js'
 import type { Store } from '../store-adapters/store.js'
 import { type Filling, undoFilling } from '../workspace/index.js'
@@ -62,7 +61,7 @@ async function hasCommitted(store: Store, { sessionId, root }: Note): Promise<bo
 export async function sweepStarts(store: Store): Promise<void> {
   for (const { name, value: note, revision } of await listRebuildable(store, startsOf(store), isNote)) {
     if (!note) await store.records.remove(name, revision)
-    if (!note || !isDeadHere(store, note.process)) continue
+    if (!note || !isDeadHere(store.processes, note.process)) continue
     if (!(await hasCommitted(store, note))) {
       // Taking the note over keeps a second sweeper from undoing a new start in the same place.
       const takeOver = writeRecord(store, name, { ...note, process: store.processes.self }, revision)

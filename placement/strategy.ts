@@ -1,7 +1,7 @@
-import { isDeadHere } from '../coordination/heartbeat.js'
 import { messageOf } from '../errors.js'
 import { isAtRest, type SessionState } from '../events/state.js'
 import type { Placement, Workspace } from '../events/types.js'
+import { isDeadHere } from '../processes.js'
 import type { Store } from '../store-adapters/store.js'
 import { isHere, type SeedOptions } from '../workspace/index.js'
 
@@ -74,7 +74,7 @@ export const hasFolderHere = (store: Store, { owner, workspace }: SessionState):
 /** Whether the last owner, who is gone as far as the journal goes, is also sure to write no more files. */
 export function hasStoppedWriting(store: Store, last: SessionState): boolean {
   const { owner, filesLeft } = last
-  return !owner || (isAtRest(last) && filesLeft !== 'busy') || isDeadHere(store, owner.process)
+  return !owner || (isAtRest(last) && filesLeft !== 'busy') || isDeadHere(store.processes, owner.process)
 }
 
 export const warnOfLeftover = (store: Store, root: string) => (cause: unknown) =>

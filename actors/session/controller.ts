@@ -45,7 +45,7 @@ export class Controller implements Session {
   #shutdown: Promise<void> | undefined
 
   constructor(life: Lifecycle, hooks: SessionHooks = {}) {
-    const { journal, files } = life.ownership
+    const { journal, files } = life.parts
     this.id = journal.state.id
     this.root = files?.workspace.root
     this.#life = life
@@ -68,7 +68,7 @@ export class Controller implements Session {
   }
 
   get view() {
-    const view = (this.#view ??= createView(this.#life.ownership.journal.cache.state))
+    const view = (this.#view ??= createView(this.#life.parts.journal.cache.state))
     return {
       get: () => view.get(),
       getSnapshot: () => view.getSnapshot(),
@@ -105,7 +105,7 @@ export class Controller implements Session {
   }
 
   get #store() {
-    return this.#life.ownership.rig.store
+    return this.#life.parts.rig.store
   }
 
   #closedError() {
@@ -114,10 +114,10 @@ export class Controller implements Session {
 
   /** Throws why the session is not live, or else returns its parts. */
   #checkLive() {
-    const { isLive, ownership, actor } = this.#life
-    if (isLive) return ownership
+    const { isLive, parts, actor } = this.#life
+    if (isLive) return parts
     const reason = actor.getSnapshot().context.ending?.error as Error | undefined
-    throw ownership.journal.failure ?? reason ?? this.#closedError()
+    throw parts.journal.failure ?? reason ?? this.#closedError()
   }
 
   #endOf(turnId: string): Promise<TurnEnd> {
@@ -130,7 +130,7 @@ export class Controller implements Session {
   get #byMailbox() {
     const life = this.#life
     return (this.#mail ??= mailboxHandle(this.#store, this.id, {
-      look: () => (life.isLive ? life.ownership.journal.cache : undefined),
+      look: () => (life.isLive ? life.parts.journal.cache : undefined),
       posted: () => (life.isLive ? life.inbox?.read() : undefined),
     }))
   }
@@ -163,7 +163,7 @@ export class Controller implements Session {
 
   async submit(input: unknown, options?: SendOptions): Promise<Submission<unknown>> {
     const { turnId, end } = await this.#take(input, options)
-    await this.#life.ownership.journal.durable()
+    await this.#life.parts.journal.durable()
     return { turnId, result: handled(end.then(outputOf)) }
   }
 
@@ -183,16 +183,16 @@ export class Controller implements Session {
 
   async interrupt(given?: string): Promise<void> {
     checkTurnId(given)
-    const { isLive, inbox, ownership } = this.#life
+    const { isLive, inbox, parts } = this.#life
     if (!isLive) return this.#byMailbox.interrupt(given)
     if (inbox?.isBusy) await inbox.inOrder(async () => {})
-    const turnId = given ?? currentTurn(ownership.journal.state)?.turnId
-    if (!turnId || !isUnfinished(ownership.journal.state, turnId)) return
+    const turnId = given ?? currentTurn(parts.journal.state)?.turnId
+    if (!turnId || !isUnfinished(parts.journal.state, turnId)) return
     this.#checkLive()
     const end = this.#endOf(turnId)
     inbox?.record({ type: 'interrupt', turnId })
     // A turn that interrupts itself cannot wait for its own end.
-    await (callerIn(this.#store, this.id) ? ownership.journal.durable() : end)
+    await (callerIn(this.#store, this.id) ? parts.journal.durable() : end)
   }
 
   async idle(): Promise<void> {
@@ -247,13 +247,13 @@ export class Controller implements Session {
   }
 
   async advance(): Promise<SessionState> {
-    const { turns, ownership } = this.#life
+    const { turns, parts } = this.#life
     this.#pausedTurn()
     return (this.#advances ??= new Lock()).hold(async () => {
       await this.idle()
       turns?.run?.advance()
       await this.idle()
-      return ownership.journal.cache.state
+      return parts.journal.cache.state
     })
   }
 
@@ -267,8 +267,8 @@ export class Controller implements Session {
 
   /** For a supervisor that is about to shut it down: begins no more turns, and waits so long for the open one. */
   async finishTurn(ms: number): Promise<void> {
-    const { isLive, turns, ownership } = this.#life
-    const { turn } = ownership.journal.state
+    const { isLive, turns, parts } = this.#life
+    const { turn } = parts.journal.state
     turns?.beginNoMore()
     if (isLive && turn && !turn.paused) await settlesWithin(this.#endOf(turn.turnId), ms)
   }
@@ -277,7 +277,7 @@ export class Controller implements Session {
     const { grace, discard } = checkOptions('shutdown', options, { grace: is.duration, discard: is.boolean })
     const life = this.#life
     const wasLive = life.isLive
-    life.end({ grace, discard })
+    life.send({ type: 'shutdown', grace, discard })
     // Only the shutdown that does the work reports what went wrong in it.
     this.#shutdown ??= life.closed.promise.then(({ faults: [cause] }) => {
       if (!wasLive || cause === undefined) return

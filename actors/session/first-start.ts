@@ -7,7 +7,7 @@ import { StateCache } from '../../journal/state-cache.js'
 import { type Acquired, acquire } from '../../placement/index.js'
 import type { Opening } from './lifecycle.js'
 import { type ParsedOptions, resolveOptions, type StartPlan } from './options.js'
-import type { Ownership } from './ownership.js'
+import type { SessionResources } from './resources.js'
 
 /** What the states before `startingLoop` do for a new session. */
 export class FirstStart implements Opening {
@@ -16,7 +16,7 @@ export class FirstStart implements Opening {
   private acquired: Acquired | undefined
 
   constructor(
-    private readonly ownership: Ownership,
+    private readonly parts: SessionResources,
     private readonly parsed: ParsedOptions,
   ) {}
 
@@ -25,38 +25,38 @@ export class FirstStart implements Opening {
   }
 
   async resolveOptions(): Promise<void> {
-    this.plan = await resolveOptions(this.ownership.rig, this.parsed)
+    this.plan = await resolveOptions(this.parts.rig, this.parsed)
   }
 
   async allocate(): Promise<void> {
-    const { ownership, plan } = this
-    const { store, workspace } = ownership.rig
+    const { parts, plan } = this
+    const { store, workspace } = parts.rig
     const id = plan.id ?? newSessionId()
-    await ownership.open(new StateCache(store, blankState(id)))
+    await parts.open(new StateCache(store, blankState(id)))
     if (!workspace) return
     // The first append would refuse it too, but only after all the files had been written.
     if (plan.id !== undefined && (await store.logs.last(id)) > 0) {
       throw sessionExists(id)
     }
-    const acquired = await acquire(ownership.holder, workspace, plan.seed?.ref)
+    const acquired = await acquire(parts.holder, workspace, plan.seed?.ref)
     this.acquired = acquired
-    ownership.holdFiles(acquired.workspace, plan.formerRoots ?? [])
+    parts.openFiles(acquired.workspace, plan.formerRoots ?? [])
   }
 
   async materialize(start: Cancellation): Promise<void> {
     const { seed } = this.plan
     if (seed !== undefined)
-      await this.ownership.files?.folder.seed(seed.ref, {
+      await this.parts.files?.folder.seed(seed.ref, {
         capture: seed.capture,
         signal: start.signal,
-        onProgress: this.ownership.rig.onProgress,
+        onProgress: this.parts.rig.onProgress,
         onStaged: this.acquired?.onStaged,
       })
   }
 
   async checkpoint(start: Cancellation, entered: Readonly<Record<EarlyPhase, number>>): Promise<void> {
-    const { ownership } = this
-    const { journal, files, rig } = ownership
+    const { parts } = this
+    const { journal, files, rig } = parts
     const { seed, fork, parent, labels, formerRoots } = this.plan
     const opening: Fact[] = []
     if (files) {
@@ -79,7 +79,6 @@ export class FirstStart implements Opening {
       formerRoots,
     })
     opening.push({ type: 'session.entered', state: 'startingLoop' })
-    ownership.hasClaimed = true
     journal.recordAll(opening.concat(fork?.facts ?? []))
     // With nothing to start, entering `live` follows in this tick and shares the append.
     if (!rig.loop.start && !files && !fork) return

@@ -6,7 +6,7 @@ import { currentTurn, type SessionState } from '../../events/state.js'
 import { storeError } from '../../events/stored-error.js'
 import type { EarlyPhase, Phase, SessionEvent } from '../../events/types.js'
 import { withRetry } from '../../journal/patience.js'
-import { type Effect, type Ending, isFailedStart, sessionMachine } from '../../machines/session.js'
+import { type Effect, type Ending, type SessionChartEvent, sessionMachine } from '../../machines/session.js'
 import { Hosts } from '../hosts.js'
 import type { Opener, RigOptions } from '../parts.js'
 import { SETTLE_TIME } from '../turn/attempt.js'
@@ -15,9 +15,7 @@ import { runAs } from '../turn/stray-errors.js'
 import { Turns } from '../turn/turns.js'
 import { errorOf } from './failures.js'
 import { Inbox } from './inbox.js'
-import { Ownership } from './ownership.js'
-
-export const DEFAULT_GRACE = 30_000
+import { SessionResources } from './resources.js'
 
 /** What a first start and a resume each do in the states that they both walk. */
 export interface Opening {
@@ -35,13 +33,15 @@ const hosts = new Hosts<Lifecycle>()
 const machine = sessionMachine.provide({
   actions: {
     perform: (args, { state, effect }) => hosts.of(args).perform(state, effect, args.context.ending),
+    cancelStart: (args) => hosts.of(args).cancelStart('error' in args.event ? args.event.error : undefined),
+    cutOffSteps: (args) => hosts.of(args).cutOffSteps(args.event.type === 'fail' ? args.event.error : undefined),
   },
 })
 
 /** Supplies the session statechart with its effects, for one start or resume of one session. */
 export class Lifecycle {
   readonly actor: Actor<typeof machine>
-  readonly ownership: Ownership
+  readonly parts: SessionResources
   /** `faults` are the releases that failed. */
   readonly closed = deferred<{ error?: Error; faults: unknown[] }>()
   state: Phase = 'resolvingOptions'
@@ -59,13 +59,13 @@ export class Lifecycle {
   constructor(
     rig: RigOptions,
     opener: Opener,
-    makeOpening: (ownership: Ownership) => Opening,
+    makeOpening: (parts: SessionResources) => Opening,
     private readonly role: { isPassive?: boolean; isOwed?: boolean },
   ) {
-    this.ownership = new Ownership(rig, opener, {
+    this.parts = new SessionResources(rig, opener, {
       recorded: (events) => {
         for (const event of events) {
-          this.ownership.telemetry?.recorded(event)
+          this.parts.telemetry?.recorded(event)
           this.turns?.recorded(event)
           this.inbox?.recorded(event)
         }
@@ -74,10 +74,11 @@ export class Lifecycle {
         for (const event of events) this.inbox?.committed(event)
         this.onCommit?.(events, state)
       },
-      failed: (error) => this.end({ error }),
+      failed: (error) => this.send({ type: 'fail', ...this.trouble(error) }),
     })
-    this.opening = makeOpening(this.ownership)
-    this.actor = createActor(machine, { input: { isResume: this.opening.isResume }, inspect: rig.inspect })
+    this.opening = makeOpening(this.parts)
+    const input = { isResume: this.opening.isResume, isOwed: !!role.isOwed, hasClaimed: () => this.hasClaimed }
+    this.actor = createActor(machine, { input, inspect: rig.inspect })
     hosts.set(this.actor, this)
   }
 
@@ -87,11 +88,10 @@ export class Lifecycle {
 
   /** Resolves in `live`, or rejects once all has been given back. The signals cancel only that much. */
   async open(signals: readonly AbortSignal[]): Promise<void> {
-    const { actor, ownership } = this
-    const abort = () => this.end({ error: signals.find(({ aborted }) => aborted)?.reason, isAbort: true })
-    const forgetStore = ownership.rig.store.onClose(() => {
-      const hasStarted = this.isLive || this.state === 'unwinding'
-      this.end(hasStarted ? { grace: 0 } : { error: new Error('The store was closed.'), isAbort: true })
+    const { actor, parts } = this
+    const abort = () => this.send({ type: 'abort', ...this.trouble(signals.find(({ aborted }) => aborted)?.reason) })
+    const forgetStore = parts.rig.store.onClose(() => {
+      this.send({ type: 'storeClosing', error: new Error('The store was closed.'), isStoreAway: true })
       return this.closed.promise
     })
     const finish = () => {
@@ -106,7 +106,7 @@ export class Lifecycle {
     const unwindAnyway = (error: unknown) => {
       const during = this.state
       this.state = 'unwinding'
-      void this.unwind({ during, error }).then(finish)
+      void this.unwind({ during, error, isFailedStart: !this.opening.isResume && during !== 'live' }).then(finish)
     }
     actor.subscribe({ complete: finish, error: unwindAnyway })
     for (const signal of signals) signal.addEventListener('abort', abort)
@@ -119,27 +119,34 @@ export class Lifecycle {
     }
   }
 
-  end(ending: Omit<Ending, 'during'>): void {
-    if (ending.isAbort && (this.isLive || this.state === 'unwinding')) return
-    if (this.state === 'unwinding') {
-      // Trouble during a shutdown ends its grace.
-      this.outcome.error ??= ending.error as Error | undefined
-      if (ending.error || ending.grace === 0) void this.turns?.stop()
-      return
-    }
-    if (!this.isLive) this.start.cancel(new LifecycleError('aborted', 'The start ended.', { cause: ending.error }))
-    const { hasClaimed, rig } = this.ownership
-    const isHandOver = this.role.isOwed && hasClaimed && (rig.store.isClosing() || isOutage(ending.error))
-    if (this.actor.getSnapshot().status === 'active') this.actor.send({ type: 'end', ...ending, isHandOver })
+  send(event: SessionChartEvent): void {
+    if (this.actor.getSnapshot().status === 'active') this.actor.send(event)
+  }
+
+  private trouble(error: unknown) {
+    return { error, isStoreAway: this.parts.rig.store.isClosing() || isOutage(error) }
+  }
+
+  private get hasClaimed(): boolean {
+    return !!this.parts.ownership?.hasClaimed
+  }
+
+  cancelStart(cause: unknown): void {
+    this.start.cancel(new LifecycleError('aborted', 'The start ended.', { cause }))
+  }
+
+  cutOffSteps(error: unknown): void {
+    this.outcome.error ??= error as Error | undefined
+    void this.turns?.stop()
   }
 
   /** Journals the state that has been entered, does its work, and tells the chart how that went. */
   perform(state: Phase, effect: Effect, ending: Ending | undefined): void {
-    const { journal, hasClaimed } = this.ownership
+    const { journal } = this.parts
     this.trace(state, ending?.error)
     this.state = state
     if (state in this.entered) this.entered[state as EarlyPhase] = Date.now()
-    if (hasClaimed && !journal.isLost && journal.state.state !== state)
+    if (this.hasClaimed && !journal.isLost && journal.state.state !== state)
       journal.record({ type: 'session.entered', state })
 
     if (effect === 'serve') return this.serve()
@@ -148,32 +155,35 @@ export class Lifecycle {
       void this.unwind(ending as Ending).then(done)
       return
     }
-    const { start, entered, opening, ownership } = this
+    const { start, entered, opening, parts } = this
     this.effect =
       effect === 'startLoop'
         ? this.startLoop()
-        : ownership.rig.store.retryEach(() => opening[effect](start, entered), start)
-    this.effect.then(done, (error: unknown) => this.state === state && this.end({ error }))
+        : parts.rig.store.retryEach(() => opening[effect](start, entered), start)
+    this.effect.then(
+      done,
+      (error: unknown) => this.state === state && this.send({ type: 'fail', ...this.trouble(error) }),
+    )
   }
 
   private trace(state: Phase | undefined, error?: unknown) {
-    const { telemetry, journal, rig } = this.ownership
+    const { telemetry, journal, rig } = this.parts
     telemetry?.enter(state, journal?.state.id, error ? storeError(error, maskerFor(rig).text) : undefined)
   }
 
   private async startLoop() {
-    const { ownership, start } = this
+    const { parts, start } = this
     const { isPassive } = this.role
-    const { journal, rig } = ownership
+    const { journal, rig } = parts
     if (rig.loop.version !== undefined) await withRetry(rig.store, () => registerVersion(rig.store, rig.loop))
     const resources = !isPassive && (rig.loop.start || rig.loop.stop) ? await this.startResources() : undefined
-    const turns = new Turns(ownership, resources, () => {
+    const turns = new Turns(parts, resources, () => {
       this.inbox?.late.release()
       this.onActivity?.()
     })
     if (!isPassive && journal.state.turn) await turns.recall()
     this.turns = turns
-    if (!isPassive) this.inbox = new Inbox(ownership, () => turns.isIdle)
+    if (!isPassive) this.inbox = new Inbox(parts, () => turns.isIdle)
     if (this.opening.mayHaveMail) await this.inbox?.read()
     if (start.reason) return
     // Journaled before the chart moves, so that a live actor is always a durably live session.
@@ -182,16 +192,16 @@ export class Lifecycle {
   }
 
   private async startResources(): Promise<unknown> {
-    const { ownership, start } = this
-    const { journal, files, rig } = ownership
+    const { parts, start } = this
+    const { journal, files, rig } = parts
     const { id, labels } = journal.state
     if (rig.loop.start) await journal.durable()
     if (start.reason) throw start.reason
     const context = { id, root: files?.workspace.root, labels: { ...labels }, signal: start.signal }
-    const starting = handled(runAs({ session: ownership }, async () => rig.loop.start?.(context)))
-    ownership.hold(async () => {
+    const starting = handled(runAs({ session: parts }, async () => rig.loop.start?.(context)))
+    parts.onRelease(async () => {
       // Resources that come after an abort are freed too, but a start that hangs cannot hold up the rest.
-      const stop = (resources: unknown) => runAs({ session: ownership }, () => rig.loop.stop?.(resources))
+      const stop = (resources: unknown) => runAs({ session: parts }, () => rig.loop.stop?.(resources))
       const stopping = handled(starting.then(stop, ignore))
       if (await settlesWithin(starting, SETTLE_TIME)) await stopping
     })
@@ -204,7 +214,7 @@ export class Lifecycle {
     this.live.resolve()
     if (this.role.isPassive) return
     // Whoever resumes a session gets to interrupt its open turn before that is replayed.
-    if (currentTurn(this.ownership.journal.state)) setImmediate(() => this.turns?.start())
+    if (currentTurn(this.parts.journal.state)) setImmediate(() => this.turns?.start())
     else this.turns?.start()
   }
 
@@ -215,29 +225,28 @@ export class Lifecycle {
 
   /** Never rejects. */
   private async unwind(ending: Ending): Promise<void> {
-    const { ownership, outcome, opening } = this
-    outcome.error = errorOf(ending, opening.isResume, ending.error === ownership.journal?.failure)
+    const { parts, outcome, opening } = this
+    outcome.error = errorOf(ending, opening.isResume, ending.error === parts.journal?.failure)
     // The effect that was left may still acquire something.
     await this.effect?.catch(ignore)
     this.inbox?.close()
-    await this.turns?.stop(outcome.error ? undefined : (ending.grace ?? DEFAULT_GRACE))
+    await this.turns?.stop(outcome.error ? undefined : ending.grace)
     // Whether the session exists, and is still ours, decides what may be done to its files.
-    if (ownership.hasClaimed) await ownership.journal.durable().catch(ignore)
-    const hasFailed = isFailedStart(opening.isResume, ending) || ownership.journal?.failure?.kind === 'session_exists'
-    outcome.faults = await ownership.releaseAll({ ...ending, isFailedStart: hasFailed })
+    if (this.hasClaimed) await parts.journal.durable().catch(ignore)
+    const hasFailed = ending.isFailedStart || parts.journal?.failure?.kind === 'session_exists'
+    outcome.faults = await parts.releaseAll({ ...ending, isFailedStart: hasFailed })
 
     const wakeAt = hasFailed ? undefined : this.wakeAt
     const noteFault = (fault: unknown) => outcome.faults.push(fault)
-    if (ownership.hasClaimed && !ownership.journal.isLost) {
+    if (this.hasClaimed && !parts.journal.isLost) {
       const reason = outcome.error ?? outcome.faults[0]
-      const error = reason ? storeError(reason, maskerFor(ownership.rig).text) : undefined
+      const error = reason ? storeError(reason, maskerFor(parts.rig).text) : undefined
       const state = hasFailed ? 'failed' : 'stopped'
-      ownership.journal.record({ type: 'session.entered', state, error, files: ownership.filesLeft, wakeAt })
-      await ownership.journal.durable().catch(noteFault)
+      parts.journal.record({ type: 'session.entered', state, error, files: parts.filesLeft, wakeAt })
+      await parts.journal.durable().catch(noteFault)
     }
     // Trouble may have been only the first sign of a takeover or a removal, after which there is nothing to resume.
-    if (hasKind(outcome.error, 'session_suspended') && ownership.journal.isLost)
-      outcome.error = ownership.journal.failure
-    await ownership.leave(wakeAt).catch(noteFault)
+    if (hasKind(outcome.error, 'session_suspended') && parts.journal.isLost) outcome.error = parts.journal.failure
+    await parts.ownership?.release(wakeAt).catch(noteFault)
   }
 }

@@ -1,17 +1,18 @@
 import type { Cancellation } from '../../async/waiting.js'
-import { hasRebootedSince, heartbeatOf, isAlive, isOn, observe } from '../../coordination/heartbeat.js'
+import { isGone, judgeOwner } from '../../coordination/liveness.js'
 import { needsLaterVersion } from '../../coordination/versions.js'
 import { SessionError } from '../../errors.js'
-import { dueAt, filesOf, holderOf, isAtRest, leadersOf, type SessionState } from '../../events/state.js'
-import type { Owner } from '../../events/types.js'
+import { filesOf, holderOf, isAtRest, leadersOf, type SessionState } from '../../events/state.js'
 import { StateCache } from '../../journal/state-cache.js'
+import { dueAt } from '../../machines/reconcile.js'
 import { canMove, recover, strategyOf } from '../../placement/index.js'
 import { killTrees } from '../../process/index.js'
+import { hasRebootedSince } from '../../processes.js'
 import type { Capture } from '../../workspace/index.js'
 import type { Resumption } from '../parts.js'
 import { failedSession } from '../results.js'
 import type { Opening } from './lifecycle.js'
-import type { Ownership } from './ownership.js'
+import type { SessionResources } from './resources.js'
 
 /** What the states before `startingLoop` do for a stored session. */
 export class Resuming implements Opening {
@@ -25,7 +26,7 @@ export class Resuming implements Opening {
   private found: Capture | undefined
 
   constructor(
-    private readonly ownership: Ownership,
+    private readonly parts: SessionResources,
     private readonly id: string,
     private readonly options: Resumption,
   ) {}
@@ -35,16 +36,15 @@ export class Resuming implements Opening {
   }
 
   async resolveOptions({ signal }: Cancellation): Promise<void> {
-    const { store, workspace } = this.ownership.rig
-    const isThere = async (owner: Owner) =>
-      this.options.refusesAtOnce ? (await observe(store, owner)()) !== 'gone' : isAlive(store, owner, signal)
+    const { store, workspace } = this.parts.rig
+    const judging = { sessionId: this.id, wait: !this.options.refusesAtOnce, signal }
     for (;;) {
       this.cache = await StateCache.load(store, this.id)
       this.before = this.cache.state
       if (this.before.state === 'failed') throw failedSession(this.id, this.before.error)
       this.checkRig()
       const owner = holderOf(this.before)
-      if (owner && (await isOn(store, this.id, owner, isThere))) {
+      if (owner && !isGone(await judgeOwner(store, owner, judging))) {
         const { pid, host } = owner.process
         throw new SessionError(
           'session_busy',
@@ -59,7 +59,7 @@ export class Resuming implements Opening {
   }
 
   private checkRig() {
-    const { loop, workspace } = this.ownership.rig
+    const { loop, workspace } = this.parts.rig
     const { before } = this
     const mismatch = (has: string) =>
       new SessionError('rig_mismatch', `Session ${this.id} has ${has}. Resume it with a matching rig, or fork it.`)
@@ -69,7 +69,7 @@ export class Resuming implements Opening {
   }
 
   private async checkVersion() {
-    const { store, loop } = this.ownership.rig
+    const { store, loop } = this.parts.rig
     if (this.options.isPassive || !(await needsLaterVersion(store, this.before, loop))) return
     throw new SessionError(
       'rig_mismatch',
@@ -79,27 +79,26 @@ export class Resuming implements Opening {
   }
 
   async allocate(): Promise<void> {
-    const { ownership } = this
-    const { store, workspace: wanted } = ownership.rig
-    await ownership.open(this.cache)
-    const recovered = wanted && (await recover(ownership.holder, wanted, this.before, this.options.force))
+    const { parts } = this
+    const { workspace: wanted } = parts.rig
+    const ownership = await parts.open(this.cache)
+    const recovered = wanted && (await recover(parts.holder, wanted, this.before, this.options.force))
     const workspace = recovered?.workspace
     this.isBare = !!recovered?.isBare
-    const { journal } = ownership
+    const { journal } = parts
     // The fence: from here on, the last owner's appends name the wrong seq.
     journal.record(
-      { type: 'session.claimed', owner: heartbeatOf(store).owner, workspace },
+      { type: 'session.claimed', owner: ownership.owner, workspace },
       { type: 'session.entered', state: 'allocating' },
     )
-    ownership.hasClaimed = true
     await journal.durable()
     ownership.register()
     await killTrees(leadersOf(journal.state))
-    if (workspace) ownership.holdFiles(workspace, journal.state.formerRoots)
+    if (workspace) parts.openFiles(workspace, journal.state.formerRoots)
   }
 
   async materialize({ signal }: Cancellation): Promise<void> {
-    const { files, journal, rig } = this.ownership
+    const { files, journal, rig } = this.parts
     const { ref, capture, restoring, filesLeft, owner } = this.before
     const wanted = filesOf(this.before)
     if (!files || !wanted) return
@@ -117,7 +116,7 @@ export class Resuming implements Opening {
       return
     }
     // Belay's own folders are not fsynced, so after a reboot they are trusted no more than after a crash.
-    const isTrusted = filesLeft === 'saved' && !(owner && hasRebootedSince(rig.store, owner.process))
+    const isTrusted = filesLeft === 'saved' && !(owner && hasRebootedSince(rig.store.processes, owner.process))
     const found = (this.found = await files.capture(undefined, signal))
     const stays = !restoring && (!isOwn || isTrusted || files.isJournaled(found))
     const hasTrueTimes = !isOwn || (capture !== undefined && owner?.keepsTimes)
@@ -132,7 +131,7 @@ export class Resuming implements Opening {
   }
 
   async checkpoint(): Promise<void> {
-    const { files, journal } = this.ownership
+    const { files, journal } = this.parts
     if (files && this.found && !files.isJournaled(this.found)) journal.record(files.checkpointOf(this.found, 'found'))
   }
 }

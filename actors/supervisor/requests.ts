@@ -1,14 +1,14 @@
 import { never } from '../../async/waiting.js'
 import { clearMailbox, findMessage, post } from '../../coordination/mailbox.js'
+import { fence } from '../../coordination/ownership.js'
 import { hasUntriedSupervisor } from '../../coordination/workers.js'
 import { hasKind, isCausedBy, SessionError, SessionOptionError } from '../../errors.js'
 import { blankState, isAtRest } from '../../events/state.js'
-import { storeError } from '../../events/stored-error.js'
+import { type StoredError, storeError } from '../../events/stored-error.js'
 import type { Fact } from '../../events/types.js'
 import { newIncarnation, newSessionId } from '../../journal/ids.js'
 import { withRetry } from '../../journal/patience.js'
-import { StateCache } from '../../journal/state-cache.js'
-import { Journal } from '../../journal/writer.js'
+import { findState } from '../../journal/state-cache.js'
 import { checkStore, type Store } from '../../store-adapters/store.js'
 import type { Session, SessionHandle } from '../handles.js'
 import { checkLoop } from '../loop.js'
@@ -69,26 +69,27 @@ export async function adopt(rig: RigOptions, id: string, hooks: SessionHooks): P
 
 /** Says in the journal why a supervisor gave up, for those who look and those who wait. False if others may yet run it. */
 export async function recordParked(rig: RigOptions, id: string, reason: unknown): Promise<boolean> {
-  const { store, loop } = rig
+  const { store } = rig
   // Nothing is wrong with the session, and a supervisor with another rig may be about to run it.
   if (isCausedBy(reason, 'rig_mismatch')) return false
   const error = storeError(reason, maskerFor(rig).text)
-  const cache = await StateCache.load(store, id).catch((fault: unknown) => {
-    if (!hasKind(fault, 'session_not_found')) throw fault
-    return new StateCache(store, blankState(id))
-  })
-  const now = Date.now()
+  const state = await findState(store, id)
+  if (!state) return recordFailedRequest(rig, id, error)
+  // Someone else may have taken it up since, and must not be fenced off.
+  if (!isAtRest(state)) return false
+  if (isCausedBy(reason, 'replay_mismatch') && (await hasUntriedSupervisor(store, state))) return false
+  return fence(store, state, { type: 'session.parked', error })
+}
+
+/** A requested session that cannot start gets a journal all the same, so that those who wait for it hear why. */
+async function recordFailedRequest({ store, loop }: RigOptions, id: string, error: StoredError): Promise<boolean> {
+  const [now, incarnation] = [Date.now(), newIncarnation()]
   const entered = { resolvingOptions: now, allocating: now, materializing: now, checkpointing: now }
-  const neverStarted: Fact[] = [
-    { type: 'session.created', incarnation: newIncarnation(), loop: loop.name, labels: {}, entered },
+  const facts: Fact[] = [
+    { type: 'session.created', incarnation, loop: loop.name, labels: {}, entered },
     { type: 'session.entered', state: 'failed', error },
   ]
-  // Only a journal that nobody owns can be appended to without fencing its owner off.
-  if (cache.state.seq > 0 && !isAtRest(cache.state)) return false
-  if (isCausedBy(reason, 'replay_mismatch') && (await hasUntriedSupervisor(store, cache.state))) return false
-  const journal = new Journal(store, cache)
-  journal.recordAll(cache.state.seq > 0 ? [{ type: 'session.parked', error }] : neverStarted)
-  await journal.durable()
-  if (journal.state.state === 'failed') await clearMailbox(store, journal.state)
+  if (!(await fence(store, { id, incarnation, seq: 0 }, ...facts))) return false
+  await clearMailbox(store, { id, loop: loop.name })
   return true
 }

@@ -1,17 +1,17 @@
 import { type Countdown, countdownOf } from '../../async/waiting.js'
+import { Reconciler } from '../../coordination/reconciler.js'
 import { hasEarlierSupervisor } from '../../coordination/workers.js'
 import { messageOf, SessionError } from '../../errors.js'
 import { isAtRest, type SessionState } from '../../events/state.js'
+import { DEFAULT_GRACE } from '../../machines/session.js'
 import type { RestartPolicy } from '../../machines/supervisor.js'
 import { FolderCache, strategyOf, warnOfLeftover } from '../../placement/index.js'
 import type { RigOptions, SessionHooks } from '../parts.js'
 import { opener } from '../rig.js'
 import type { Controller } from '../session/controller.js'
 import { readMailboxOf } from '../session/inbox.js'
-import { DEFAULT_GRACE } from '../session/lifecycle.js'
 import { evictFolder } from '../stopped-sessions.js'
 import type { Locals } from './handle.js'
-import { Reconciler } from './reconciler.js'
 import { adopt, recordParked } from './requests.js'
 import { type Pool, SupervisedSession, type SupervisedState } from './supervised-session.js'
 
@@ -68,6 +68,7 @@ export class SessionPool implements Pool, Locals {
       hasRoom: () => this.hasRoom,
       found: (id) => this.isHandled(id, false) || this.add(id),
       isHandled: (id, isMail) => this.isHandled(id, isMail),
+      isExclusive: (workspace) => strategyOf(workspace).isExclusive,
       isParked: (id, state) => this.isParked(id, state),
     })
   }

@@ -1,6 +1,7 @@
 import { createActor, fromPromise, toPromise, waitFor } from 'xstate'
 import { ignore } from '../../async/waiting.js'
-import { heartbeatOf, sweepOwners } from '../../coordination/heartbeat.js'
+import { heartbeatOf } from '../../coordination/heartbeat.js'
+import { sweepOwners } from '../../coordination/liveness.js'
 import { registerVersion } from '../../coordination/versions.js'
 import { messageOf, UsageError } from '../../errors.js'
 import { withRetry } from '../../journal/patience.js'

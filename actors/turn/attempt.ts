@@ -24,7 +24,7 @@ export interface StepSpec extends StepOptions {
 
 const withSignal = sharedGetters<Cancellation, Pick<StepContext, 'signal'>>({ signal: ({ signal }) => signal })
 
-type Result = { value: unknown } | { error: unknown; isFinal?: boolean }
+type Result = { value: unknown } | { error: unknown; isUnstorable?: boolean }
 
 function copyOf({ files, journal: { state }, rig }: SessionParts): Copy | undefined {
   if (!files) return undefined
@@ -108,7 +108,7 @@ export class Attempt extends Cancellation {
     try {
       return { value: copyValue(value, `result of step "${name}"`) }
     } catch (error) {
-      return { error, isFinal: true }
+      return { error, isUnstorable: true }
     }
   }
 

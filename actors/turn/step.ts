@@ -1,11 +1,11 @@
 import { never } from '../../async/waiting.js'
+import { deadlinesOf } from '../../coordination/deadlines.js'
 import { StepOutcomeUnknownError, TurnError } from '../../errors.js'
 import { reviveError, storeError } from '../../events/stored-error.js'
 import type { Fact } from '../../events/types.js'
 import { copyValue } from '../../events/value.js'
-import { judgeCrashes } from '../../machines/attempts.js'
+import { nextAttempt, retryDelay } from '../../machines/attempts.js'
 import { checkName } from '../checks.js'
-import { deadlinesOf } from '../deadlines.js'
 import type { RetryOptions, StepOptions } from '../loop.js'
 import { Attempt, type StepSpec } from './attempt.js'
 import type { StepHost } from './host.js'
@@ -27,21 +27,15 @@ export function callStep<T>(host: StepHost, given: StepSpec): Promise<T> {
   return host.replayer.call(call, given.signal, (operation) => performStep(host, operation, spec))
 }
 
-/** When to try again after this many failures, if at all. */
-function retryTime(host: StepHost, spec: StepSpec, failures: number, error: unknown): number | undefined {
-  const { attempts, delay = 200, maxDelay = 30_000, when } = retryOf(spec)
-  const [{ store }, { id: sessionId }] = [host.session.rig, host.session.journal.state]
-  if (failures >= attempts) return undefined
+/** What a step's `retry.when` says of an error. */
+function askWhen({ session, masker }: StepHost, spec: StepSpec, error: unknown): boolean | number {
   try {
-    const verdict = when?.(error) ?? true
-    if (verdict === false) return undefined
-    const wait = verdict === true ? Math.min(delay * 2 ** Math.min(failures - 1, 64), maxDelay) : verdict || 0
-    return deadlinesOf(store).in(sessionId, wait)
+    return retryOf(spec).when?.(error) ?? true
   } catch (thrown) {
-    const cause = reviveError(storeError(thrown, host.masker.text))
+    const cause = reviveError(storeError(thrown, masker.text))
     const message = `The retry.when of step "${spec.name}" threw, so the step is not tried again: ${cause.message}`
-    store.warn('callback_threw', message, { cause, sessionId })
-    return undefined
+    session.rig.store.warn('callback_threw', message, { cause, sessionId: session.journal.state.id })
+    return false
   }
 }
 
@@ -62,21 +56,19 @@ async function performStep(host: StepHost, operation: Operation, spec: StepSpec)
     retryAt,
   })
 
-  const past = earlier?.attempts.map(({ status }) => status) ?? []
-  const count = (status: string) => past.filter((other) => other === status).length
-  if (spec.once && past.length > 0 && past.at(-1) !== 'failed' && !operation.reason) {
-    const doubt = `Step "${name}" was cut off, so it may or may not have had its effect.`
-    const unknown = new StepOutcomeUnknownError('step_outcome_unknown', `${doubt} Find out before repeating it.`)
-    return journal.record(failed(unknown))
+  const rules = { once: spec.once, isBystander: spec.isBystander, ...retryOf(spec) }
+  const next = nextAttempt(rules, earlier)
+  if (next.do !== 'run') {
+    if (operation.reason) return journal.record(failed(operation.reason))
+    if (next.do === 'failTurn')
+      return host.fail(
+        new TurnError('crash_loop', `The process died ${next.crashes} times in step "${name}". Fix that step.`),
+      )
+    const doubt = `Step "${name}" was cut off, so it may or may not have had its effect. Find out before repeating it.`
+    return journal.record(failed(new StepOutcomeUnknownError('step_outcome_unknown', doubt)))
   }
-  const { verdict, crashes, undecided } = judgeCrashes(spec.isBystander ? [] : (earlier?.attempts ?? []))
-  if (verdict === 'guilty' && !operation.reason) {
-    return host.fail(new TurnError('crash_loop', `The process died ${crashes} times in step "${name}". Fix that step.`))
-  }
-
+  let { failures, notBefore: retryAt } = next
   let trial: Trial | undefined
-  let failures = count('failed')
-  let retryAt = past.at(-1) === 'failed' ? earlier?.until : undefined
 
   /** Resolves to whether there is to be another attempt. */
   async function attempt(number: number): Promise<boolean> {
@@ -100,9 +92,12 @@ async function performStep(host: StepHost, operation: Operation, spec: StepSpec)
       const capture = keeps === journal.state.ref ? journal.state.capture : undefined
       facts.push({ type: 'step.completed', turnId, stepId, name, value: result.value, keeps, capture })
     } else {
-      // A `once` step that timed out may still be having its effect.
-      const isFinal = result.isFinal || operation.reason || (spec.once && result.error === run.reason)
-      retryAt = isFinal ? undefined : retryTime(host, spec, ++failures, result.error)
+      const { error, isUnstorable } = result
+      const ownFailure = isUnstorable ? 'unstorable' : run.reason && error === run.reason ? 'timeout' : 'thrown'
+      const wait = retryDelay(rules, operation.reason ? 'cancelled' : ownFailure, ++failures, () =>
+        askWhen(host, spec, error),
+      )
+      retryAt = wait === undefined ? undefined : deadlinesOf(session.rig.store).in(journal.state.id, wait)
       facts.push(failed(result.error, retryAt))
     }
     if (files) files.isMidStep = false
@@ -119,8 +114,8 @@ async function performStep(host: StepHost, operation: Operation, spec: StepSpec)
   const place = files?.lock.request()
   try {
     if (place) await operation.until(place.granted)
-    if (verdict === 'suspect') await (trial = new Trial(host, operation)).awaitTurn(undecided)
-    for (let number = past.length + 1; ; number++) {
+    if (next.undecided !== undefined) await (trial = new Trial(host, operation)).awaitTurn(next.undecided)
+    for (let { number } = next; ; number++) {
       if (retryAt !== undefined) await operation.untilDue(countdownTo(host, retryAt))
       if (files?.straggler) await operation.until(files.straggler)
       if (files?.mayHaveDrifted && !operation.reason) {

@@ -1,11 +1,12 @@
 import { type Actor, createActor } from 'xstate'
 import { type Deferred, deferred, Lock } from '../../async/waiting.js'
-import { currentTurn, type OpenTurn } from '../../events/state.js'
+import type { OpenTurn } from '../../events/state.js'
 import { outcomeOf, Timeline, type TurnRecord } from '../../events/timeline.js'
 import type { SessionEvent } from '../../events/types.js'
 import { copyValue } from '../../events/value.js'
 import { withRetry } from '../../journal/patience.js'
 import { readRuns } from '../../journal/read.js'
+import { nextWorkAt } from '../../machines/reconcile.js'
 import { turnMachine } from '../../machines/turn.js'
 import { keepAlive } from '../../processes.js'
 import { perStore } from '../../store-adapters/store.js'
@@ -187,20 +188,12 @@ export class Turns {
   abandon(): void {
     const stopped = (this.stopped ??= deferred())
     restingIn(this.session.rig.store).delete(this)
-    this.wakeAt = this.nextWork()
+    this.wakeAt = nextWorkAt(this.session.journal.state, this.isIdle)
     if (this.run)
       void this.run
         .abandon()
         .then(stopped.resolve)
         .then(() => this.forgetRun())
     else void this.interludes.hold(async () => stopped.resolve())
-  }
-
-  /** When there will be something to do, where 0 is at once. */
-  private nextWork(): number | undefined {
-    const { state } = this.session.journal
-    if (!this.isIdle) return currentTurn(state) ? 0 : undefined
-    const deadlines = [...state.asks, ...(state.turn?.sleeps ?? [])].flatMap(({ until }) => until ?? [])
-    return deadlines.length > 0 ? Math.min(...deadlines) : undefined
   }
 }

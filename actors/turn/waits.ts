@@ -1,7 +1,7 @@
 import { ignore, whenDue } from '../../async/waiting.js'
+import { deadlinesOf } from '../../coordination/deadlines.js'
 import { StepError } from '../../errors.js'
 import { storeError } from '../../events/stored-error.js'
-import { deadlinesOf } from '../deadlines.js'
 import type { AskOptions } from '../loop.js'
 import type { StepHost } from './host.js'
 import type { Operation } from './replayer.js'

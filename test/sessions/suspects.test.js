@@ -1,28 +1,7 @@
-import { test as table } from 'uvu'
 import * as assert from 'uvu/assert'
-import { judgeCrashes } from '../../dist/machines/attempts.js'
 import { until } from '../support/async.js'
 import { rigOf, simulate } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'
-
-const ATTEMPTS = { c: { status: 'crashed' }, a: { status: 'crashed', accompanied: true }, s: { status: 'stopped' } }
-
-for (const [history, verdict, undecided] of [
-  ['', 'clear', 0],
-  ['ccsss', 'clear', 0],
-  ['ccc', 'suspect', 0],
-  ['cccc', 'suspect', 0],
-  ['ccccc', 'guilty', 0],
-  ['cccaaaac', 'suspect', 4],
-  ['ccccac', 'guilty', 1],
-]) {
-  table(`after the attempts "${history}" a step is ${verdict}`, () => {
-    const judged = judgeCrashes(Array.from(history, (letter) => ATTEMPTS[letter]))
-    assert.is(judged.verdict, verdict)
-    assert.is(judged.undecided, undecided)
-  })
-}
-table.run()
 
 eachStore('a step that crashes its process', (test, { open }) => {
   test('does not get a slow neighbour blamed', async () => {

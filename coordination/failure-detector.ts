@@ -1,13 +1,14 @@
-import { heartbeatOf, observe } from '../../coordination/heartbeat.js'
-import type { Owner } from '../../events/types.js'
-import type { Store } from '../../store-adapters/store.js'
+import type { Owner } from '../events/types.js'
+import type { Store } from '../store-adapters/store.js'
+import { heartbeatOf } from './heartbeat.js'
+import { isGone, judgeOwner } from './liveness.js'
 
 /** Milliseconds between looks at each owner. */
 export const CHECK_INTERVAL = 200
 
 /** Watches the owners that a supervisor has met, and tells of those that go. */
 export class FailureDetector {
-  private readonly owners = new Map<string, ReturnType<typeof observe>>()
+  private readonly owners = new Map<string, Owner>()
   private timer: NodeJS.Timeout | undefined
   private isStopped = false
 
@@ -34,28 +35,20 @@ export class FailureDetector {
 
   watch(owner: Owner): void {
     if (this.owners.has(owner.id) || owner.id === heartbeatOf(this.store).owner.id) return
-    this.owners.set(owner.id, observe(this.store, owner))
+    this.owners.set(owner.id, owner)
     if (this.timer) this.scheduleCheck(0)
-  }
-
-  /** An owner who is there is watched from now on. */
-  async isThere(owner: Owner): Promise<boolean> {
-    const look = this.owners.get(owner.id) ?? observe(this.store, owner)
-    if ((await look()) === 'gone') return false
-    this.watch(owner)
-    return true
   }
 
   private async checkAll() {
     const gone: typeof this.owners = new Map()
     await Promise.allSettled(
-      Array.from(this.owners, async ([id, look]) => {
-        if ((await look()) === 'gone') gone.set(id, look)
+      Array.from(this.owners, async ([id, owner]) => {
+        if (isGone(await judgeOwner(this.store, owner))) gone.set(id, owner)
       }),
     )
     if (gone.size === 0) return
     // Forgotten first, so that one who is met again in the meantime is looked at afresh.
     for (const id of gone.keys()) this.owners.delete(id)
-    await this.onGone(new Set(gone.keys())).catch(() => gone.forEach((look, id) => this.owners.set(id, look)))
+    await this.onGone(new Set(gone.keys())).catch(() => gone.forEach((owner, id) => this.owners.set(id, owner)))
   }
 }

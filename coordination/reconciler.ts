@@ -1,22 +1,21 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import { type Countdown, countdownOf, ignore, whenDue } from '../../async/waiting.js'
-import { isOn } from '../../coordination/heartbeat.js'
-import { addresseeOf, clearMailbox, mailboxesOfLoop, mailboxOf } from '../../coordination/mailbox.js'
-import { needsLaterVersion } from '../../coordination/versions.js'
-import { indexEntryOf, indexOfLoop, isIndexEntry, putInIndex, reschedule } from '../../coordination/work-index.js'
-import { supervisorsFor } from '../../coordination/workers.js'
-import { hasKind, isOutage, messageOf } from '../../errors.js'
-import { dueAt, holderOf, type SessionState } from '../../events/state.js'
-import type { Owner } from '../../events/types.js'
-import { fence } from '../../journal/batches.js'
-import { findState } from '../../journal/state-cache.js'
-import { strategyOf } from '../../placement/index.js'
-import type { StoredRecord } from '../../store-adapters/port.js'
-import { listRebuildable, parseRebuildable, readRebuildable } from '../../store-adapters/records.js'
-import type { Store } from '../../store-adapters/store.js'
-import { deadlinesOf } from '../deadlines.js'
-import type { Loop } from '../loop.js'
+import { type Countdown, countdownOf, ignore, whenDue } from '../async/waiting.js'
+import { hasKind, isOutage, messageOf } from '../errors.js'
+import { holderOf, type SessionState } from '../events/state.js'
+import type { Owner, Workspace } from '../events/types.js'
+import { findState } from '../journal/state-cache.js'
+import { DUE_NOW, dueAt, type Findings, reconcile } from '../machines/reconcile.js'
+import type { StoredRecord } from '../store-adapters/port.js'
+import { listRebuildable, parseRebuildable, readRebuildable } from '../store-adapters/records.js'
+import type { Store } from '../store-adapters/store.js'
+import { deadlinesOf } from './deadlines.js'
 import { CHECK_INTERVAL, FailureDetector } from './failure-detector.js'
+import { judgeOwner } from './liveness.js'
+import { addresseeOf, clearMailbox, mailboxesOfLoop, mailboxOf } from './mailbox.js'
+import { fence } from './ownership.js'
+import { needsLaterVersion, type Versioned } from './versions.js'
+import { entryToWakeAt, type IndexEntry, indexEntryOf, indexOfLoop, isIndexEntry, setEntry } from './work-index.js'
+import { supervisorsFor } from './workers.js'
 
 const REVIEWS_AT_ONCE = 16
 const LONGEST_PAUSE = 10_000
@@ -26,6 +25,7 @@ export interface ReconcilerListener {
   isHandled(id: string, isMail: boolean): boolean
   isParked(id: string, state: SessionState | undefined): boolean
   hasRoom(): boolean
+  isExclusive(workspace: Workspace): boolean
   /** A session has work to do and nobody to do it, or cannot be read. */
   found(id: string): void
 }
@@ -41,7 +41,7 @@ export class Reconciler {
 
   constructor(
     private readonly store: Store,
-    private readonly loop: Pick<Loop, 'name' | 'version'>,
+    private readonly loop: Versioned,
     private readonly listener: ReconcilerListener,
   ) {
     this.failureDetector = new FailureDetector(store, (ownerIds) => this.lookAtSessionsOf(ownerIds))
@@ -50,7 +50,7 @@ export class Reconciler {
   start(): void {
     const { name } = this.loop
     void this.keepWatching(indexOfLoop(name), (record) => {
-      const { owner, wakeAt = 0 } = parseRebuildable(this.store, record, isIndexEntry).value ?? {}
+      const { owner, wakeAt = DUE_NOW } = parseRebuildable(this.store, record, isIndexEntry).value ?? {}
       if (owner) this.failureDetector.watch(owner)
       else this.lookAt(addresseeOf(record.name), wakeAt)
     })
@@ -83,7 +83,7 @@ export class Reconciler {
   }
 
   private lookAt(id: string, time: number) {
-    this.look(id, time === 0 ? undefined : deadlinesOf(this.store).countdown(id, time))
+    this.look(id, time === DUE_NOW ? undefined : deadlinesOf(this.store).countdown(id, time))
   }
 
   private setAlarm(left: Countdown) {
@@ -158,57 +158,88 @@ export class Reconciler {
    */
   private async review(id: string): Promise<boolean> {
     const { store } = this
-    const loop = this.loop.name
-    const address = { id, loop }
+    const address = { id, loop: this.loop.name }
     const entry = await readRebuildable(store, indexEntryOf(address), isIndexEntry)
-    if (entry && !entry.value) {
-      await putInIndex(store, address, { wakeAt: 0 }, entry.revision)
-      return this.review(id)
-    }
-    const messages: string[] = []
-    for await (const { name } of store.records.list(mailboxOf(address))) if (messages.push(name) > 1) break
-    if (!entry && messages.length === 0) return false
+    const replaceEntry = (by: IndexEntry | undefined) => setEntry(store, address, by, entry?.revision)
+    if (entry && !entry.value) return replaceEntry({ wakeAt: DUE_NOW }).then(() => this.review(id))
+    const findings = await this.examine(id, entry?.value)
+    if (!findings) return false
 
-    const found = await findState(store, id)
-    if (this.listener.isParked(id, found)) return false
-    const state = found?.loop === loop && found.state !== 'failed' ? found : undefined
-    if (!found && messages.some((name) => name.includes('/spawn-'))) return true
-    // In a cluster only `last` is sure that a log is absent, and mail must not be thrown away on less.
-    if (!found && (await store.logs.last(id)) > 0) return this.review(id)
-    if (!state && messages.length > 0) await clearMailbox(store, address)
-    const isThere = (other: Owner) => this.failureDetector.isThere(other)
-    const owner = state && holderOf(state)
-    if (owner && (await isOn(store, id, owner, isThere))) {
-      if (entry && entry.value?.owner?.id !== owner.id) await putInIndex(store, address, { owner }, entry.revision)
-      if (messages.length > 0) this.lookSoon(id)
-      return false
+    const state = findings.state as SessionState
+    const decision = reconcile(findings)
+    switch (decision.do) {
+      case 'resume':
+        return true
+      case 'dropMail':
+        await clearMailbox(store, address)
+        return this.review(id)
+      case 'fence':
+        await fence(store, state, { type: 'session.entered', state: 'stopped', files: 'busy' })
+        return this.review(id)
+      case 'leaveToOwner':
+        if (decision.fixEntry) await replaceEntry({ owner: state.owner as Owner })
+        if (decision.lookAgain) this.lookSoon(id)
+        break
+      case 'leaveToLaterVersion':
+        await this.warnIfNobodyCan(state)
+        break
+      case 'setEntry':
+        await replaceEntry(entryToWakeAt(decision.wakeAt))
+        break
+      case 'waitUntil':
+        this.lookAt(id, decision.at)
+        break
+      case 'nothing':
     }
-    if (state && (await needsLaterVersion(store, state, this.loop))) return this.leaveToLater(state)
-    const due = state && dueAt(state)
-    if ((state && messages.length > 0) || (due !== undefined && deadlinesOf(store).countdown(id, due)() <= 0))
-      return true
-    if (!entry?.value) return false
-    // An owner that is only silent may wake and take an input, trusting its entry. So it is fenced off first.
-    if (state && owner && !store.processes.isProvablyDead(owner.process)) {
-      // Only a resume can tell whether a person's folder may be taken.
-      if (state.workspace && strategyOf(state.workspace).isExclusive) return true
-      await fence(store, state, { type: 'session.entered', state: 'stopped', files: 'busy' })
-      return this.review(id)
-    }
-    // An owner lists a session just before the append that gives it work, and tidies its own entry when it lets go.
-    const isRight = entry.value.owner ? await isOn(store, id, entry.value.owner, isThere) : entry.value.wakeAt === due
-    if (!isRight) await reschedule(store, address, entry.revision, due)
-    else if (due !== undefined) this.lookAt(id, due)
     return false
   }
 
-  private async leaveToLater(state: SessionState): Promise<false> {
+  /** Undefined if there is nothing to decide. */
+  private async examine(id: string, entry: IndexEntry | undefined): Promise<Findings | undefined> {
+    const { store, loop, listener } = this
+    const messages: string[] = []
+    for await (const { name } of store.records.list(mailboxOf({ id, loop: loop.name })))
+      if (messages.push(name) > 1) break
+    if (!entry && messages.length === 0) return undefined
+
+    const found = await findState(store, id)
+    if (listener.isParked(id, found)) return undefined
+    const isRequest = !found && messages.some((name) => name.includes('/spawn-'))
+    // In a cluster only `last` is sure that a log is absent, and mail must not be thrown away on less.
+    if (!found && !isRequest && (await store.logs.last(id)) > 0) return this.examine(id, entry)
+
+    const state = found?.loop === loop.name && found.state !== 'failed' ? found : undefined
+    const holder = state && holderOf(state)
+    const owner = holder ? await this.judge(id, holder) : 'none'
+    const due = state && dueAt(state)
+    const namesHolder = entry?.owner?.id === holder?.id
+    return {
+      state,
+      owner,
+      entry: entry?.owner
+        ? { ownerId: entry.owner.id, isAlive: (namesHolder ? owner : await this.judge(id, entry.owner)) === 'alive' }
+        : entry,
+      mail: isRequest ? 'request' : messages.length > 0 ? 'some' : 'none',
+      isDue: due !== undefined && deadlinesOf(store).countdown(id, due)() <= 0,
+      needsLaterVersion: !!state && owner !== 'alive' && (await needsLaterVersion(store, state, loop)),
+      hasExclusiveRoot: !!state?.workspace && listener.isExclusive(state.workspace),
+    }
+  }
+
+  /** An owner who may be there counts as alive, and is watched from now on. */
+  private async judge(sessionId: string, owner: Owner) {
+    const verdict = await judgeOwner(this.store, owner, { sessionId })
+    if (verdict === 'silent' || verdict === 'dead') return verdict
+    this.failureDetector.watch(owner)
+    return 'alive'
+  }
+
+  private async warnIfNobodyCan(state: SessionState): Promise<void> {
     const { id: sessionId, turn } = state
-    if ((await supervisorsFor(this.store, state)).length > 0) return false
+    if ((await supervisorsFor(this.store, state)).length > 0) return
     const message =
       `Session ${sessionId} is in a turn of version ${turn?.version}, and no worker has that code. ` +
       `Start one that has, or end the turn with "belay interrupt ${sessionId}".`
     this.store.warn('version_missing', message, { sessionId })
-    return false
   }
 }

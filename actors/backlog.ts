@@ -1,7 +1,6 @@
 import { countMessages, type Message } from '../coordination/mailbox.js'
 import { SessionError } from '../errors.js'
 import type { SessionState } from '../events/state.js'
-import { withRetry } from '../journal/patience.js'
 import { perStore, type Store } from '../store-adapters/store.js'
 
 // What waits for a session is bounded, whether it is in the journal already or still in the mail.
@@ -34,7 +33,7 @@ export async function admitMessage(store: Store, state: SessionState, type: Boun
   const name = `${state.id} ${type}`
   const known = counts.byName.get(name)
   const count = known ?? {
-    listed: withRetry(store, () => countMessages(store, state, type)),
+    listed: store.retry(() => countMessages(store, state, type)),
     posted: 0,
     seq: state.seq,
   }

@@ -4,7 +4,6 @@ import { SessionError } from '../errors.js'
 import { blankState, currentTurn, isUnfinished, type SessionState } from '../events/state.js'
 import { copyValue } from '../events/value.js'
 import { checkSessionId, turnIdFor } from '../journal/ids.js'
-import { withRetry } from '../journal/patience.js'
 import { readEvents } from '../journal/read.js'
 import { StateCache } from '../journal/state-cache.js'
 import { randomSegment } from '../store-adapters/records.js'
@@ -42,7 +41,7 @@ export function mailboxHandle<Input, Output>(
   const inOrder = new Lock()
 
   async function look(): Promise<StateCache> {
-    const cache = route.look?.() ?? (await withRetry(store, load))
+    const cache = route.look?.() ?? (await store.retry(load))
     if (cache.state.state === 'failed') throw failedSession(id, cache.state.error)
     return cache
   }
@@ -62,7 +61,7 @@ export function mailboxHandle<Input, Output>(
     const first = await look()
     const open = currentTurn(first.state)
     if (open) return { cache: first, turnId: open.turnId }
-    const mailed = await withRetry(store, () => findMessage(store, first.state, 'input'))
+    const mailed = await store.retry(() => findMessage(store, first.state, 'input'))
     const cache = mailed ? first : await look()
     return { cache, turnId: (mailed ?? currentTurn(cache.state))?.turnId }
   }
@@ -111,7 +110,7 @@ export function mailboxHandle<Input, Output>(
       await route.posted?.()
       // The owner here closed it while this message held the place, so thousands of answers need no read each.
       if (wasOpenHere && isOpenHere() === false) return
-      await withRetry(store, async () => {
+      await store.retry(async () => {
         for await (const event of readEvents(store, id, { after: state.seq })) {
           const isEnd = (event.type === 'ask.answered' || event.type === 'ask.closed') && event.askId === askId
           if (isEnd && (event.type === 'ask.closed' || event.by !== by)) throw notOpen()

@@ -5,7 +5,6 @@ import { isUnfinished, type SessionState } from '../events/state.js'
 import { reviveError, type StoredError } from '../events/stored-error.js'
 import type { SessionEvent } from '../events/types.js'
 import { copyValue } from '../events/value.js'
-import { withRetry } from '../journal/patience.js'
 import { readEvent } from '../journal/read.js'
 import type { StateCache } from '../journal/state-cache.js'
 import { follow } from '../journal/subscribe.js'
@@ -27,7 +26,7 @@ export function outputOf(end: TurnEnd): unknown {
 
 /** The event that ended a keyed turn, or that told something under a key. */
 export function findKeyed(store: Store, cache: StateCache, key: string): Promise<SessionEvent | undefined> {
-  return withRetry(store, async () => {
+  return store.retry(async () => {
     const seq = await cache.seqOf(key)
     const event = seq === undefined ? undefined : await readEvent(store, cache.state.id, seq)
     const named = event && (isTurnEnd(event) ? event.turnId : event.type === 'turn.told' && event.key)

@@ -2,7 +2,6 @@ import { packValue, unpackValue } from '../events/codec.js'
 import type { SessionState } from '../events/state.js'
 import type { Labels } from '../events/types.js'
 import { blobOf, seal, unseal, valuesOf } from '../journal/envelope.js'
-import { withRetry } from '../journal/patience.js'
 import { CAPTURE_KEY } from '../store-adapters/capture-key.js'
 import type { StoredRecord } from '../store-adapters/port.js'
 import { REPAIR, segmentOf } from '../store-adapters/records.js'
@@ -75,7 +74,7 @@ export async function post(store: Store, to: SessionState, message: Message): Pr
     packValue({ letter: message, incarnation: to.incarnation, seen: to.seq, at: Date.now() }),
     `${valuesOf(to.id)}mail`,
   )
-  return withRetry(store, async () => {
+  return store.retry(async () => {
     if (blob) await store.blobs.put(blob.name, blob.bytes)
     if (await store.records.put(name, bytes, 0)) return true
     // It may be this very message, from a try whose answer was lost. If it is gone, the journal tells whose it was.

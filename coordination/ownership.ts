@@ -5,7 +5,6 @@ import { currentTurn, isAtRest } from '../events/state.js'
 import type { Fact, Owner, SessionEvent } from '../events/types.js'
 import { appendBatch, type Identity, sealBatch } from '../journal/batches.js'
 import { sessionExists } from '../journal/ids.js'
-import { withRetry } from '../journal/patience.js'
 import type { StateCache } from '../journal/state-cache.js'
 import { Journal, type JournalListener } from '../journal/writer.js'
 import { DUE_NOW } from '../machines/reconcile.js'
@@ -79,10 +78,10 @@ export class Ownership {
     if (revision === undefined || (journal.failure && !journal.isLost)) return
     const due = journal.isLost ? DUE_NOW : wakeAt
     try {
-      const isSet = await withRetry(store, () => setEntry(store, journal.state, entryToWakeAt(due), revision))
+      const isSet = await store.retry(() => setEntry(store, journal.state, entryToWakeAt(due), revision))
       // Someone has changed the entry. If there is work, it must not be missed, so supervisors are sent to the journal.
       if (!isSet && !journal.isLost && due !== undefined)
-        await withRetry(store, () => setEntry(store, journal.state, { wakeAt: DUE_NOW }))
+        await store.retry(() => setEntry(store, journal.state, { wakeAt: DUE_NOW }))
     } catch (error) {
       this.#markDue()
       throw error
@@ -98,11 +97,11 @@ export class Ownership {
   /** For a session that is let go in a long outage. Supervisors skip entries whose owner is alive, so mark this one as due. */
   #markDue() {
     const mark = () => setEntry(this.#store, this.journal.state, { wakeAt: DUE_NOW })
-    withRetry(this.#store, mark, { onStall: ignore }).catch(ignore)
+    this.#store.retry(mark, { onStall: ignore }).catch(ignore)
   }
 
   /** Others may have taken this owner for gone, and then taken the session over, removed it, or dropped its entry. */
-  readonly #onLapse = () => withRetry(this.#store, () => this.#verify()).catch(ignore)
+  readonly #onLapse = () => this.#store.retry(() => this.#verify()).catch(ignore)
 
   async #verify(): Promise<void> {
     const [store, { journal }] = [this.#store, this]

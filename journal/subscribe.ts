@@ -7,7 +7,6 @@ import { checkStore, type Store } from '../store-adapters/store.js'
 import { openBatch } from './batches.js'
 import { partsOf, unbundle } from './bundles.js'
 import { checkSessionId, sessionNotFound } from './ids.js'
-import { withRetry } from './patience.js'
 
 /**
  * A batch's events past `after`, or undefined if its large value has gone with its session. A follower outlasts an
@@ -22,7 +21,7 @@ function openFollowed(store: Store, id: string, batch: Batch, after: number, nex
       throw error
     }
   }
-  return withRetry(store, open, { signal })
+  return store.retry(open, { signal })
 }
 
 export interface SubscribeOptions {

@@ -7,7 +7,6 @@ import type { Fact, SessionEvent } from '../events/types.js'
 import type { Store } from '../store-adapters/store.js'
 import { appendBatch, sealBatch } from './batches.js'
 import { sessionExists } from './ids.js'
-import { withRetry } from './patience.js'
 import type { StateCache } from './state-cache.js'
 
 /** How long progress may wait for company, so that tokens do not cost an fsync each. */
@@ -149,7 +148,7 @@ export class Journal {
     }
     // Callers give up on a long outage, but the batch does not: the journal then ends by saying that its owner let go.
     const onStall = (error: unknown) => this.fail(suspended(state.id, error))
-    if (!(await withRetry(store, append, { onStall }))) {
+    if (!(await store.retry(append, { onStall }))) {
       this.lose()
       return this.listener.overtaken?.()
     }

@@ -3,7 +3,6 @@ import { homedir, tmpdir } from 'node:os'
 import { basename, delimiter, dirname, isAbsolute, join, resolve } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { UsageError } from '../errors.js'
-import { withRetry } from '../journal/patience.js'
 import { type Command, isMountPoint, isWithin, namespaceObstacle, realPathOf, statOf } from '../process/index.js'
 import { inheritedEnvironment } from '../processes.js'
 import type { Store } from '../store-adapters/store.js'
@@ -179,7 +178,7 @@ async function lastingFacts({ store, folder, root }: Copy, path: string): Promis
 
   const parent = dirname(realPathOf(path))
   const isInEmbeddedStore = basename(parent) === 'sessions' && !!statOf(join(parent, '../belay.db'))
-  const [isKnown, isOurs] = await withRetry(store, () =>
+  const [isKnown, isOurs] = await store.retry(() =>
     Promise.all([folder.isKnownPath(path), holdsSessions(store, parent)]),
   )
   const isSessionFolder = isOurs || isInEmbeddedStore || isDefaultSessionsFolder(parent)

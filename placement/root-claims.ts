@@ -2,7 +2,6 @@ import { heartbeatOf, isOwner } from '../coordination/heartbeat.js'
 import { judgeOwner } from '../coordination/liveness.js'
 import { ignoreFull, SessionError } from '../errors.js'
 import type { Owner } from '../events/types.js'
-import { withRetry } from '../journal/patience.js'
 import { isWithin } from '../process/index.js'
 import { isSameBoot } from '../processes.js'
 import { listRebuildable, randomSegment, segmentOf, updateRebuildable } from '../store-adapters/records.js'
@@ -122,7 +121,7 @@ export async function claimRoot(store: Store, root: string, sessionId: string, f
   const release = async () => {
     held.delete(own.token)
     lock?.release()
-    await withRetry(store, () => dropClaim(store, rootsOf(store), own.token))
+    await store.retry(() => dropClaim(store, rootsOf(store), own.token))
   }
 
   held.add(own.token)

@@ -1,6 +1,5 @@
 import { ignoreFull } from '../errors.js'
 import { isSessionId } from '../journal/ids.js'
-import { withRetry } from '../journal/patience.js'
 import { readEvents } from '../journal/read.js'
 import { isDeadHere, isProcessIdentity, type ProcessIdentity } from '../processes.js'
 import { listRebuildable, randomSegment, segmentOf, writeRecord } from '../store-adapters/records.js'
@@ -44,7 +43,7 @@ export class StartNote {
 
   async drop(): Promise<void> {
     const { store } = this.#holder
-    if (!this.#isDropped) await withRetry(store, () => store.records.remove(this.#name))
+    if (!this.#isDropped) await store.retry(() => store.records.remove(this.#name))
     this.#isDropped = true
   }
 }

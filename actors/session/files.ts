@@ -2,7 +2,6 @@ import { isAbsolute, relative, resolve } from 'node:path'
 import { Lock } from '../../async/waiting.js'
 import { hasKind, messageOf, SessionError, SnapshotError, StepError } from '../../errors.js'
 import type { CheckpointCause, Fact, FilesLeft, Workspace } from '../../events/types.js'
-import { withRetry } from '../../journal/patience.js'
 import type { Journal } from '../../journal/writer.js'
 import { folderOptionsOf, type Strategy, strategyOf } from '../../placement/index.js'
 import type { Store } from '../../store-adapters/store.js'
@@ -66,7 +65,7 @@ export class SessionFiles {
     const only = paths?.includes('') ? undefined : paths
     const began = performance.now()
     const kept = this.journal.state.ref
-    const capturing = withRetry(this.store, () => this.folder.capture({ paths: only, kept, signal }), { signal })
+    const capturing = this.store.retry(() => this.folder.capture({ paths: only, kept, signal }), { signal })
     await capturing.catch((error: unknown) => {
       throw this.isMidStep && hasKind(error, 'capture_failed') ? failedAfterStep(this.journal.state.id, error) : error
     })
@@ -104,12 +103,12 @@ export class SessionFiles {
    */
   async planRestore(target: Fact<'workspace.restoring'>, found: Capture) {
     const { store, journal, folder } = this
-    const plan = await withRetry(store, () => folder.planRestore(target.ref, target.capture))
+    const plan = await store.retry(() => folder.planRestore(target.ref, target.capture))
     const commit = async (...facts: Fact[]) => {
       journal.record(this.checkpointOf(found, 'salvage'), target, ...facts)
       const undo = journal.state.seq - facts.length - 1
       await journal.durable()
-      await withRetry(store, () => plan.apply())
+      await store.retry(() => plan.apply())
       journal.record(this.checkpointOf(folder.captured, 'restore'))
       await journal.durable()
       return undo

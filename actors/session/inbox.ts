@@ -3,7 +3,6 @@ import { addresseeOf, type Message, mailboxesOfLoop, type Posted, readMailbox } 
 import { isUnfinished } from '../../events/state.js'
 import { storeError } from '../../events/stored-error.js'
 import type { SessionEvent } from '../../events/types.js'
-import { withRetry } from '../../journal/patience.js'
 import { perStore, type Store } from '../../store-adapters/store.js'
 import type { RigOptions, SessionParts } from '../parts.js'
 import { findKeyed, findTurn, type TurnEnd } from '../results.js'
@@ -87,7 +86,7 @@ export class Inbox {
     const { rig, journal } = this.session
     this.nextRead ??= this.inOrder(async () => {
       this.nextRead = undefined
-      await withRetry(rig.store, async () => {
+      await rig.store.retry(async () => {
         let taken: Posted[] = []
         let isLeaving = false
         for await (const posted of readMailbox(rig.store, journal.state)) {

@@ -5,7 +5,6 @@ import { hasKind, isOutage, LifecycleError } from '../../errors.js'
 import { currentTurn, type SessionState } from '../../events/state.js'
 import { storeError } from '../../events/stored-error.js'
 import type { EarlyPhase, Phase, SessionEvent } from '../../events/types.js'
-import { withRetry } from '../../journal/patience.js'
 import { type Effect, type Ending, type SessionChartEvent, sessionMachine } from '../../machines/session.js'
 import { Hosts } from '../hosts.js'
 import type { Opener, RigOptions } from '../parts.js'
@@ -175,7 +174,7 @@ export class Lifecycle {
     const { parts, start } = this
     const { isPassive } = this.role
     const { journal, rig } = parts
-    if (rig.loop.version !== undefined) await withRetry(rig.store, () => registerVersion(rig.store, rig.loop))
+    if (rig.loop.version !== undefined) await rig.store.retry(() => registerVersion(rig.store, rig.loop))
     const resources = !isPassive && (rig.loop.start || rig.loop.stop) ? await this.startResources() : undefined
     const turns = new Turns(parts, resources, () => {
       this.inbox?.late.release()

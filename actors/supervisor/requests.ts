@@ -7,7 +7,6 @@ import { blankState, isAtRest } from '../../events/state.js'
 import { type StoredError, storeError } from '../../events/stored-error.js'
 import type { Fact } from '../../events/types.js'
 import { newIncarnation, newSessionId } from '../../journal/ids.js'
-import { withRetry } from '../../journal/patience.js'
 import { findState } from '../../journal/state-cache.js'
 import { checkStore, type Store } from '../../store-adapters/store.js'
 import type { Session, SessionHandle } from '../handles.js'
@@ -40,7 +39,7 @@ export async function requestSession<Input = unknown, Output = unknown>(
   if (plan.fork)
     throw new SessionOptionError('invalid_option', "A fork cannot be requested. Make it with its loop's rig.")
   const { id = newSessionId(), seed, labels } = plan
-  const isTaken = plan.id !== undefined && (await withRetry(store, () => store.logs.last(id))) > 0
+  const isTaken = plan.id !== undefined && (await store.retry(() => store.logs.last(id))) > 0
   if (
     isTaken ||
     !(await post(

@@ -4,7 +4,6 @@ import { heartbeatOf } from '../../coordination/heartbeat.js'
 import { sweepOwners } from '../../coordination/liveness.js'
 import { registerVersion } from '../../coordination/versions.js'
 import { messageOf, UsageError } from '../../errors.js'
-import { withRetry } from '../../journal/patience.js'
 import { type RestartPolicy, supervisorMachine } from '../../machines/supervisor.js'
 import { checkOptions, is, type Rules } from '../../options.js'
 import { sweepStarts } from '../../placement/index.js'
@@ -95,7 +94,7 @@ export async function createSupervisor<Input, Output>(
   const actor = createActor(
     supervisorMachine.provide({
       actors: {
-        prepare: fromPromise(() => withRetry(store, prepare)),
+        prepare: fromPromise(() => store.retry(prepare)),
         handOver: fromPromise(({ input }) =>
           Promise.all([pool.handOver(input), heartbeat.supervise(supervised, false)]).then(ignore),
         ),

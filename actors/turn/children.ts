@@ -3,7 +3,6 @@ import { hasKind, StoreError, TurnError } from '../../errors.js'
 import { rootsBehind } from '../../events/state.js'
 import { copyValue } from '../../events/value.js'
 import { newSessionId } from '../../journal/ids.js'
-import { withRetry } from '../../journal/patience.js'
 import { loadState } from '../../journal/state-cache.js'
 import { perSessionWorkspace } from '../../placement/index.js'
 import { segmentOf } from '../../store-adapters/records.js'
@@ -69,7 +68,7 @@ class Child implements Dependant {
       // Whoever has it may finish it, or let go with nobody else to take it up.
       byMailbox ??= connect(store, this.id).send(input, { key: KEY })
       if (await settlesWithin(byMailbox, RETRY_MS))
-        return { output: await byMailbox, ref: (await withRetry(store, () => loadState(store, this.id))).ref }
+        return { output: await byMailbox, ref: (await store.retry(() => loadState(store, this.id))).ref }
     }
     return undefined
   }
@@ -156,7 +155,7 @@ export async function spawnChild<Input, Output>(
       name: `apply ${loop.name}`,
       input: { id },
       fn: (_, attempt) =>
-        withRetry(store, write).catch((error: unknown) => {
+        store.retry(write).catch((error: unknown) => {
           if (error instanceof StoreError) return attempt.void(error)
           throw error
         }),

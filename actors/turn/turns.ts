@@ -4,7 +4,6 @@ import type { OpenTurn } from '../../events/state.js'
 import { outcomeOf, Timeline, type TurnRecord } from '../../events/timeline.js'
 import type { SessionEvent } from '../../events/types.js'
 import { copyValue } from '../../events/value.js'
-import { withRetry } from '../../journal/patience.js'
 import { readRuns } from '../../journal/read.js'
 import { nextWorkAt } from '../../machines/reconcile.js'
 import { turnMachine } from '../../machines/turn.js'
@@ -61,7 +60,7 @@ export class Turns {
     const { rig, journal } = this.session
     const { id, turn } = journal.state
     if (!turn) return
-    this.earlier = await withRetry(rig.store, async () => {
+    this.earlier = await rig.store.retry(async () => {
       const timeline = new Timeline()
       for await (const events of readRuns(rig.store, id, { after: turn.seq - 1 })) {
         for (const event of events) timeline.add(event)

@@ -1,5 +1,5 @@
 import { handled, ignore, settlesWithin } from '../../async/waiting.js'
-import { hasKind, StoreError, TurnError } from '../../errors.js'
+import { hasKind, isCausedBy, StoreError, TurnError } from '../../errors.js'
 import { rootsBehind } from '../../events/state.js'
 import { copyValue } from '../../events/value.js'
 import { newSessionId } from '../../journal/ids.js'
@@ -47,11 +47,16 @@ class Child implements Dependant {
   private open(options?: SessionOption[]): Promise<Session | undefined> {
     const { rig, id } = this
     const { opener } = this.run.session
-    return (this.opening ??= opener.resume(rig, id).catch((error: unknown) => {
-      if (hasKind(error, 'session_not_found')) return options && opener.start(rig, options, { isOwed: true })
-      if (hasKind(error, 'session_busy')) return undefined
-      throw error
-    }))
+    const start = (error: unknown) => {
+      if (!hasKind(error, 'session_not_found')) throw error
+      return options && opener.start(rig, options, { isOwed: true })
+    }
+    // A former owner of the parent may start the child at the same moment.
+    const unlessTaken = (error: unknown) => {
+      if (!hasKind(error, 'session_busy') && !isCausedBy(error, 'session_exists')) throw error
+      return undefined
+    }
+    return (this.opening ??= opener.resume(rig, id).catch(start).catch(unlessTaken))
   }
 
   /** Undefined if the wait for it was called off. */

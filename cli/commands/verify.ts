@@ -10,7 +10,7 @@ export default (command: Command) =>
   command
     .description('Read everything back, and name what is damaged. Exits 1 if anything is.')
     .argument('[id...]', 'only these sessions')
-    .option('--repair', 'drop damaged letters, and drop or rebuild damaged bookkeeping records')
+    .option('--repair', 'drop damaged messages, and drop or rebuild damaged bookkeeping records')
     .addHelpText('after', examples('belay verify', 'belay verify 3f9a'))
     .action((names: string[], options: CommonOptions & { repair?: boolean }) =>
       withStore(options, async (store) => {

@@ -103,7 +103,7 @@ eachStore('reusing an id', (test, { open }) => {
   test('whoever waits for a session that was asked for, and removed before it began, is told', async () => {
     const store = await open({ lease: 20 })
     const submitted = await (await requestSession(store, 'test', ID)).submit()
-    await removeSession(store, 's')
+    await removeSession(store, 's', { force: true })
     await rejects(submitted.result, 'session_not_found')
   })
 
@@ -152,7 +152,7 @@ eachStore('reusing an id', (test, { open }) => {
     await rejects(supervisor.get('s').send(), 'session_parked')
     await until(() => supervisor.stats().parked === 1)
     isBroken = false
-    await removeSession(store, 's')
+    await removeSession(store, 's', { force: true })
     const fresh = await rig.newSession(ID)
     await fresh.submit(null, { key: 'k' })
     await fresh.idle()

@@ -3,7 +3,7 @@ import { randomBytes } from 'node:crypto'
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { createRig, defineLoop, gc, listSessions, openStore, removeSession } from 'belay'
-import { collect, patiently } from '../support/async.js'
+import { collect, withRetry } from '../support/async.js'
 import { scratch } from '../support/files.js'
 
 const [LARGEST, SMALLEST] = [4 * 2 ** 20, 1024]
@@ -18,7 +18,7 @@ const loop = defineLoop({
 
 /** Adds ever smaller sessions, until the store refuses the smallest. */
 export async function fill(location) {
-  const store = await patiently(() => openStore(location, { patience: 1, onWarning() {} }))
+  const store = await withRetry(() => openStore(location, { patience: 1, onWarning() {} }))
   const rig = createRig({ store, loop, workspace: { placement: 'per-session', dir: scratch() } })
   for (let size = LARGEST; size >= SMALLEST; ) {
     try {

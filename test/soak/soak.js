@@ -21,7 +21,7 @@ export async function soak({ rounds, seed, lease, sessions, network, only = '', 
   const config = `accounts { SOAK { ${account} } }\nno_auth_user: soak`
   const cluster = await startCluster(3, { config, hosts: await inThrees(addHost) })
   const onWarning = ({ message }) => history.warnings.push(message)
-  const open = () => patiently(() => openStore(cluster.url, { onWarning }))
+  const open = () => withRetry(() => openStore(cluster.url, { onWarning }))
   const stores = [await open(), await open()]
   const workers = await inThrees(async () => {
     const { address, via } = await addHost()

@@ -2,13 +2,13 @@
 import { once } from 'node:events'
 import { createRig, createSupervisor, openStore } from 'belay'
 import { systemProcesses } from '../../dist/processes.js'
-import { patiently } from '../support/async.js'
+import { withRetry } from '../support/async.js'
 import { isFull } from './ballast.js'
 import loop, { nameOf } from './ledger.js'
 
 const { location, lease, dir } = JSON.parse(process.argv[2])
 const onWarning = ({ message }) => process.send({ warning: message })
-const store = await patiently(() => openStore(location, { lease, onWarning }))
+const store = await withRetry(() => openStore(location, { lease, onWarning }))
 const rig = createRig({ store, loop, workspace: { placement: 'per-session', dir } })
 const onFault = ({ id, error }) => process.send({ fault: `${id}: ${error.message}` })
 // In a rollback, only a turn that is awake gets finished. So version 2 lets no session sleep in the middle of one.

@@ -66,14 +66,20 @@ export class Stream {
     const absent = this.clustered ? [] : CODES.noStream
     const probe = {
       at: async (seq: number) => messageIn(await this.#api<Found>('MSG.GET', { seq }, CODES.noMessage)),
-      lastSeq: async () => (await this.#api<StreamInfo>('INFO', {}, absent))?.state.last_seq ?? 0,
+      lastSeq: async () => this.#fromLeader(await this.#api<StreamInfo>('INFO', {}, absent))?.state.last_seq ?? 0,
       catchUp: async () => this.clustered && this.confirmLeader().then(() => true),
     }
     this.watermark = new Watermark(probe, () => this.#lose())
   }
 
   async info(query = {}): Promise<StreamInfo> {
-    return (await this.#read('INFO', query)) as StreamInfo
+    return this.#fromLeader(await this.#read('INFO', query)) as StreamInfo
+  }
+
+  /** A replica that knows of no leader answers too, as after a partition, and may be far behind. */
+  #fromLeader(info: StreamInfo | undefined): StreamInfo | undefined {
+    if (this.clustered && info && !info.cluster?.leader) throw this.link.unavailable('a stream has no leader')
+    return info
   }
 
   /** Resolves to the new sequence, or to undefined if it was certainly not stored because `expected` did not hold. */

@@ -152,6 +152,30 @@ test('a client stays with a server that can still write to any stream', async ()
   assert.equal([await isLeft(electing, async () => {}), await isLeft(electing, electing)], [false, true])
 })
 
+clusterTest('a replica that is behind and has no leader is not believed', async (namespace) => {
+  const location = `${cluster.servers[0].url}?namespace=${namespace}`
+  const store = await open(location)
+  await appendAll(store, 'kept', 1, 3)
+  // It answers as a server does that comes back from a partition. Sooner or later it answers first.
+  const replica = await connect({ servers: cluster.servers[0].url, timeout: PATIENCE })
+  const stale = JSON.stringify({ state: { last_seq: 0 }, cluster: { name: 'test' }, total: 0 })
+  replica.subscribe('$JS.API.STREAM.INFO.*', { callback: (_, request) => request.respond(stale) })
+  await replica.flush()
+  const list = async () => (await collect(store.logs.list())).map(({ id }) => id)
+  try {
+    const refusal = await until(() =>
+      list().then(
+        (ids) => assert.equal(ids, ['kept']),
+        (error) => error,
+      ),
+    )
+    assert.is(refusal.kind, 'store_unavailable')
+  } finally {
+    await replica.close()
+  }
+  assert.equal(await patiently(list), ['kept'])
+})
+
 test('killing the leader of a journal loses nothing, and followers see each batch once', async () => {
   const [writer, reader] = [await withRetry(() => open(cluster.url)), await withRetry(() => open(cluster.url))]
   const ids = count(8).map((n) => `log${n}`)

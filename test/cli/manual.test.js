@@ -38,13 +38,12 @@ function complaintAbout(args) {
     .catch((error) => (error === parsed ? [] : `${args.join(' ')}: ${error.message}`))
 }
 
-test('the manual has a section for every command, which names each of its options', () => {
-  const sections = read('docs/cli.md').split(/^#+ /m)
+test("the command's page names every command, and its help describes each option", () => {
+  const page = read('docs/cli.md')
   assert.ok(defined.size > 20)
   for (const [name, { options }] of defined) {
-    const section = sections.find((text) => text.startsWith(`${name}\n`))
-    assert.ok(section, `${name} has no section`)
-    for (const { long } of options) assert.ok(section.includes(long), `${name} lacks ${long}`)
+    assert.match(page, new RegExp(`\`belay ${name}\\b`))
+    for (const { long, description } of options) assert.ok(description, `${name} does not describe ${long}`)
   }
 })
 
@@ -84,6 +83,27 @@ function terminal(files, bin = {}) {
   const run = async (shell) => (await promisify(execFile)('bash', ['-ec', shell], { cwd, env })).stdout
   return { cwd, run, belay: cliOn(store, { cwd }) }
 }
+
+test('the tutorial runs, and prints what its page shows', async () => {
+  // In place of npm install, which would fetch and build.
+  const npm = `mkdir -p node_modules && ln -sfn "${ROOT}" node_modules/belay`
+  const { cwd, run } = terminal({}, { npm })
+  const [setUp, ...transcripts] = shellBlocksIn('docs/tutorial.md')
+  await run(setUp)
+  const programs = read('docs/tutorial.md').matchAll(/^```js\n\/\/ (\S+)\n(.*?)^```/gms)
+  for (const [, name, code] of programs) writeTree({ [name]: code }, join(cwd, 'tutorial'))
+
+  const shell = `cd tutorial; ${setUp.match(/^export .*/m)}; exec 2>&1; set +e`
+  const squeezed = (text) => text.replace(/[ \t]+/g, ' ').trim()
+  const commands = transcripts.join('').split(/^\$ /m).slice(1)
+  assert.ok(commands.length > 8)
+  for (const [command, ...lines] of commands.map((each) => each.split('\n'))) {
+    const shown = squeezed(lines.join('\n'))
+    const pattern = shown.replace(/[\\^$.*+?()[\]{}|]/g, '\\$&').replaceAll('…', '.*')
+    const status = shown.includes('Killed') ? 137 : 0
+    assert.match(squeezed(await run(`${shell}; ${command}; test $? = ${status}`)), new RegExp(`^${pattern}$`))
+  }
+})
 
 test("the README's commands run", async () => {
   const bin = { prettier: 'echo formatted >> src/app.ts', npm: '! grep -q formatted src/app.ts' }

@@ -52,7 +52,7 @@ export const turnMachine = setup({
     replaying: {
       entry: 'replayTurn',
       always: { guard: 'isDraining', target: 'drained' },
-      on: { caughtUp: 'running', returned: 'closing' },
+      on: { caughtUp: [{ guard: 'isInterrupted', target: 'closing' }, 'running'], returned: 'closing' },
     },
     running: {
       entry: 'releaseSteps',

@@ -3,6 +3,7 @@ import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import {
   connect,
+  createRig,
   createSupervisor,
   defineLoop,
   gc,
@@ -12,6 +13,7 @@ import {
   requestSession,
   StoreError,
   withForkOf,
+  withSessionId,
 } from 'belay'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
@@ -45,6 +47,18 @@ test('a child that was starting when its store closed is carried on with its par
   await begun
   await closing.close()
   assert.is(await (await rigOf(store, turn).resumeSession(session.id)).send(null, { key: 'k' }), 'done')
+})
+
+test('a child that someone else starts at the same moment is waited for', async () => {
+  const child = defineLoop({ name: 'child', turn: () => 'done' })
+  let rival
+  async function intercept(call, proceed, [id]) {
+    if (call === 'logs.append' && id !== 'parent')
+      await (rival ??= createRig({ store, loop: child }).newSession(withSessionId(id)))
+    return proceed()
+  }
+  const session = await rigOf(await simulate(store, { intercept }), parentOf(child)).newSession(withSessionId('parent'))
+  assert.is(await session.send(), 'done')
 })
 
 test('a session that was asked for, and was starting when its store closed, still runs its input', async () => {

@@ -71,6 +71,17 @@ eachStore('versions of a loop', (test, { open }) => {
     assert.is(await connect(store, id).send('quick'), 'quick')
   })
 
+  test('ending a later turn starts none of its steps', async () => {
+    const store = await open()
+    const turn = (turn) => turn.step('cut off', () => new Promise(() => {}))
+    const session = await rigOf(store, turn, { version: 2 }).newSession()
+    await session.submit(null, { key: 'k' })
+    await session.shutdown({ grace: 0 })
+    await connect(store, session.id).interrupt()
+    await rejects((await rigOf(store, turn).resumeSession(session.id)).send(null, { key: 'k' }), 'interrupted')
+    assert.is((await eventsOf(store, session.id, 'step.started')).length, 1)
+  })
+
   test('a fork by old code does not carry a later turn', async () => {
     const { store, oldRig, newRig, id } = await begunByNew([1, 2])
     const turnOfFork = async (rig) => (await loadState(store, (await rig.newSession(withForkOf(id))).id)).turn

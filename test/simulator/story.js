@@ -188,8 +188,14 @@ class Story {
 
   async #remove() {
     const { world, model } = this
+    // A sender that died may have had a second copy of its input on the way, which lands after the last owner has left.
+    const forceIfMailed = (store) => (error) =>
+      /not run/.test(error.message) ? belay.removeSession(store, model.id, { force: true }) : Promise.reject(error)
     const remove = ({ store }) =>
-      belay.removeSession(store, model.id).catch((error) => ok(error.kind === 'session_not_found', error))
+      belay
+        .removeSession(store, model.id)
+        .catch(forceIfMailed(store))
+        .catch((error) => ok(error.kind === 'session_not_found', error))
     model.isBeingRemoved = true
     await insist(world, `remove ${model.id}`, remove)
     world.count('removeSession')

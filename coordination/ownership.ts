@@ -133,8 +133,9 @@ export async function alertOwner(store: Store, id: string, owner: Owner): Promis
   const { owner: self, running } = heartbeatOf(store)
   if (owner.id !== self.id) {
     // Its next beat finds the record changed, and takes that for a lapse.
-    const beat = await store.records.get(OWNERS + owner.id)
-    if (beat) await store.records.put(beat.name, beat.value, beat.revision)
+    // The write is repeated if a beat comes in between.
+    for (let beat; (beat = await store.records.get(OWNERS + owner.id)); )
+      if (await store.records.put(beat.name, beat.value, beat.revision)) break
     return
   }
   await running.get(id)?.()

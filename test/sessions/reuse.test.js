@@ -49,6 +49,21 @@ eachStore('reusing an id', (test, { open }) => {
     }
   })
 
+  test('a forced removal stops an owner whose heartbeat comes just as it is told', async () => {
+    const [store, owning] = [await open(), await open({ lease: 500 })]
+    const session = await rigOf(owning, (turn) => turn.ask('go on?')).newSession(ID)
+    const { result } = await session.submit()
+    await session.idle()
+    let hasWaited = false
+    async function intercept(call, proceed, [name, , revision]) {
+      if (call === 'records.put' && name.startsWith('owners/') && !hasWaited)
+        hasWaited = await until(async () => (await store.records.get(name)).revision !== revision)
+      return proceed()
+    }
+    await removeSession(await simulate(store, { intercept }), 's', { force: true })
+    await rejects(result, 'session_lost')
+  })
+
   test('the id is free at once in the process that ran the session and forced its removal', async () => {
     const store = await open()
     const rig = rigOf(store, echo, { start() {}, stop: () => sleep(20) })

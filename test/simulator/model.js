@@ -182,7 +182,8 @@ export class Model {
   #call({ turnId, stepId, name, type }) {
     const { open } = this
     ok(open?.turnId === turnId, `${type} came outside its turn`)
-    if (type === 'step.started' || !open.isInterrupted) this.#checkVersion()
+    // An answer that waited in the mailbox ahead of the interrupt is journaled first, and runs no code.
+    if (type === 'step.started' || (!open.isInterrupted && type !== 'ask.answered')) this.#checkVersion()
     if (!open.calls.has(stepId)) {
       const action = this.#actionOf(name)
       ok(!name || ![...open.calls.values()].some((call) => call.action === action), `${name} was called twice`)

@@ -12,6 +12,7 @@ export interface StepRules {
   readonly once?: boolean | undefined
   /** It only waits for others, and so cannot be why its process died. */
   readonly isBystander?: boolean | undefined
+  /** The most that may fail. */
   readonly attempts: number
   readonly delay?: number | undefined
   readonly maxDelay?: number | undefined
@@ -22,7 +23,7 @@ type Earlier = { attempts: readonly Pick<AttemptRecord, 'status' | 'accompanied'
 export type NextAttempt =
   | { do: 'reportUnknownOutcome' }
   | { do: 'failTurn'; crashes: number }
-  /** `undecided` is set for a suspect, and counts the crashes that it has shared with others. */
+  /** `undecided` is set for a suspect, and counts the crashes that it shared with other suspects. Each doubles its wait to run alone. */
   | { do: 'run'; number: number; failures: number; notBefore: number | undefined; undecided: number | undefined }
 
 /** What a new owner does with a step that has no outcome, given the attempts that earlier owners recorded. */

@@ -30,7 +30,7 @@ export type SessionChartEvent =
 
 export interface SessionChartInput {
   readonly isResume: boolean
-  /** A first start that was promised to someone else, whom this process's own troubles must not cost the session. */
+  /** A first start that others wait for: a requested session, or a child. An outage here must not make it fail for good. */
   readonly isOwed: boolean
   /** Whether this owner has made its first append. */
   hasClaimed(): boolean
@@ -39,6 +39,7 @@ export interface SessionChartInput {
 /** The work of each state. It answers with `done` or `fail`. */
 export type Effect = 'resolveOptions' | 'allocate' | 'materialize' | 'checkpoint' | 'startLoop' | 'serve' | 'unwind'
 
+// `actors/session/lifecycle.ts` supplies the empty actions.
 // Effects are actions and not invoked actors, because XState drops what an invoked promise acquires after its state
 // has been left, and because five more actors would double the cost of a start.
 const chart = setup({
@@ -63,7 +64,7 @@ const chart = setup({
   guards: {
     isResume: ({ context }) => context.isResume,
     /** The session exists and others rely on it, so it is left for the next owner to finish, as after a crash. */
-    isHandOver: ({ context, event }) =>
+    isLeftToNextOwner: ({ context, event }) =>
       context.isOwed && 'isStoreAway' in event && event.isStoreAway && context.hasClaimed(),
     isFailedStart: ({ context }) => context.ending?.isFailedStart === true,
     hasNoGrace: ({ event }) => event.type === 'shutdown' && event.grace === 0,
@@ -79,7 +80,7 @@ function starting<Next extends string>(state: Phase, effect: Effect, next: Next)
   const target = state === 'resolvingOptions' ? 'refused' : 'unwinding'
   const end = [
     { guard: 'isResume', target, actions: ['cancelStart', noteEnding(state, false)] },
-    { guard: 'isHandOver', target, actions: ['cancelStart', noteEnding(state, false)] },
+    { guard: 'isLeftToNextOwner', target, actions: ['cancelStart', noteEnding(state, false)] },
     { target, actions: ['cancelStart', noteEnding(state, true)] },
   ] as const
   return { entry: perform(state, effect), on: { done: next, abort: end, fail: end, storeClosing: end } } as const

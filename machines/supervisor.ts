@@ -2,7 +2,8 @@ import { assign, fromPromise, setup } from 'xstate'
 
 const effect = <Input>(name: string) => fromPromise<void, Input>(() => Promise.reject(new Error(`Provide ${name}.`)))
 
-/** A supervisor as a whole. Each session that it takes on has a `supervisedSessionMachine` of its own. */
+/** A supervisor as a whole. `handOver` shuts its sessions down, and leaves their open turns to other supervisors.
+ * Each session that it takes on has a `supervisedSessionMachine` of its own. */
 export const supervisorMachine = setup({
   types: { context: {} as { grace?: number }, events: {} as { type: 'stop'; grace?: number } },
   actors: { prepare: effect<void>('prepare'), handOver: effect<number | undefined>('handOver') },
@@ -59,9 +60,11 @@ export const supervisedSessionMachine = setup({
     park: () => {},
     countFault: assign(({ context, event }) => {
       if (event.type !== 'failed') return {}
+      // `tries` sets the backoff, and `faults` decides on parking. A step or turn that finished resets both.
       const { faults, tries } = event.hasProgressed ? { faults: 0, tries: 0 } : context
       return {
         tries: tries + 1,
+        // An outage never parks, not even a session that had been parked before.
         faults: event.fault === 'outage' ? Math.min(faults, context.maxRestarts) : faults + 1,
         isHopeless: event.fault === 'hopeless',
       }
@@ -76,9 +79,10 @@ export const supervisedSessionMachine = setup({
     backoff: ({ context: { backoff, tries } }) => Math.min(backoff.first * 2 ** (tries - 1), backoff.most),
   },
 }).createMachine({
-  id: 'session',
+  id: 'supervised',
   context: ({ input }) => ({ ...input, tries: 0, isHopeless: false, isLeaving: false }),
   initial: 'waiting',
+  // `admit` gives it one of the supervisor's `maxLive` places, and `putAway` asks it to sleep or to stop.
   on: {
     putAway: { actions: assign({ isLeaving: true }) },
     ended: '.gone',
@@ -92,7 +96,7 @@ export const supervisedSessionMachine = setup({
       always: { guard: 'isLeaving', target: 'closing' },
       states: {
         busy: { on: { idle: 'idle' } },
-        idle: { on: { busy: 'busy' }, after: { idleAfter: '#session.closing' } },
+        idle: { on: { busy: 'busy' }, after: { idleAfter: '#supervised.closing' } },
       },
     },
     closing: { entry: 'shutDown' },

@@ -29,6 +29,7 @@ export const turnMachine = setup({
     hasNextTurn: ({ context }) => context.folded().queue.length > 0 && !context.isHeld(),
     isInterrupted: ({ context }) => context.folded().turn?.interrupted === true,
   },
+  // `actors/turn/turns.ts` supplies these. `abandonTurn` stops the code, and leaves its turn open for the next owner.
   actions: {
     replayTurn: () => {},
     beginTurn: () => {},

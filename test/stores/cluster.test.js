@@ -173,7 +173,7 @@ clusterTest('a replica that is behind and has no leader is not believed', async 
   } finally {
     await replica.close()
   }
-  assert.equal(await patiently(list), ['kept'])
+  assert.equal(await withRetry(list), ['kept'])
 })
 
 test('killing the leader of a journal loses nothing, and followers see each batch once', async () => {

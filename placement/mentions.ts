@@ -27,7 +27,7 @@ export function findMentions(text: string, folders: readonly string[]): Mention[
   return [...text.matchAll(pattern)].flatMap(({ 0: folder, index }) => {
     const isWhole = WHOLE.test(text.slice(0, index))
     const after = text.slice(index + folder.length)
-    // `/work/app 2` is another folder.
+    // `/srv/app 2` is another folder.
     if (isWhole && /^ (?!-)/.test(after)) return []
     word.lastIndex = 0
     const inside = normalize(`.${word.exec(after)?.[0]}`).replace(/^\.(\/|$)|\/$/g, '')

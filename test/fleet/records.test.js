@@ -138,7 +138,7 @@ eachStore('trouble with bookkeeping', (test, { open }) => {
     await until(() => heard('session_parked').length > 0)
     assert.equal(
       [heard('session_parked')[0].sessionId, heard('session_parked')[0].cause.kind],
-      [id, 'session_suspended'],
+      [id, 'store_refused'],
     )
   })
 })

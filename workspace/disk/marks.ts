@@ -14,7 +14,7 @@ export interface Search {
   readonly began: number
 }
 
-/** After a path, any of these would make it another: `/work/app` is not named by `/work/app2` or `/work/app.old`. */
+/** After a path, any of these would make it another: `/srv/app` is not named by `/srv/app2` or `/srv/app.old`. */
 const NAME_GOES_ON = /^\.?[\w-]/
 
 /** Makes a function that gives those of the paths that a file's bytes name. git's own files do not count. */

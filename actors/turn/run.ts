@@ -5,12 +5,14 @@ import { storeError } from '../../events/stored-error.js'
 import type { TurnRecord } from '../../events/timeline.js'
 import type { Fact } from '../../events/types.js'
 import { copyValue } from '../../events/value.js'
+import { nextWorkAt } from '../../machines/reconcile.js'
 import type { SessionParts } from '../parts.js'
 import { SETTLE_TIME } from './attempt.js'
 import type { StepHost } from './host.js'
 import { TurnMemory } from './memory.js'
 import { type Operation, Replayer } from './replayer.js'
 import { type Masker, maskerFor } from './secrets.js'
+import { countdownTo } from './waits.js'
 
 /** A child session that a turn has started and has no result from. */
 export interface Dependant {
@@ -81,7 +83,13 @@ export class TurnRun implements StepHost {
     const isMoving = (operation: Operation) =>
       operation.reason || (operation.call.kind === 'step' && !this.held.has(operation))
     for (const operation of this.replayer.open.values()) if (isMoving(operation)) return false
-    return this.replayer.open.size > 0
+    return this.replayer.open.size > 0 && !this.isOverdue
+  }
+
+  /** A deadline has passed and its timer is about to fire. Put to sleep now, the session would wake only to sleep again. */
+  private get isOverdue(): boolean {
+    const due = nextWorkAt(this.session.journal.state, true)
+    return due !== undefined && countdownTo(this, due)() <= 0
   }
 
   start(code: () => unknown): void {

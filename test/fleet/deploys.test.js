@@ -104,6 +104,17 @@ eachStore('deploys', (test, { open }) => {
     assert.is(starts, 3)
   })
 
+  test('a session whose deadline has passed is not idle, so it cannot be put to sleep before its timer fires', async () => {
+    const rig = rigOf(await open(), (turn) => turn.sleep(300))
+    const session = await rig.newSession()
+    await session.submit()
+    await session.idle()
+    const [{ until: due }] = session.view.get().context.turn.sleeps
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, Math.max(due + 5 - Date.now(), 0))
+    await session.idle()
+    assert.is(session.view.get().context.turnsEnded, 1)
+  })
+
   test('in a rollback, a stopping worker finishes the turn that the earlier version could not, and begins no other', async () => {
     const store = await open()
     const [running, mayEnd] = [gate(), gate()]

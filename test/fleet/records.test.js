@@ -136,9 +136,6 @@ eachStore('trouble with bookkeeping', (test, { open }) => {
       onFault() {},
     })
     await until(() => heard('session_parked').length > 0)
-    assert.equal(
-      [heard('session_parked')[0].sessionId, heard('session_parked')[0].cause.kind],
-      [id, 'store_refused'],
-    )
+    assert.equal([heard('session_parked')[0].sessionId, heard('session_parked')[0].cause.kind], [id, 'store_refused'])
   })
 })

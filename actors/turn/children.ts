@@ -1,5 +1,5 @@
 import { handled, ignore, settlesWithin } from '../../async/waiting.js'
-import { hasKind, isCausedBy, StoreError, TurnError } from '../../errors.js'
+import { hasKind, isCausedBy, isOutage, StoreError, TurnError } from '../../errors.js'
 import { rootsBehind } from '../../events/state.js'
 import { copyValue } from '../../events/value.js'
 import { newSessionId } from '../../journal/ids.js'
@@ -85,7 +85,9 @@ class Child implements Dependant {
       attempt.keeps = ended?.ref
       return ended ?? (this.isReleased ? attempt.void() : undefined)
     } catch (error) {
-      if (error instanceof TurnError || hasKind(error, 'loop_failed', 'session_failed')) throw error
+      if (error instanceof TurnError || hasKind(error, 'session_failed')) throw error
+      // A start that the store's outage cut short can be made again.
+      if (hasKind(error, 'loop_failed') && !isOutage(error)) throw error
       return attempt.void(this.isReleased ? undefined : error)
     }
   }

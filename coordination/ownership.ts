@@ -120,7 +120,7 @@ const isClaim = ({ type }: SessionEvent) => type === 'session.claimed'
 
 /**
  * Appends to a journal without owning it, which ends any owner's claim. Resolves to false if the journal has gone on
- * past `seq`. It is done to stop a silent owner, to park a session, and to remove one.
+ * past `seq`. It is done to stop a silent or dead owner, to park a session, and to remove one.
  */
 export function fence(store: Store, session: Identity & { seq: number }, ...facts: Fact[]): Promise<boolean> {
   const { id: sessionId, seq } = session

@@ -58,9 +58,9 @@ export function reconcile(findings: Findings): Decision {
   if (mail === 'some' || findings.isDue) return { do: 'resume' }
   if (!entry) return { do: 'nothing' }
 
-  // A silent owner may wake and take an input, trusting its entry, so it is fenced before that is dropped.
-  // But only a resume can tell whether a person's folder may be taken from it.
-  if (owner === 'silent') return findings.hasExclusiveRoot ? { do: 'resume' } : { do: 'fence' }
+  // A silent owner may wake and take an input, and a dead one's last append may still be on its way. Both trust the
+  // entry, so they are fenced before it is dropped. Only a resume can tell whether a person's folder may be taken.
+  if (owner !== 'none') return owner === 'silent' && findings.hasExclusiveRoot ? { do: 'resume' } : { do: 'fence' }
 
   // An owner registers just before the append that gives the session work, and corrects its own entry when it lets go.
   const wakeAt = state && dueAt(state)

@@ -45,7 +45,15 @@ for (const { when, decision, ...findings } of [
     state: idle,
     owner: 'dead',
     entry: naming('a', false),
-    decision: { do: 'setEntry', wakeAt: undefined },
+    decision: { do: 'fence' },
+  },
+  {
+    when: 'an idle owner died on an exclusive root',
+    state: idle,
+    owner: 'dead',
+    entry: naming('a', false),
+    hasExclusiveRoot: true,
+    decision: { do: 'fence' },
   },
   {
     when: 'an idle owner fell silent',

@@ -37,4 +37,11 @@ test('a seed gives the same trace in another process, whatever ran before it', a
   for (const [seed, digest] of Object.entries(again.digests)) assert.is(digest, digests[seed], `seed ${seed}`)
 })
 
+for (const [seed, what] of [
+  [56950, "an outage during a child's start is not the child's outcome"],
+  [59759, 'a turn whose append lands after its owner has died is still taken up'],
+]) {
+  test(what, async () => assert.equal((await simulate(seed, 1)).failures, []))
+}
+
 test.run()

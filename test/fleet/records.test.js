@@ -2,7 +2,7 @@ import { connect, createSupervisor, openStore, StoreError } from 'belay'
 import * as assert from 'uvu/assert'
 import { until } from '../support/async.js'
 import { scratch } from '../support/files.js'
-import { eventOf, recordsOf, rigOf, simulate } from '../support/sessions.js'
+import { eventOf, leaveAsleep, recordsOf, rigOf, simulate } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'
 
 const DAMAGE = ['{"wakeAt', 'null', '{"owner":5}']
@@ -15,13 +15,7 @@ eachStore('trouble with bookkeeping', (test, { open }) => {
     return { store: await open({ ...settings, onWarning }), onWarning, heard }
   }
 
-  async function asleepFor(rig, ms) {
-    const session = await rig.newSession()
-    await session.submit(ms)
-    await session.idle()
-    await session.shutdown()
-    return session.id
-  }
+  const asleepFor = async (rig, ms) => leaveAsleep(await rig.newSession(), ms)
   const napping = (turn, ms) => turn.sleep(ms).then(() => 'woke')
 
   for (const bytes of DAMAGE) {

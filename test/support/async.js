@@ -23,7 +23,8 @@ export const collectPages = async (pages) => (await collect(pages)).flat()
 
 /** The first truthy result of `look`. */
 export async function until(look, ms = PATIENCE) {
-  for (const deadline = Date.now() + ms; Date.now() < deadline; await sleep(10)) {
+  // By the one clock that no test stops or sets.
+  for (const deadline = process.uptime() + ms / 1000; process.uptime() < deadline; await sleep(10)) {
     const found = await look()
     if (found) return found
   }

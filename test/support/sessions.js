@@ -5,6 +5,7 @@ import { createRig, defineLoop, openStore, readEvents, StoreError, subscribe } f
 import { CAPTURE_KEY } from '../../dist/store-adapters/capture-key.js'
 import { collect } from './async.js'
 import { owned } from './children.js'
+import { withClockStopped } from './clock.js'
 import { scratch } from './files.js'
 
 /** A rig around one turn function. `placement` gives it a workspace, in `dir` or a new folder. */
@@ -24,6 +25,15 @@ export async function eventOf(store, id, type, matches = () => true) {
 /** Leaves out the store's capture key, which is named like mail and stays for good. */
 export const recordsOf = async (store, prefix) =>
   (await collect(store.records.list(prefix))).map(({ name }) => name).filter((name) => name !== CAPTURE_KEY)
+
+/** Gives a session an input and shuts it down in the turn's first sleep, however short that is. Resolves to its id. */
+export const leaveAsleep = (session, input) =>
+  withClockStopped(async () => {
+    await session.submit(input)
+    await session.idle()
+    await session.shutdown()
+    return session.id
+  })
 
 const deadPids = new Set()
 let pids = 0

@@ -1,5 +1,5 @@
+import { Lru } from '../async/lru.js'
 import { perStore } from '../store-adapters/store.js'
-import { Lru } from '../workspace/index.js'
 
 // A deadline is journaled as a time of the wall clock, so that it holds across owners. That clock can be set back, so
 // a process also remembers its own deadlines by the monotonic one. A deadline has passed once either clock says so.

@@ -5,6 +5,7 @@ import { constants } from 'node:os'
 import { createInterface } from 'node:readline'
 import type { Duplex, Readable, Writable } from 'node:stream'
 import { text } from 'node:stream/consumers'
+import { handled, ignore } from '../async/waiting.js'
 import { hasCode, messageOf, StepError } from '../errors.js'
 import { inspectProcess, systemProcesses } from '../processes.js'
 import type { View } from './mounts.js'
@@ -53,8 +54,6 @@ ${TAKE_MARKS}
 exec ${output === 'ignore' ? '2>/dev/null' : '2>&4'} 3<&- 4>&- ${stdin === 'unreadable' ? '0>/dev/null' : ''}
 exec "$@"`
 const SHELL_NAME = /^[a-z_]\w*$/i
-
-const ignore = () => {}
 
 /** Where sh is dash, it drops variables with names such as `a.b` or `a-b`. Bash hands them on. */
 const shellFor = (env: object) =>
@@ -141,14 +140,13 @@ export async function startProcess(given: Command, streams: Streams): Promise<St
   const ready = setUp(child, namespace).catch((cause: unknown) => {
     throw notStarted(given, cause, 'Its mounts could not be made. To go without them, use --no-cover or cover: false')
   })
-  ready.catch(ignore)
 
   return {
     tree,
     stdin,
     stdout,
     stderr,
-    ready,
+    ready: handled(ready),
     exit,
     begin: () => void gate.end(tree.marks),
     async close() {

@@ -1,3 +1,5 @@
+import { Lock } from '../async/waiting.js'
+
 /** How long work on the main thread goes on before the event loop gets a turn. */
 const SLICE_MS = 4
 let sliceBegan = 0
@@ -34,16 +36,11 @@ export async function pacedEach<T>(items: Iterable<T>, use: (item: T) => void, s
 
 /** Makes calls take turns. Those that arrive while one runs share the next run, which starts after they did. */
 export function coalesced(run: () => Promise<void>): () => Promise<void> {
-  let running: Promise<unknown> = Promise.resolve()
+  const lock = new Lock()
   let waiting: Promise<void> | undefined
-  return () => {
-    if (!waiting) {
-      waiting = running.then(() => {
-        waiting = undefined
-        return run()
-      })
-      running = waiting.catch(() => {})
-    }
-    return waiting
-  }
+  return () =>
+    (waiting ??= lock.hold(() => {
+      waiting = undefined
+      return run()
+    }))
 }

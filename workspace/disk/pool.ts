@@ -1,8 +1,8 @@
 import { accessSync } from 'node:fs'
 import { availableParallelism } from 'node:os'
-import { setTimeout as sleep } from 'node:timers/promises'
 import type { Tinypool } from 'tinypool'
 import { inLanes, sumOf } from '../../async/iterables.js'
+import { settlesWithin } from '../../async/waiting.js'
 import { SnapshotError } from '../../errors.js'
 import { paced } from '../pacing.js'
 import { type Outcome, type Tasks, tasks } from './worker.js'
@@ -33,7 +33,6 @@ export const runInline: Run = (task, input) => paced(() => tasks[task](input as 
 /** Undefined if workers cannot start, as when a bundler has left their files behind. Tinypool would then wait for ever. */
 async function startPool(): Promise<Tinypool | undefined> {
   let started: Tinypool | undefined
-  const giveUp = new AbortController()
   try {
     const file = new URL('./worker.js', import.meta.url)
     accessSync(file)
@@ -51,14 +50,13 @@ async function startPool(): Promise<Tinypool | undefined> {
     }))
     const trials = Array.from({ length: THREADS }, () => workers.run({ task: 'stampAll', input: [] }))
     const failed = new Promise((_, reject) => workers.on('error', reject))
-    const late = sleep(START_MS, undefined, giveUp).then(() => Promise.reject(new Error('No worker started.')))
-    await Promise.race([...trials, failed, late])
+    const first = Promise.race([...trials, failed])
+    if (!(await settlesWithin(first, START_MS))) throw new Error('No worker started.')
+    await first
     return workers
   } catch {
     started?.destroy().catch(() => {})
     return undefined
-  } finally {
-    giveUp.abort()
   }
 }
 

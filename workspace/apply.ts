@@ -17,11 +17,10 @@ import { type Captures, ignoredIn, type OuterPair, outerRulesOf } from './diff.j
 import { refuseToLock } from './disk/locked.js'
 import { listPaths, parentOf } from './format/names.js'
 import { EMPTY_REF, type Entry, type SnapshotRef } from './format/pages.js'
-import { captureOf } from './kept.js'
+import { captureOf, isUndo, keepForUndo } from './kept.js'
 import { changesTo, rewrite } from './restore/rewrite.js'
 import { checkContent } from './restore/write-files.js'
 import { everyEntry, seenAt } from './seen.js'
-import { isUndo, keepForUndo } from './snapshots.js'
 
 export interface ApplyOptions extends Captures {
   /** Checks for conflicts and lists the changes, but writes nothing. */

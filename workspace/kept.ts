@@ -1,6 +1,7 @@
 import { Lru } from '../async/lru.js'
-import { hasFields, readRecord, writeRecord } from '../store-adapters/records.js'
-import { perStore, type Store } from '../store-adapters/store.js'
+import { SnapshotError } from '../errors.js'
+import { hasFields, listRecords, readRecord, writeRecord } from '../store-adapters/records.js'
+import { checkStore, perStore, type Store } from '../store-adapters/store.js'
 import type { Captured, CaptureId } from './capture/stored.js'
 import { checkRef, findRoot } from './content/trees.js'
 import type { SnapshotRef } from './format/pages.js'
@@ -30,6 +31,34 @@ export async function keepSnapshot(store: Store, kept: Omit<KeptSnapshot, 'at'>)
 }
 
 export const findKept = async (store: Store, ref: SnapshotRef) => (await readRecord(store, KEPT + ref, isKept))?.value
+
+/** The kept snapshots, newest first. */
+export async function listSnapshots(store: Store): Promise<KeptSnapshot[]> {
+  checkStore(store)
+  return (await listRecords(store, KEPT, isKept)).map(({ value }) => value).reverse()
+}
+
+/** Stops keeping a snapshot. The next gc frees what nothing else needs. */
+export async function removeSnapshot(store: Store, ref: SnapshotRef): Promise<void> {
+  checkStore(store)
+  checkRef(ref)
+  if (!(await store.retry(() => store.records.get(KEPT + ref)))) {
+    throw new SnapshotError(
+      'snapshot_not_found',
+      `This store keeps no snapshot ${ref}. A session's checkpoints go when the session is removed.`,
+    )
+  }
+  await store.retry(() => store.records.remove(KEPT + ref), { unlessFull: true })
+}
+
+/** Keeps one end of an undo: the later one, if the `earlier` is given. One that a person keeps too stays theirs. */
+export async function keepForUndo(store: Store, ref: SnapshotRef, source: string, earlier?: SnapshotRef) {
+  const kept: Omit<KeptSnapshot, 'at'> = (await findKept(store, ref)) ?? { ref, source, undo: true }
+  await keepSnapshot(store, earlier ? { ...kept, undoesTo: [...new Set(kept.undoesTo).add(earlier)] } : kept)
+}
+
+export const isUndo = async (store: Store, from: SnapshotRef, to: SnapshotRef) =>
+  !!(await findKept(store, from))?.undoesTo?.includes(to)
 
 const REMEMBERED = 20_000
 const ownCaptures = perStore(() => ({

@@ -11,8 +11,8 @@ import { PackWriter } from '../content/pack-writer.js'
 import { Reach } from '../content/reach.js'
 import { listPaths } from '../format/names.js'
 import { type SnapshotRef, totalSize } from '../format/pages.js'
+import { listSnapshots } from '../kept.js'
 import { paced, pacedEach } from '../pacing.js'
-import { listSnapshots } from '../snapshots.js'
 import { type InventoriedPack, objectsOf, type PackInventory, takeInventory, totalBytes } from './inventory.js'
 
 export type FindRoots = () => AsyncIterable<SnapshotRef> | Iterable<SnapshotRef>

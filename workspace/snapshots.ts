@@ -3,10 +3,10 @@ import { checkOptions, is, type Rules } from '../options.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
 import { checkFolderArgument, realFolder } from './boundary.js'
 import { CapturedFolder, type CaptureOptions, type FolderOptions } from './capture/folder.js'
-import { standalone } from './capture/standalone.js'
 import { treesOf } from './capture/stored.js'
 import { holdSnapshot } from './content/protect.js'
 import type { SnapshotRef } from './format/pages.js'
+import { standalone } from './git/graft.js'
 import { keepSnapshot, rememberCapture } from './kept.js'
 
 export interface SnapshotOptions extends Omit<CaptureOptions, 'paths' | 'kept'>, Pick<FolderOptions, 'gitignore'> {

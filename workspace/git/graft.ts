@@ -1,12 +1,16 @@
 import { join } from 'node:path'
-import type { Boundary } from '../boundary.js'
-import { storeFile } from '../capture/stored.js'
+import { type Boundary, realFolder, type Skipped } from '../boundary.js'
+import { type Capture, CapturedFolder } from '../capture/folder.js'
+import { storeFile, treesOf } from '../capture/stored.js'
+import { filesMarked } from '../capture/times.js'
 import type { Sink } from '../content/framer.js'
+import { PackWriter } from '../content/pack-writer.js'
+import { protectStored } from '../content/protect.js'
 import { byName, childPath, lastName, namesIn, nameToBytes, parentOf } from '../format/names.js'
 import { PERMISSIONS, pagesOfFolder } from '../format/pages.js'
-import { NO_MARKS } from '../format/times.js'
+import { NO_MARKS, TORN } from '../format/times.js'
 import { Rules } from '../rules.js'
-import { type Seen, seenAt, seenFrom } from '../seen.js'
+import { type Seen, seenAt, seenFrom, type Watched } from '../seen.js'
 import { withoutSettings } from './config.js'
 import { readFromDisk, statsAt } from './disk.js'
 import { follow, GIT, gitFoldersOf, readText } from './repository.js'
@@ -26,7 +30,7 @@ const MAX_ALTERNATES_DEPTH = 5
 /** A folder outside a tree that is captured in order to become part of it. */
 export type Part = Pick<Boundary, 'rules' | 'omits' | 'signature'>
 
-export interface Grafting {
+interface Grafting {
   readonly root: string
   readonly sink: Sink
   readonly capture: (dir: string, part: Part) => Promise<Seen>
@@ -110,15 +114,35 @@ async function gitFolderFor(tree: Seen, path: string, { root, sink, capture }: G
   return { ...folder, name: GIT, mode: stats.mode & PERMISSIONS, time }
 }
 
-/** The tree with a `.git` folder for each of these pointers that was left out of it, and the paths that got one. */
-export async function graftRepositories(tree: Seen, pointers: readonly string[], grafting: Grafting) {
-  const grafted: string[] = []
-  let result = tree
-  for (const path of pointers.filter((path) => lastName(path) === GIT)) {
-    const folder = await gitFolderFor(tree, path, grafting)
-    if (!folder) continue
-    result = withEntryIn(result, namesIn(parentOf(path)), folder, grafting.sink)
-    grafted.push(path)
+/** A folder's last capture, with a `.git` of its own for each worktree or submodule whose pointer was left out. */
+export async function standalone(folder: CapturedFolder, watched: Watched): Promise<Capture & { skipped: Skipped[] }> {
+  const { store, gcLease } = folder
+  const root = realFolder(folder.key.root)
+  const { tree: found, leftOut = [] } = folder.expectKnown()
+  const skipped = leftOut.filter((each): each is Skipped => each.reason !== 'draft')
+  const sink = new PackWriter(gcLease)
+  const parts: CapturedFolder[] = []
+  async function capture(dir: string, part: Part) {
+    const outside = new CapturedFolder(store, dir, { part })
+    parts.push(outside)
+    await outside.capture(watched)
+    return outside.expectKnown().tree
   }
-  return { tree: result, grafted }
+  try {
+    let tree = found
+    const stillSkipped: Skipped[] = []
+    for (const each of skipped) {
+      const isPointer = each.reason === 'git_pointer' && lastName(each.path) === GIT
+      const git = isPointer && (await gitFolderFor(found, each.path, { root, sink, capture }))
+      if (git) tree = withEntryIn(tree, namesIn(parentOf(each.path)), git, sink)
+      else stillSkipped.push(each)
+    }
+    if (tree === found) return { ...folder.captured, skipped }
+    const captured = { ref: tree.id, capture: await folder.storeCapture(root, tree, sink) }
+    await sink.finish(...treesOf(captured))
+    await protectStored(gcLease, treesOf(captured))
+    return { ...captured, tornFiles: [...filesMarked(tree, TORN)], skipped: stillSkipped }
+  } finally {
+    await Promise.all([sink.settled(), ...parts.map((part) => part.close())])
+  }
 }

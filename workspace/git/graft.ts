@@ -11,9 +11,8 @@ import { PERMISSIONS, pagesOfFolder } from '../format/pages.js'
 import { NO_MARKS, TORN } from '../format/times.js'
 import { Rules } from '../rules.js'
 import { type Seen, seenAt, seenFrom, type Watched } from '../seen.js'
-import { withoutSettings } from './config.js'
 import { readFromDisk, statsAt } from './disk.js'
-import { follow, GIT, gitFoldersOf, readText } from './repository.js'
+import { follow, GIT, gitFoldersOf, readText, withoutSettings } from './repository.js'
 
 // The `.git` of a linked worktree or a submodule is a pointer to a folder elsewhere, which a copy must not follow.
 // Its snapshot gets an ordinary `.git` folder instead, put together from the parts that git would have used.

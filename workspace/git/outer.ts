@@ -4,10 +4,9 @@ import { basename, dirname, join, relative } from 'node:path'
 import { lstat, unlessGone } from '../disk/reading.js'
 import { namesIn } from '../format/names.js'
 import { checkRuleText } from '../rules.js'
-import { isTrue } from './config.js'
 import { readFromDisk, statsAt, untilFilesChange } from './disk.js'
 import { GitIgnores, NO_OUTER_RULES, type OuterRules } from './ignores.js'
-import { follow, GIT, GITIGNORE, gitFoldersOf, type ReadFile, readRepository, readText } from './repository.js'
+import { follow, GIT, GITIGNORE, gitFoldersOf, isTrue, type ReadFile, readRepository, readText } from './repository.js'
 import { trackedIn } from './tracked.js'
 
 const CONFIG_TIMEOUT = 10_000

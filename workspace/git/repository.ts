@@ -1,6 +1,5 @@
 import { isAbsolute, join } from 'node:path'
 import { nameFromBytes } from '../format/names.js'
-import { isTrue, settingIn } from './config.js'
 import { readTracked, type Tracked } from './tracked.js'
 
 export const GIT = '.git'
@@ -43,3 +42,28 @@ export async function readRepository(read: ReadFile, workTree: string): Promise<
     tracked: await readTracked((name) => read(join(own, name)), idBytes),
   }
 }
+
+// The few settings that matter in a repository's own config file, which may be a stored one that git cannot read.
+
+const SECTION = /^\s*\[([^\]]*)\]/
+const SETTING = /^\s*(?:\[[^\]]*\]\s*)?([\w-]+)\s*(?:=\s*"?([^"#;]*))?/
+
+/** Each line of a config file, with the setting that it makes, named as in `core.bare`. */
+function* linesOf(config: string): Generator<{ line: string; key: string | undefined; value: string }> {
+  let section = ''
+  for (const line of config.split('\n')) {
+    section = SECTION.exec(line)?.[1] ?? section
+    const [, name, value = 'true'] = SETTING.exec(line) ?? []
+    yield { line, key: name && `${section}.${name}`.toLowerCase(), value: value.trim() }
+  }
+}
+
+const settingIn = (config: string, key: string): string | undefined =>
+  [...linesOf(config)].findLast((each) => each.key === key)?.value
+
+export const withoutSettings = (config: string, keys: readonly string[]): string =>
+  Array.from(linesOf(config), ({ line, key = '' }) => (keys.includes(key) ? (SECTION.exec(line)?.[0] ?? []) : line))
+    .flat()
+    .join('\n')
+
+export const isTrue = (value: string) => /^(true|yes|on|0*[1-9]\d*)$/i.test(value)

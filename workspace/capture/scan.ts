@@ -8,9 +8,16 @@ import { MAX_ENTRIES, pagesOfFolder } from '../format/pages.js'
 import { TORN } from '../format/times.js'
 import { paced, pacedEach } from '../pacing.js'
 import { type Located, type Seen, seenAt, seenFrom, type Watched } from '../seen.js'
-import { Focus, focusOnChanges } from './focus.js'
 import { readFiles } from './read-files.js'
-import { type LeftOut, Survey, type SurveyOptions, tooManyEntries, type Visit } from './survey.js'
+import {
+  Focus,
+  focusOnChanges,
+  type LeftOut,
+  Survey,
+  type SurveyOptions,
+  tooManyEntries,
+  type Visit,
+} from './survey.js'
 
 export interface ScanOptions extends Watched, SurveyOptions {
   /** What was seen last time. It is not changed, and the new tree shares with it what has not. */

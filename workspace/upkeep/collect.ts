@@ -15,9 +15,9 @@ import { listSnapshots } from '../kept.js'
 import { paced, pacedEach } from '../pacing.js'
 import { type InventoriedPack, objectsOf, type PackInventory, takeInventory, totalBytes } from './inventory.js'
 
-export type FindRoots = () => AsyncIterable<SnapshotRef> | Iterable<SnapshotRef>
+type FindRoots = () => AsyncIterable<SnapshotRef> | Iterable<SnapshotRef>
 
-export interface Collected {
+interface Collected {
   /** In a dry run, an estimate. */
   readonly freedBytes: number
   readonly removedPacks: number
@@ -78,7 +78,7 @@ class Marks {
 async function choose(store: Store, inventory: PackInventory, { live, hasGaps }: Marks) {
   const catalog = catalogOf(store)
   const kept = new Set<string>()
-  const doomed: InventoriedPack[] = []
+  const doomed = new Set<InventoriedPack>()
   const mergesSmall = inventory.packs.filter(({ inline, held }) => inline && !held).length > MAX_SMALL_PACKS
   const isSound = ({ pack, table }: InventoriedPack) => !!table && catalog.isSound(pack)
 
@@ -89,73 +89,10 @@ async function choose(store: Store, inventory: PackInventory, { live, hasGaps }:
         ids.length > 0 && !(pack.inline && mergesSmall) && ids.every((id) => live.has(id) && !kept.has(id))
       if (isSound(pack) && (pack.held || isNeeded)) for (const id of ids) kept.add(id)
       // A pack with no readable table stays for as long as it could hold something that is missed.
-      else if (!pack.held && (pack.table || !hasGaps)) doomed.push(pack)
+      else if (!pack.held && (pack.table || !hasGaps)) doomed.add(pack)
     })
   }
-  const chosen = new Set(doomed)
-  return { kept, doomed: inventory.packs.filter((pack) => chosen.has(pack)) }
-}
-
-/** Copies objects into new packs. Resolves to the packs that must stay, because a copy in them could not be read. */
-async function rescue(gcLease: GcLease, ids: Iterable<string>, { live }: Marks, tally: Tally): Promise<Set<string>> {
-  const writer = new PackWriter(gcLease, { has: () => false })
-  const lost = await writer.copy(Array.from(ids, (id) => ({ id, isPage: !!live.get(id) }))).finally(writer.settled)
-  await writer.finish()
-  tally.written += writer.written
-  const places = lost.flatMap(({ id }) => catalogOf(gcLease.store).places(id))
-  return new Set(places.map(({ frame }) => frame.pack))
-}
-
-/** What one run of gc has done so far. */
-type Tally = { readonly removed: Map<string, number>; written: number }
-
-/** Condemns packs, looks again at what is needed, and removes them, with any that an earlier gc left condemned. */
-async function sweep(gcLease: GcLease, marks: Marks, packs: readonly string[], tally: Tally): Promise<void> {
-  const { store } = gcLease
-  const catalog = catalogOf(store)
-  await catalog.announce(({ condemned }) => ({
-    condemned: [...new Set([...condemned, ...packs])].slice(0, MAX_CONDEMNED),
-  }))
-  const condemned = [...catalog.condemned]
-
-  const inventory = await takeInventory(store, { dryRun: false })
-  await marks.extend(inventory.pins)
-  const exposed: string[] = []
-  await pacedEach(marks.live.keys(), (id) => {
-    if (!catalog.has(id) && catalog.places(id).some(({ frame }) => catalog.condemned.has(frame.pack))) exposed.push(id)
-  })
-  const spared = await rescue(gcLease, exposed, marks, tally)
-
-  const removed = new Set(condemned.filter((pack) => !spared.has(pack)))
-  await inLanes(removed, LANES, async (pack) => {
-    await store.blobs.remove(PACKS + pack)
-    await store.records.remove(PACKS + pack)
-  })
-  for (const { pack, bytes } of inventory.packs) if (removed.has(pack)) tally.removed.set(pack, bytes)
-  await catalog.announce(({ condemned, damaged, generation }) => ({
-    condemned: condemned.filter((pack) => !removed.has(pack)),
-    damaged: damaged.filter((pack) => !removed.has(pack)),
-    generation: generation + 1,
-  }))
-}
-
-/** Sweeps as many packs at a time as the notices hold. If the store has no room for their names, the largest goes first. */
-async function sweepAll(
-  gcLease: GcLease,
-  marks: Marks,
-  packs: readonly InventoriedPack[],
-  tally: Tally,
-): Promise<void> {
-  const names = packs.toSorted((a, b) => b.bytes - a.bytes).map(({ pack }) => pack)
-  while (names.length > 0) {
-    try {
-      await sweep(gcLease, marks, names.slice(0, MAX_CONDEMNED), tally)
-      names.splice(0, MAX_CONDEMNED)
-    } catch (error) {
-      ignoreFull(error)
-      await sweep(gcLease, marks, names.splice(0, 1), tally)
-    }
-  }
+  return { kept, doomed: inventory.packs.filter((pack) => doomed.has(pack)) }
 }
 
 async function removeOrphan(store: Store, name: string): Promise<void> {
@@ -184,21 +121,78 @@ async function plan(store: Store, findRoots: FindRoots, dryRun: boolean) {
 }
 type Plan = Awaited<ReturnType<typeof plan>>
 
-/** What needs no copying goes first, which makes room for the copies. */
+/** What one run of gc has done so far: the bytes of each pack that it removed, and the bytes that it wrote. */
+type Tally = { readonly removed: Map<string, number>; written: number }
+
 async function carryOut(store: Store, { inventory, marks, moving, mixed, unused }: Plan, tally: Tally): Promise<void> {
+  const catalog = catalogOf(store)
   const gcLease = new GcLease(store)
+
+  /** Copies objects into new packs. Resolves to the packs that must stay, because a copy in them could not be read. */
+  async function rescue(ids: Iterable<string>): Promise<Set<string>> {
+    const writer = new PackWriter(gcLease, { has: () => false })
+    const objects = Array.from(ids, (id) => ({ id, isPage: !!marks.live.get(id) }))
+    const lost = await writer.copy(objects).finally(writer.settled)
+    await writer.finish()
+    tally.written += writer.written
+    return new Set(lost.flatMap(({ id }) => catalog.places(id)).map(({ frame }) => frame.pack))
+  }
+
+  /** Condemns packs, looks again at what is needed, and removes them, with any that an earlier gc left condemned. */
+  async function sweep(packs: readonly string[]): Promise<void> {
+    await catalog.announce(({ condemned }) => ({
+      condemned: [...new Set([...condemned, ...packs])].slice(0, MAX_CONDEMNED),
+    }))
+    const condemned = [...catalog.condemned]
+
+    const latest = await takeInventory(store, { dryRun: false })
+    await marks.extend(latest.pins)
+    const exposed: string[] = []
+    await pacedEach(marks.live.keys(), (id) => {
+      if (!catalog.has(id) && catalog.places(id).some(({ frame }) => catalog.condemned.has(frame.pack)))
+        exposed.push(id)
+    })
+    const spared = await rescue(exposed)
+
+    const removed = new Set(condemned.filter((pack) => !spared.has(pack)))
+    await inLanes(removed, LANES, async (pack) => {
+      await store.blobs.remove(PACKS + pack)
+      await store.records.remove(PACKS + pack)
+    })
+    for (const { pack, bytes } of latest.packs) if (removed.has(pack)) tally.removed.set(pack, bytes)
+    await catalog.announce(({ condemned, damaged, generation }) => ({
+      condemned: condemned.filter((pack) => !removed.has(pack)),
+      damaged: damaged.filter((pack) => !removed.has(pack)),
+      generation: generation + 1,
+    }))
+  }
+
+  /** Sweeps as many packs at a time as the notices hold. If the store has no room for that, the largest goes alone. */
+  async function sweepAll(packs: readonly InventoriedPack[]): Promise<void> {
+    const names = packs.toSorted((a, b) => b.bytes - a.bytes).map(({ pack }) => pack)
+    while (names.length > 0) {
+      try {
+        await sweep(names.slice(0, MAX_CONDEMNED))
+        names.splice(0, MAX_CONDEMNED)
+      } catch (error) {
+        ignoreFull(error)
+        await sweep(names.splice(0, 1))
+      }
+    }
+  }
+
   try {
-    await sweepAll(gcLease, marks, unused, tally)
+    // What needs no copying goes first, which makes room for the copies.
+    await sweepAll(unused)
     await inLanes(inventory.orphans, LANES, async ({ name, size }) => {
       await removeOrphan(store, name)
       tally.removed.set(name, size)
     })
     // Copying comes before condemning, so that writers never find live content condemned and copy it themselves.
-    const spared = await rescue(gcLease, moving.keys(), marks, tally)
+    const spared = await rescue(moving.keys())
     const copied = mixed.filter(({ pack }) => !spared.has(pack))
-    await sweepAll(gcLease, marks, copied, tally)
-    if (unused.length + copied.length === 0 && catalogOf(store).condemned.size > 0)
-      await sweep(gcLease, marks, [], tally)
+    await sweepAll(copied)
+    if (unused.length + copied.length === 0 && catalog.condemned.size > 0) await sweep([])
   } finally {
     await gcLease.release()
   }

@@ -8,7 +8,7 @@ import { linux } from '../processes.js'
 
 // Node gives a child sockets, and Linux cannot open a socket by a name such as /dev/stderr, as many scripts do.
 
-export interface Pipe {
+interface Pipe {
   /** For the child. Close it once the child has started. */
   readonly writeEnd: number
   readonly reader: Socket

@@ -22,14 +22,14 @@ export interface Command {
   readonly view?: View | undefined
 }
 
-export interface Streams {
+interface Streams {
   readonly stdin: 'pipe' | 'empty' | 'unreadable'
   /** Where stdout and stderr go. A number is a descriptor of this process. */
   readonly output: 'pipe' | 'ignore' | number
 }
 
 /** A process in a group of its own, which waits to become the command. If this process dies first, it never does. */
-export interface StartedProcess {
+interface StartedProcess {
   readonly tree: ProcessTree
   readonly stdin: Writable | null
   readonly stdout: Readable | null

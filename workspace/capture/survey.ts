@@ -51,10 +51,8 @@ const STRETCH = 512
 
 function* stretchesUnder(folder: Located): Generator<{ path: string; entries: Seen[] }> {
   for (let stack = [folder], next; (next = stack.pop()); ) {
-    const {
-      path,
-      entry: { children = [] },
-    } = next
+    const { path } = next
+    const { children = [] } = next.entry
     for (let at = 0; at < children.length; at += STRETCH) yield { path, entries: children.slice(at, at + STRETCH) }
     for (const entry of children) if (entry.children) stack.push({ path: childPath(path, entry.name), entry })
   }

@@ -8,7 +8,7 @@ import { type Fault, ignoreDamage, Reach, type Reached } from './reach.js'
 import { checkRef, damagedAt, findRoot, snapshotNotFound } from './trees.js'
 
 /** An epoch in which snapshots were whole and pinned, or else one that is not whole. */
-export type Protection = { epoch: number; fault?: undefined } | { fault: Fault }
+type Protection = { epoch: number; fault?: undefined } | { fault: Fault }
 
 const MAX_WHOLE = 200_000
 

@@ -112,7 +112,7 @@ export function lookAt(requests: readonly LookRequest[]): (Sighting | undefined)
   })
 }
 
-export interface OpenFile {
+interface OpenFile {
   readonly fd: number
   readonly mode: number
   readonly size: number
@@ -167,10 +167,12 @@ export function finishRead(file: OpenFile, { id, size }: Part, marks: Mark[]): F
   return { id, size, mode: file.mode, stamp: file.stamp, time, marks: marks.length > 0 ? marks.sort() : undefined }
 }
 
+type ReadJob = { readonly scratch: Uint8Array; readonly search: Search }
+type FilePosition = { readonly path: string; readonly file: OpenFile; readonly position: number }
+
 /** Reads files of one chunk into `scratch`, one after the other. What is hashed is what is stored, come what may. */
-export function readSmallFiles(job: { paths: readonly string[]; scratch: Uint8Array; search: Search }) {
-  const { paths, scratch } = job
-  const findPaths = pathFinder(job.search)
+export function readSmallFiles({ paths, scratch, search }: ReadJob & { paths: readonly string[] }) {
+  const findPaths = pathFinder(search)
   let used = 0
   return paths.map((path): FileRead | 'gone' | 'large' => {
     const file = openFile(path)
@@ -180,7 +182,7 @@ export function readSmallFiles(job: { paths: readonly string[]; scratch: Uint8Ar
       const bytes = readAt(path, file.fd, scratch.subarray(used, used + file.size), 0)
       used += bytes.length
       const marks = findPaths(path, bytes)
-      if (mayBeHalfWritten(job.search, path, file, bytes)) marks.push(TORN)
+      if (mayBeHalfWritten(search, path, file, bytes)) marks.push(TORN)
       return finishRead(file, { id: idOf(bytes), size: bytes.length }, marks)
     } finally {
       fs.closeSync(file.fd)
@@ -189,22 +191,11 @@ export function readSmallFiles(job: { paths: readonly string[]; scratch: Uint8Ar
 }
 
 /** Reads the next stretch of an open file into `scratch`, and returns the chunks that end within it. */
-export function readChunks(job: {
-  path: string
-  file: OpenFile
-  position: number
-  scratch: Uint8Array
-  search: Search
-}): {
-  chunks: Part[]
-  marks: Mark[]
-  done: boolean
-} {
-  const { path, file, position, scratch } = job
+export function readChunks({ path, file, position, scratch, search }: ReadJob & FilePosition) {
   const bytes = readAt(path, file.fd, scratch.subarray(0, file.size - position), position)
   const done = bytes.length < scratch.length
-  const marks = pathFinder(job.search)(path, bytes)
-  if (position === 0 && mayBeHalfWritten(job.search, path, file, bytes)) marks.push(TORN)
+  const marks = pathFinder(search)(path, bytes)
+  if (position === 0 && mayBeHalfWritten(search, path, file, bytes)) marks.push(TORN)
   if (position === 0 && bytes.length <= MAX_CHUNK)
     return { chunks: [{ id: idOf(bytes), size: bytes.length }], marks, done }
   const chunks: Part[] = []

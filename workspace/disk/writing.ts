@@ -82,11 +82,10 @@ function writePiece(path: string | Buffer, bytes: Buffer, { mode, position = 0, 
 type FrameBytes = { stored: Uint8Array; size: number } | { raw: Buffer | undefined }
 
 /** Answers false for each piece that is damaged, and writes nothing of it. */
-export function unpack(job: { frame: FrameBytes; pieces: readonly Piece[] }): (Written | boolean)[] {
-  const { frame } = job
+export function unpack({ frame, pieces }: { frame: FrameBytes; pieces: readonly Piece[] }): (Written | boolean)[] {
   const raw = 'raw' in frame ? frame.raw : decompress(frame.stored, frame.size)
   const checked = new Map<string, Buffer | undefined>()
-  return job.pieces.map((piece) => {
+  return pieces.map((piece) => {
     const bytes = checked.get(piece.id) ?? objectIn(raw, piece)
     checked.set(piece.id, bytes)
     if (!bytes || !piece.path) return !!bytes
@@ -242,14 +241,12 @@ const actions = {
 
 export type Actions = typeof actions
 
-export function act(job: {
-  action: keyof Actions
-  root: string
-  calls: readonly (readonly [string, unknown?])[]
-}): unknown[] {
-  const action = actions[job.action] as (path: string, detail: unknown) => unknown
-  return job.calls.map(([relative, detail]) => {
-    const path = childPath(job.root, relative)
-    return attempt(path, () => action(path, detail))
+type Call = readonly [path: string, detail?: unknown]
+
+export function act({ action, root, calls }: { action: keyof Actions; root: string; calls: readonly Call[] }) {
+  const perform = actions[action] as (path: string, detail: unknown) => unknown
+  return calls.map(([relative, detail]) => {
+    const path = childPath(root, relative)
+    return attempt(path, () => perform(path, detail))
   })
 }

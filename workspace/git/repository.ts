@@ -17,7 +17,7 @@ export interface Repository {
 }
 
 /** A linked worktree keeps its HEAD and index in its `own` folder, and shares the rest. For others, both are one. */
-export interface GitFolders {
+interface GitFolders {
   readonly own: string
   readonly common: string
 }

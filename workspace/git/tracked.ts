@@ -8,7 +8,7 @@ export type Tracked = readonly string[]
 
 const NOT_ASCII = /[\u0080-\uffff]/
 export const toByteString = (text: string) => (NOT_ASCII.test(text) ? nameToBytes(text).toString('latin1') : text)
-export const fromByteString = (bytes: string) => nameFromBytes(Buffer.from(bytes, 'latin1'))
+const fromByteString = (bytes: string) => nameFromBytes(Buffer.from(bytes, 'latin1'))
 
 const HEADER_BYTES = 12
 const STAT_BYTES = 40

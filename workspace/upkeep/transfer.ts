@@ -21,7 +21,7 @@ import { paced, pacedEach } from '../pacing.js'
 import { verifyContent } from './verify.js'
 
 /** A pack of one frame. Its name is the SHA-256 of its bytes, in hex. */
-export interface ContentPiece {
+interface ContentPiece {
   readonly name: string
   readonly bytes: Uint8Array
 }
@@ -73,7 +73,7 @@ const invalid = (fault: string, options?: ErrorOptions) =>
   new HistoryError('invalid_archive', `The archive is damaged or has been altered: ${fault}. Export it again.`, options)
 
 /** Takes in pieces that nobody vouches for. Until `commit`, `close` leaves no trace. Call one method at a time. */
-export class ContentImport implements AsyncDisposable {
+class ContentImport implements AsyncDisposable {
   readonly #store: Store
   readonly #gcLease: GcLease
   readonly #writer: PackWriter

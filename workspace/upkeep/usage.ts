@@ -5,13 +5,13 @@ import { pacedEach } from '../pacing.js'
 import { objectsOf, takeInventory } from './inventory.js'
 
 /** Something that keeps snapshots, such as a session. */
-export interface ContentOwner {
+interface ContentOwner {
   readonly name: string
   readonly refs: Iterable<SnapshotRef>
 }
 
 /** Bytes as stored. Objects are compressed together, so each one's share is an estimate. */
-export interface ContentUsage {
+interface ContentUsage {
   readonly totalBytes: number
   readonly packs: number
   /** What only that owner needs, and so what removing it would free. */

@@ -13,7 +13,6 @@ interface ContentOwner {
 /** Bytes as stored. Objects are compressed together, so each one's share is an estimate. */
 interface ContentUsage {
   readonly totalBytes: number
-  readonly packs: number
   /** What only that owner needs, and so what removing it would free. */
   readonly ownBytes: ReadonlyMap<string, number>
   /** What several owners need. */
@@ -57,7 +56,6 @@ export async function contentUsage(
   }
   return {
     totalBytes,
-    packs: packs.length,
     ownBytes,
     sharedBytes: Math.round(sharedBytes),
     unusedBytes: Math.max(Math.round(unusedBytes), 0),

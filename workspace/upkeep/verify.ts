@@ -43,13 +43,9 @@ async function badPlacesIn(store: Store, pack: string, places: readonly Place[])
 }
 
 /** Reads back all that these snapshots need. What it finds damaged is stored again by the next capture that has it. */
-export async function verifyContent(
-  store: Store,
-  snapshots: AsyncIterable<SnapshotRef> | Iterable<SnapshotRef>,
-): Promise<ContentProblem[]> {
+export async function verifyContent(store: Store, snapshots: Iterable<SnapshotRef>): Promise<ContentProblem[]> {
   const catalog = catalogOf(store)
-  const refs = new Set<SnapshotRef>()
-  for await (const ref of snapshots) refs.add(ref)
+  const refs = new Set(snapshots)
   refs.forEach(checkRef)
   await catalog.refresh()
   const unproven = new Set<string>()

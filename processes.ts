@@ -37,14 +37,14 @@ export const isDeadHere = (processes: Processes, other: ProcessIdentity): boolea
   processes.isProvablyDead(other) || hasRebootedSince(processes, other)
 
 export const linux = process.platform === 'linux'
-const ask = (command: string, ...args: string[]) =>
+const outputOf = (command: string, ...args: string[]) =>
   execFileSync(command, args, { encoding: 'utf8', env: { LC_ALL: 'C', TZ: 'UTC' } }).trim()
 
 /** What the system knows of a pid. A zombie runs no more, so it counts as gone. */
 export function inspectProcess(pid: number): { started: string; parent: number; group: number } | undefined {
   try {
     if (!linux) {
-      const row = ask('/bin/ps', '-o', 'state=,ppid=,pgid=,lstart=', '-p', `${pid}`)
+      const row = outputOf('/bin/ps', '-o', 'state=,ppid=,pgid=,lstart=', '-p', `${pid}`)
       const [state = '', parent, group, ...started] = row.split(/\s+/)
       return state.startsWith('Z')
         ? undefined
@@ -96,7 +96,7 @@ let bootId: string | undefined
 export const currentBoot = (): string =>
   (bootId ??= linux
     ? readFileSync('/proc/sys/kernel/random/boot_id', 'latin1').trim()
-    : ask('/usr/sbin/sysctl', '-n', 'kern.bootsessionuuid'))
+    : outputOf('/usr/sbin/sysctl', '-n', 'kern.bootsessionuuid'))
 
 let self: ProcessIdentity | undefined
 export const systemProcesses: Processes = {

@@ -4,12 +4,12 @@ import { readEvents } from '../journal/read.js'
 import { isDeadHere, isProcessIdentity, type ProcessIdentity } from '../processes.js'
 import { listRebuildable, randomSegment, segmentOf, writeRecord } from '../store-adapters/records.js'
 import type { Store } from '../store-adapters/store.js'
-import { type Filling, undoFilling } from '../workspace/index.js'
+import { type Seeding, undoSeeding } from '../workspace/index.js'
 import { type Holder, warnOfLeftover } from './strategy.js'
 
 // Until its first append a session does not exist, so a note says what its start has put on this machine's disk.
 
-type Note = Filling & { readonly sessionId: string; readonly process: ProcessIdentity }
+type Note = Seeding & { readonly sessionId: string; readonly process: ProcessIdentity }
 
 function isNote(value: unknown): value is Note {
   const { sessionId, root, process } = Object(value) as Record<string, unknown>
@@ -22,23 +22,23 @@ const startsOf = (store: Store) => `starts/${segmentOf(store.processes.self.host
 export class StartNote {
   readonly #holder: Holder
   readonly #name: string
-  #filling: Filling | undefined
+  #seeding: Seeding | undefined
   #isDropped = false
 
   constructor(holder: Holder) {
     this.#holder = holder
     this.#name = startsOf(holder.store) + randomSegment()
     holder.onRelease(async ({ isFailedStart, isLost }) => {
-      const filling = this.#filling
-      if (isFailedStart && !isLost && filling?.identity) await undoFilling(holder.store, filling, { isRecent: true })
+      const seeding = this.#seeding
+      if (isFailedStart && !isLost && seeding?.identity) await undoSeeding(holder.store, seeding, { isRecent: true })
       await this.drop()
     })
   }
 
-  async write(filling: Filling): Promise<void> {
+  async write(seeding: Seeding): Promise<void> {
     const { store, sessionId } = this.#holder
-    this.#filling = filling
-    await writeRecord(store, this.#name, { ...filling, sessionId, process: store.processes.self } satisfies Note)
+    this.#seeding = seeding
+    await writeRecord(store, this.#name, { ...seeding, sessionId, process: store.processes.self } satisfies Note)
   }
 
   async drop(): Promise<void> {
@@ -66,7 +66,7 @@ export async function sweepStarts(store: Store): Promise<void> {
       const takeOver = writeRecord(store, name, { ...note, process: store.processes.self }, revision)
       if (!(await takeOver.catch(ignoreFull))) continue
       // A folder that resists must not stop every later start on this machine.
-      await undoFilling(store, note).catch(warnOfLeftover(store, note.root))
+      await undoSeeding(store, note).catch(warnOfLeftover(store, note.root))
     }
     await store.records.remove(name)
   }

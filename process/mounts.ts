@@ -25,7 +25,7 @@ export interface View {
 }
 
 /** How many running commands use each mount point that was made on the real disk, or a folder made on the way to it. */
-const users = new Map<string, number>()
+const useCounts = new Map<string, number>()
 
 /** Mount points are dated at the epoch, so that one which a crash left is still known for what it is. */
 const EPOCH = 0
@@ -33,7 +33,7 @@ const EPOCH = 0
 /** Whether all there is at a path was made as a mount point, with nothing put in it since. */
 export function isMountPoint(path: string): boolean {
   const stats = fs.lstatSync(path)
-  if (!users.has(path) && stats.mtimeMs !== EPOCH) return false
+  if (!useCounts.has(path) && stats.mtimeMs !== EPOCH) return false
   return stats.isDirectory() ? fs.readdirSync(path).every((name) => isMountPoint(join(path, name))) : stats.size === 0
 }
 
@@ -49,7 +49,7 @@ export class MountTable {
   readonly #lines = [line('/', 'real', 'rbind')]
   /** What has been mounted so far, each with the path at which this process sees its content. */
   readonly #layers: { target: string; content: string }[] = []
-  readonly #borrowed: string[] = []
+  readonly #madeOnDisk: string[] = []
 
   constructor(view: View) {
     this.#view = view
@@ -72,17 +72,17 @@ export class MountTable {
       if (mount.source !== undefined) this.#bind(mount)
       else if (!this.#isInRoot(mount.target)) this.#replace(mount.target)
     }
-    for (const path of this.#borrowed) fs.utimesSync(path, EPOCH, EPOCH)
+    for (const path of this.#madeOnDisk) fs.utimesSync(path, EPOCH, EPOCH)
     fs.writeFileSync(join(this.#stage, 'fstab'), this.#lines.join(''))
   }
 
   /** Removes the mount points on the real disk that no command uses any more, unless something was put in them. */
   release(): void {
-    for (const path of this.#borrowed.splice(0).reverse()) {
-      const left = (users.get(path) ?? 1) - 1
-      users.set(path, left)
+    for (const path of this.#madeOnDisk.splice(0).reverse()) {
+      const left = (useCounts.get(path) ?? 1) - 1
+      useCounts.set(path, left)
       if (left > 0) continue
-      users.delete(path)
+      useCounts.delete(path)
       try {
         const stats = fs.lstatSync(path)
         if (stats.isDirectory()) fs.rmdirSync(path)
@@ -103,21 +103,21 @@ export class MountTable {
     const layer = this.#layerOf(target)
     const point = layer && join(layer.content, relative(layer.target, target))
     const isFolder = fs.statSync(source).isDirectory()
-    if (point && this.#isInRoot(target)) this.#borrow(point, isFolder)
+    if (point && this.#isInRoot(target)) this.#makeOnDisk(point, isFolder)
     else if (point && isWithin(point, this.#stage)) create(point, isFolder)
     this.#lines.push(line(`real${source}`, inView(target), readOnly ? readOnlyOptions(source) : 'rbind'))
     this.#layers.push({ target, content: source })
   }
 
-  #borrow(path: string, isFolder: boolean): void {
+  #makeOnDisk(path: string, isFolder: boolean): void {
     if (path === this.#view.root) return
-    this.#borrow(dirname(path), true)
+    this.#makeOnDisk(dirname(path), true)
     const found = fs.lstatSync(path, { throwIfNoEntry: false })
     if (found?.isSymbolicLink()) throw new Error(`${path} is a link, where a mount point is needed`)
     if (found && !isMountPoint(path)) return
     create(path, isFolder)
-    users.set(path, (users.get(path) ?? 0) + 1)
-    this.#borrowed.push(path)
+    useCounts.set(path, (useCounts.get(path) ?? 0) + 1)
+    this.#madeOnDisk.push(path)
   }
 
   /** Puts a folder of the stage in the place of a real one, and shows the real entries in it. */

@@ -11,7 +11,7 @@ import { inspectProcess, systemProcesses } from '../processes.js'
 import type { View } from './mounts.js'
 import { Namespace } from './namespace.js'
 import { outputPipes } from './pipes.js'
-import { countForks, ProcessTree, TAKE_MARKS } from './tree.js'
+import { countForks, ProcessTree, SET_TAGS } from './tree.js'
 
 export interface Command {
   readonly command: string
@@ -44,13 +44,13 @@ interface StartedProcess {
   close(this: void): Promise<void>
 }
 
-/** Reports on descriptor 3, and waits there for its marks. Until then, descriptor 4 holds the command's stderr. */
+/** Reports on descriptor 3, and waits there for its tags. Until then, descriptor 4 holds the command's stderr. */
 const gateFor = ({
   stdin,
   output,
 }: Streams) => `case $1 in */*) [ -f "$1" ] && [ -x "$1" ] ;; *) command -v -- "$1" >/dev/null ;; esac
 echo $? >&3
-${TAKE_MARKS}
+${SET_TAGS}
 exec ${output === 'ignore' ? '2>/dev/null' : '2>&4'} 3<&- 4>&- ${stdin === 'unreadable' ? '0>/dev/null' : ''}
 exec "$@"`
 const SHELL_NAME = /^[a-z_]\w*$/i
@@ -66,7 +66,7 @@ function notStarted({ command, cwd }: Command, cause: unknown, advice: string) {
 /** Takes a new process through its set-up, as far as the gate. */
 async function setUp(child: ChildProcess, namespace: Namespace | undefined) {
   const gate = child.stdio[3] as Duplex
-  const complaints = child.stderr && text(child.stderr).catch(() => '')
+  const stderr = child.stderr && text(child.stderr).catch(() => '')
   for await (const report of createInterface(gate).on('error', ignore)) {
     if (report) {
       void namespace?.unstage()
@@ -77,7 +77,7 @@ async function setUp(child: ChildProcess, namespace: Namespace | undefined) {
   }
   // Without a namespace there is nothing to fail: it was killed, and its exit code says so.
   if (!namespace) return { isRunnable: true }
-  throw new Error((await complaints)?.split('\n')[0]?.replace(/\.$/, '') || 'its set-up was cut off')
+  throw new Error((await stderr)?.split('\n')[0]?.replace(/\.$/, '') || 'its set-up was cut off')
 }
 
 const running = new Set<ProcessTree>()
@@ -148,7 +148,7 @@ export async function startProcess(given: Command, streams: Streams): Promise<St
     stderr,
     ready: handled(ready),
     exit,
-    begin: () => void gate.end(tree.marks),
+    begin: () => void gate.end(tree.tags),
     async close() {
       running.delete(tree)
       for (const pipe of [stdout, stderr, ...child.stdio]) pipe?.destroy()

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { hasCode, SessionError } from '../errors.js'
 import { inspectProcess, linux, type ProcessIdentity, sendSignal, signalReach, systemProcesses } from '../processes.js'
 
-// A daemon leaves its group and its parent, so on Linux a command gets two marks that all its descendants inherit.
+// A daemon leaves its group and its parent, so on Linux a command gets two tags that all its descendants inherit.
 // One is a variable. The other is the limit on file locks, which the kernel has not enforced since 2.4: it survives
 // `env -i`, and can be read where a process hides or overwrites its environment, as ssh-agent and nginx do.
 
@@ -11,8 +11,8 @@ const KILL_WAIT = 10_000
 const TAG = 'BELAY_PROCESS_GROUP'
 const MAX_LISTINGS = 4
 
-/** Shell code that reads the line of `ProcessTree.marks` from descriptor 3. Dash calls the limit -w, and others -x. */
-export const TAKE_MARKS = [
+/** Shell code that reads the line of `ProcessTree.tags` from descriptor 3. Dash calls the limit -w, and others -x. */
+export const SET_TAGS = [
   `read -r ${TAG} <&3 || exit 125`,
   ...(linux ? [`{ ulimit -S -x "\${${TAG}#* }" || ulimit -S -w "\${${TAG}#* }"; } 2>/dev/null`] : []),
   `export ${TAG}="\${${TAG}% *}"`,
@@ -49,7 +49,7 @@ export class ProcessTree {
     this.#limit = `${started}${String(leader.pid).padStart(7, '0')}`
   }
 
-  get marks(): string {
+  get tags(): string {
     return `${this.#tag} ${this.#limit}\n`
   }
 
@@ -95,7 +95,7 @@ export class ProcessTree {
       const isInGroup = isOurGroup && found.group === group
       const isKnown = this.#found.get(pid) === found.started
       const isChild = this.#found.has(found.parent) && this.#found.get(found.parent) === startOf(found.parent)
-      if (!isInGroup && !isKnown && !isChild && !this.#isMarked(pid)) continue
+      if (!isInGroup && !isKnown && !isChild && !this.#isTagged(pid)) continue
       this.#found.set(pid, found.started)
       if (isInGroup) targets.add(-group)
       else if (signalReach(pid) === 'ours') targets.add(pid)
@@ -103,7 +103,7 @@ export class ProcessTree {
     return [...targets]
   }
 
-  #isMarked(pid: number): boolean {
+  #isTagged(pid: number): boolean {
     return (
       readProc(`${pid}/limits`).includes(` ${this.#limit} `) ||
       readProc(`${pid}/environ`).includes(`${TAG}=${this.#tag}\0`)

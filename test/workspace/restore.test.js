@@ -5,7 +5,7 @@ import fc from 'fast-check'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
 import { openStore } from '../../dist/store-adapters/open.js'
-import { identityOf, openFolder, planBetween, readFile, snapshot, undoFilling } from '../../dist/workspace/index.js'
+import { identityOf, openFolder, planBetween, readFile, snapshot, undoSeeding } from '../../dist/workspace/index.js'
 import { unseed } from '../../dist/workspace/restore/materialize.js'
 import { rejects } from '../support/async.js'
 import { readTree, scratch, writeTree } from '../support/files.js'
@@ -275,28 +275,28 @@ test("an abandoned seed of a person's folder is taken back only while nobody els
   const store = await memoryStore()
   const files = { 'a/one': '1', two: '2' }
   const seed = await snapshot(store, writeTree(files))
-  /** Seeds a folder, and returns its filling as it was at the end, and a copy of it as it was before it had a period. */
+  /** Seeds a folder, and returns its seeding as it was at the end, and a copy of it as it was before it had a period. */
   async function fill() {
     const [root, early] = [scratch(), scratch()]
-    const filling = { root, isOwn: false, identity: identityOf(root), seed }
-    const staged = { ...filling, root: early, identity: identityOf(early) }
+    const seeding = { root, isOwn: false, identity: identityOf(root), seed }
+    const staged = { ...seeding, root: early, identity: identityOf(early) }
     const onStaged = async (written) => {
       fs.cpSync(root, early, { recursive: true })
-      filling.written = written
+      seeding.written = written
     }
     await openFolder(store, root, { personal: true }).seed(seed, { onStaged })
     assert.equal(readTree(root), files)
-    return [filling, staged]
+    return [seeding, staged]
   }
-  for (const filling of await fill()) {
-    await undoFilling(store, filling)
-    assert.equal(fs.readdirSync(filling.root), [])
+  for (const seeding of await fill()) {
+    await undoSeeding(store, seeding)
+    assert.equal(fs.readdirSync(seeding.root), [])
   }
   for (const mtime of [new Date(0), new Date('2100')]) {
-    for (const filling of await fill()) {
-      fs.utimesSync(join(writeTree(files, filling.root), 'a/one'), mtime, mtime)
-      await undoFilling(store, filling)
-      assert.equal(readTree(filling.root), files)
+    for (const seeding of await fill()) {
+      fs.utimesSync(join(writeTree(files, seeding.root), 'a/one'), mtime, mtime)
+      await undoSeeding(store, seeding)
+      assert.equal(readTree(seeding.root), files)
     }
   }
 })

@@ -41,8 +41,8 @@ import {
   storeCapture,
   unlessLost,
 } from './stored.js'
-import type { LeftOut } from './survey.js'
 import { filesMarked, sealTimes } from './times.js'
+import type { LeftOut } from './walker.js'
 
 export interface FolderOptions {
   /** A person's folder: what is written or captured there is fsynced, and restores leave every `.git` alone. */

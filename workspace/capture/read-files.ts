@@ -38,7 +38,7 @@ export async function readFiles(
   const advance = progressMeter(files, onProgress)
 
   /** Runs a task that fills scratch memory with objects, which must be taken out before it is lent again. */
-  async function through<T>(
+  async function readIntoSink<T>(
     read: (scratch: Uint8Array) => Promise<T>,
     objectsIn: (result: T) => readonly Part[],
   ): Promise<T> {
@@ -68,7 +68,7 @@ export async function readFiles(
         throw new UsageError('limit_exceeded', `${JSON.stringify(path)} is larger than 1 TiB. List it in .belayignore.`)
       }
       for (let position = 0, done = false; !done; ) {
-        const stretch = await through(
+        const stretch = await readIntoSink(
           (scratch) => run('readChunks', { path, file, position, scratch, search }),
           (result) => result.chunks,
         )
@@ -87,7 +87,7 @@ export async function readFiles(
 
   async function readSmall(batch: readonly Located[]): Promise<void> {
     const paths = batch.map(({ path }) => childPath(root, path))
-    const results = await through(
+    const results = await readIntoSink(
       (scratch) => run('readSmallFiles', { paths, scratch, search }),
       (results) => results.filter((result) => typeof result !== 'string'),
     )

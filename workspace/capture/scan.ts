@@ -9,17 +9,9 @@ import { TORN } from '../format/times.js'
 import { paced, pacedEach } from '../pacing.js'
 import { type Located, type Seen, seenAt, seenFrom, type Watched } from '../seen.js'
 import { readFiles } from './read-files.js'
-import {
-  Focus,
-  focusOnChanges,
-  type LeftOut,
-  Survey,
-  type SurveyOptions,
-  tooManyEntries,
-  type Visit,
-} from './survey.js'
+import { Focus, focusOnChanges, type LeftOut, tooManyEntries, type Visit, Walker, type WalkOptions } from './walker.js'
 
-export interface ScanOptions extends Watched, SurveyOptions {
+export interface ScanOptions extends Watched, WalkOptions {
   /** What was seen last time. It is not changed, and the new tree shares with it what has not. */
   readonly before?: Seen | undefined
   /** Paths to look at with all that is in them. */
@@ -68,15 +60,15 @@ export async function scan(root: string, options: ScanOptions): Promise<Scan> {
   if (before && !focus.list && focus.names.size === 0 && !boundaryChanged)
     return { tree: before, leftOut: [], folders: [], isTorn: false }
 
-  const survey = new Survey(root, options)
-  const { files, folders, leftOut } = survey
+  const walker = new Walker(root, options)
+  const { files, folders, leftOut } = walker
   try {
-    await survey.run({ entry: tree, before, focus, list: focus.list, rulesChanged: boundaryChanged }, signal)
+    await walker.run({ entry: tree, before, focus, list: focus.list, rulesChanged: boundaryChanged }, signal)
     if (!tree.children) throw folderNotFound(root)
     await options.beforeReading?.(sumOf(files, ({ entry }) => entry.size))
     await readFiles({ root, paths: options.lookFor ?? [], began: now }, files, sink, options)
   } finally {
-    survey.relock()
+    walker.relock()
   }
   await sealFolders(folders, sink)
   if (tree.size > MAX_ENTRIES) throw tooManyEntries(root)

@@ -18,25 +18,25 @@ interface LeaseRecord {
   readonly pins: readonly SnapshotRef[]
 }
 
-export const isHoldRecord = (value: unknown): value is LeaseRecord =>
+export const isLeaseRecord = (value: unknown): value is LeaseRecord =>
   hasFields(value, { process: 'object', at: 'number', pins: 'object' })
 
 type Lease = { readonly id: string; readonly pins: readonly SnapshotRef[]; at: number }
 
-export const holderOf = (pack: string) => pack.slice(0, pack.indexOf('-'))
+export const leaseOf = (pack: string) => pack.slice(0, pack.indexOf('-'))
 
 /** One timer serves all the holds on a store. */
 const openLeases = perStore((store) => {
-  const holds = new Set<GcLease>()
+  const leases = new Set<GcLease>()
   const warn = warnOf(
     store,
     'heartbeat_failed',
     'A hold on snapshots could not be renewed, and ends a day after it last was',
   )
-  const renewAll = () => inLanes([...holds], 32, (gcLease) => gcLease.confirm().catch(warn))
+  const renewAll = () => inLanes([...leases], 32, (gcLease) => gcLease.confirm().catch(warn))
   const timer = setInterval(() => void renewAll(), RENEW_MS).unref()
   store.signal.addEventListener('abort', () => clearInterval(timer))
-  return holds
+  return leases
 })
 
 /**
@@ -132,7 +132,7 @@ export async function liveLeases(store: Store, dryRun: boolean): Promise<Map<str
   const { processes } = store
   const live = new Map<string, readonly SnapshotRef[]>()
   const verdicts = new Map<string, boolean>()
-  for (const { name, value, revision } of await listRecords(store, GC_LEASES, isHoldRecord)) {
+  for (const { name, value, revision } of await listRecords(store, GC_LEASES, isLeaseRecord)) {
     const key = JSON.stringify(value.process)
     if (!verdicts.has(key)) verdicts.set(key, processes.isProvablyDead(value.process))
     const expired = value.process.space !== processes.self.space && Date.now() - value.at > EXPIRY_MS

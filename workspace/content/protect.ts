@@ -4,7 +4,7 @@ import type { SnapshotRef } from '../format/pages.js'
 import { type Catalog, catalogOf } from './catalog.js'
 import { GcLease } from './gc-lease.js'
 import { PackWriter } from './pack-writer.js'
-import { type Fault, ignoreDamage, Reach, type Reached } from './reach.js'
+import { type Fault, ignoreDamage, Reachability, type Reached } from './reachability.js'
 import { checkRef, damagedAt, findRoot, snapshotNotFound } from './trees.js'
 
 /** An epoch in which snapshots were whole and pinned, or else one that is not whole. */
@@ -28,9 +28,9 @@ export async function protect(gcLease: GcLease, refs: readonly SnapshotRef[], si
   const { store } = gcLease
   const catalog = catalogOf(store)
   await gcLease.pin(refs)
-  const [held, stored] = await Promise.all([gcLease.confirm(), catalog.storedEpoch()])
+  const [isLeased, stored] = await Promise.all([gcLease.confirm(), catalog.storedEpoch()])
   const isKnownWhole = stored === since || (stored === catalog.epoch && refs.every((ref) => catalog.whole.has(ref)))
-  if (held && isKnownWhole) return { epoch: stored }
+  if (isLeased && isKnownWhole) return { epoch: stored }
 
   await catalog.refresh()
   const epoch = catalog.epoch as number
@@ -38,13 +38,13 @@ export async function protect(gcLease: GcLease, refs: readonly SnapshotRef[], si
   const noteDoubt = (object: Reached) => {
     if (!catalog.has(object.id)) doubtful.set(object.id, object)
   }
-  const reach = Reach.visiting(store, noteDoubt, catalog.whole)
+  const reach = Reachability.visiting(store, noteDoubt, catalog.whole)
   let [fault] = await reach.faultsIn(refs)
   if (!fault && doubtful.size > 0) {
     const writer = new PackWriter(gcLease)
     const lost = new Set((await writer.copy([...doubtful.values()]).finally(writer.settled)).map(({ id }) => id))
     await writer.finish()
-    if (lost.size > 0) [fault] = await new Reach(store, ({ id }) => !lost.has(id)).faultsIn(refs)
+    if (lost.size > 0) [fault] = await new Reachability(store, ({ id }) => !lost.has(id)).faultsIn(refs)
   }
   if (fault) return { fault }
   rememberWhole(catalog, epoch, reach.wholeFolders())

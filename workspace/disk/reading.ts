@@ -79,13 +79,13 @@ const timeOf = (stats: fs.BigIntStats | undefined) =>
 
 const exactLstat = (path: string | Buffer) => fs.lstatSync(path, { ...QUIETLY, bigint: true })
 
-export interface Sighting {
+export interface FolderStats {
   readonly names: readonly string[]
   /** The mode, size, stamp and time of each name in turn. A file gets its time only when it is read. */
   readonly stats: readonly number[]
 }
 
-export interface LookRequest {
+export interface StatRequest {
   readonly folder: string
   /** Without these, all that it has. */
   readonly names: readonly string[] | undefined
@@ -94,21 +94,21 @@ export interface LookRequest {
 }
 
 /** A folder that has gone gives nothing. */
-export function lookAt(requests: readonly LookRequest[]): (Sighting | undefined)[] {
+export function statFolders(requests: readonly StatRequest[]): (FolderStats | undefined)[] {
   return requests.map(({ folder, names: wanted, checkSpelling }) => {
     const listed = wanted && !checkSpelling ? wanted : unlessGone(folder, listNames)
     if (!listed) return undefined
     const only = wanted && listed !== wanted ? new Set(wanted) : undefined
-    const sighting = { names: [] as string[], stats: [] as number[] }
+    const found = { names: [] as string[], stats: [] as number[] }
     const now = Date.now()
     for (const name of listed.toSorted()) {
       const stats = only?.has(name) === false ? undefined : unlessGone(childPath(folder, name), lstat)
       if (!stats) continue
-      sighting.names.push(name)
+      found.names.push(name)
       const time = stats.isFile() ? 0 : timeOf(unlessGone(childPath(folder, name), exactLstat))
-      sighting.stats.push(stats.mode, stats.size, judgedStamp(stats, now), time)
+      found.stats.push(stats.mode, stats.size, judgedStamp(stats, now), time)
     }
-    return sighting
+    return found
   })
 }
 

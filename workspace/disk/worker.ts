@@ -1,8 +1,8 @@
 import { SnapshotError } from '../../errors.js'
-import { lookAt, readChunks, readSmallFiles, stampAll } from './reading.js'
+import { readChunks, readSmallFiles, stampAll, statFolders } from './reading.js'
 import { act, unpack } from './writing.js'
 
-export const tasks = { act, lookAt, readChunks, readSmallFiles, stampAll, unpack }
+export const tasks = { act, statFolders, readChunks, readSmallFiles, stampAll, unpack }
 export type Tasks = typeof tasks
 
 /** An error loses its class and its code between threads, so it crosses as data. */

@@ -113,13 +113,13 @@ export type Loss = 'owner' | 'hard_links'
 /** What can be done to one path. An action that finds the path other than it expects only answers false. */
 const actions = {
   /** Answers with the loose stamp, if the entry still has the given stamp. */
-  recognize(path: string, stamp: Stamp): Stamp | false {
+  checkStamp(path: string, stamp: Stamp): Stamp | false {
     const stats = lstat(native(path))
     return !!stats && stampOf(stats) === Math.abs(stamp) && looseStampOf(stats)
   },
 
   /** Answers with what `adoptDraft` could not carry over. */
-  foreseeLosses(path: string): Loss[] {
+  predictLosses(path: string): Loss[] {
     const stats = unlessGone(path, lstat)
     if (!stats || stats.isDirectory()) return []
     const user = process.geteuid?.()

@@ -11,7 +11,7 @@ import { trackedIn } from './tracked.js'
 
 const CONFIG_TIMEOUT = 10_000
 
-type Place = { readonly top: string; readonly excludesFile: string; readonly ignoreCase: boolean }
+type WorkTree = { readonly top: string; readonly excludesFile: string; readonly ignoreCase: boolean }
 
 /** The top of the work tree that a folder is in. */
 async function findTop(root: string): Promise<string | undefined> {
@@ -28,7 +28,7 @@ async function findTop(root: string): Promise<string | undefined> {
 }
 
 /** Only git can follow all of a user's config files. `git config` runs nothing that they name. Without git: defaults. */
-async function userSettings(top: string): Promise<Omit<Place, 'top'>> {
+async function userSettings(top: string): Promise<Omit<WorkTree, 'top'>> {
   const args = ['--git-dir', join(top, GIT), 'config', '-z', '--get-regexp', '^core\\.(excludesfile|ignorecase)$']
   const listing = await new Promise<string>((resolve) =>
     execFile('git', args, { cwd: '/', timeout: CONFIG_TIMEOUT }, (_, stdout) => resolve(stdout)),
@@ -52,25 +52,25 @@ export class OuterReader {
   readonly #isStrict: boolean
   readonly #settingsOnly = untilFilesChange((read) => this.#load(read, false))
   readonly #withRepository = untilFilesChange((read) => this.#load(read, true))
-  readonly #place: Promise<Place | undefined>
+  readonly #workTree: Promise<WorkTree | undefined>
 
   /** `isStrict` refuses rules that cannot work, for a capture that relies on them. */
   constructor(root: string, isStrict: boolean) {
     this.#root = root
     this.#isStrict = isStrict
-    this.#place = findTop(root).then(async (top) => (top ? { top, ...(await userSettings(top)) } : undefined))
+    this.#workTree = findTop(root).then(async (top) => (top ? { top, ...(await userSettings(top)) } : undefined))
   }
 
   /** What the folder's own `.git` knows is left out if its snapshot `holdsGit`, as it does unless that is excluded. */
   async read(holdsGit: boolean): Promise<OuterRules | undefined> {
-    const isOwn = holdsGit && (await this.#place)?.top === this.#root
+    const isOwn = holdsGit && (await this.#workTree)?.top === this.#root
     return isOwn ? this.#settingsOnly() : this.#withRepository()
   }
 
   async #load(readAny: ReadFile, withRepository: boolean): Promise<OuterRules | undefined> {
-    const place = await this.#place
-    if (!place) return undefined
-    const { top, excludesFile, ignoreCase } = place
+    const workTree = await this.#workTree
+    if (!workTree) return undefined
+    const { top, excludesFile, ignoreCase } = workTree
     const readRules = async (file: string) => {
       const text = await readText(readAny, file)
       if (this.#isStrict) checkRuleText(file, text)

@@ -55,7 +55,7 @@ export function withoutBlocked(root: string, edits: readonly Edit[]): Edit[] {
 export async function changesTo(root: string, edits: readonly Edit[]): Promise<Change[]> {
   const changes = changesIn(edits)
   const replaced = changes.filter(({ change }) => change === 'modified')
-  const losses = await actOn(root, 'foreseeLosses', replaced, ({ path }) => [path])
+  const losses = await actOn(root, 'predictLosses', replaced, ({ path }) => [path])
   return changes.map((change) => (losses.get(change)?.length ? { ...change, loses: losses.get(change) } : change))
 }
 
@@ -88,7 +88,7 @@ export async function rewrite(
   refuse(changed)
 
   const going = edits.filter(({ before }) => before && !isFolder(before))
-  const stamps = await actOn(root, 'recognize', going, ({ path }) => [path, seenAt(seen, path)?.stamp ?? 0])
+  const stamps = await actOn(root, 'checkStamp', going, ({ path }) => [path, seenAt(seen, path)?.stamp ?? 0])
   const stampOf = (edit: Edit): Stamp => stamps.get(edit) || 0
   refuse(failed(stamps))
 

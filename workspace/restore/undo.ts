@@ -5,7 +5,7 @@ import { unseed } from './materialize.js'
 import { isAllFrom, type Period, removeStage } from './stage.js'
 
 /** A folder that was being filled. */
-export interface Filling {
+export interface Seeding {
   readonly root: string
   /** Whether the folder was made for the purpose, and holds nothing else. */
   readonly isOwn: boolean
@@ -17,11 +17,11 @@ export interface Filling {
 }
 
 /**
- * Removes what was written, however far that got, and nothing else. Unless the filling `isRecent`, a person may have
+ * Removes what was written, however far that got, and nothing else. Unless the seeding `isRecent`, a person may have
  * taken to using the folder since, and one file of theirs is reason to leave all that is around it.
  */
-export async function undoFilling(store: Store, filling: Filling, { isRecent = false } = {}): Promise<void> {
-  const { root, isOwn, identity, seed, written } = filling
+export async function undoSeeding(store: Store, seeding: Seeding, { isRecent = false } = {}): Promise<void> {
+  const { root, isOwn, identity, seed, written } = seeding
   if (identity === undefined) return isOwn ? removeIfEmpty(root) : undefined
   if (!isHere({ root, identity })) return
   if (!isOwn) await removeStage(root)

@@ -8,7 +8,7 @@ import { catalogOf, type IndexLabel, MAX_CONDEMNED, PACKS } from '../content/cat
 import { GcLease } from '../content/gc-lease.js'
 import { pruneCached } from '../content/local-cache.js'
 import { PackWriter } from '../content/pack-writer.js'
-import { Reach } from '../content/reach.js'
+import { Reachability } from '../content/reachability.js'
 import { listPaths } from '../format/names.js'
 import { type SnapshotRef, totalSize } from '../format/pages.js'
 import { listSnapshots } from '../kept.js'
@@ -28,12 +28,12 @@ const MAX_SMALL_PACKS = 64
 const LANES = 16
 
 /** The objects that something still points at. */
-class Marks {
+class LiveObjects {
   readonly #store: Store
   readonly #findRoots: FindRoots
   readonly #wholeFolders = new Set<string>()
   /** Whether each is a page. */
-  readonly live = new Map<string, boolean>()
+  readonly objects = new Map<string, boolean>()
   /** Whether anything that a root needs is not to be found. */
   hasGaps = false
 
@@ -43,24 +43,24 @@ class Marks {
   }
 
   /** The pins must have been read already: a writer gives up a pin only once a root has taken its place. */
-  async extend(pins: Iterable<SnapshotRef>, suspects: ReadonlySet<SnapshotRef> = new Set()): Promise<void> {
+  async mark(pins: Iterable<SnapshotRef>, failedBefore: ReadonlySet<SnapshotRef> = new Set()): Promise<void> {
     const catalog = catalogOf(this.#store)
     const roots = new Set((await listSnapshots(this.#store)).flatMap(treesOf))
     for await (const ref of this.#findRoots()) roots.add(ref)
     await catalog.refresh()
     const isThere = ({ id, isPage }: { id: string; isPage: boolean }) => {
-      this.live.set(id, isPage)
+      this.objects.set(id, isPage)
       return isPage || catalog.places(id).length > 0
     }
-    const reach = new Reach(this.#store, isThere, this.#wholeFolders)
+    const reach = new Reachability(this.#store, isThere, this.#wholeFolders)
     // A pin may be ahead of its content. Its writer checks that for itself.
     await reach.faultsIn(pins)
     const faults = await reach.faultsIn(roots)
     for (const id of reach.wholeFolders()) this.#wholeFolders.add(id)
     this.hasGaps = faults.length > 0
 
-    const blind = faults.filter(({ hidesMore }) => hidesMore)
-    const damaged = blind.find(({ ref }) => suspects.has(ref))
+    const withLostPages = faults.filter(({ hidesMore }) => hidesMore)
+    const damaged = withLostPages.find(({ ref }) => failedBefore.has(ref))
     if (damaged) {
       throw new StoreError(
         'damaged',
@@ -70,29 +70,29 @@ class Marks {
       )
     }
     // It may just have been removed, and collected by another gc. Then it is a root no more.
-    if (blind.length > 0) await this.extend(pins, new Set(blind.map(({ ref }) => ref)))
+    if (withLostPages.length > 0) await this.mark(pins, new Set(withLostPages.map(({ ref }) => ref)))
   }
 }
 
 /** Sorts packs into those that stay as they are, and those that go once their live objects have been copied. */
-async function choose(store: Store, inventory: PackInventory, { live, hasGaps }: Marks) {
+async function choose(store: Store, inventory: PackInventory, live: LiveObjects) {
   const catalog = catalogOf(store)
   const kept = new Set<string>()
-  const doomed = new Set<InventoriedPack>()
-  const mergesSmall = inventory.packs.filter(({ inline, held }) => inline && !held).length > MAX_SMALL_PACKS
+  const going = new Set<InventoriedPack>()
+  const mergesSmall = inventory.packs.filter(({ inline, isLeased }) => inline && !isLeased).length > MAX_SMALL_PACKS
   const isSound = ({ pack, table }: InventoriedPack) => !!table && catalog.isSound(pack)
 
-  for (const pack of inventory.packs.toSorted((a, b) => +b.held - +a.held || b.bytes - a.bytes)) {
+  for (const pack of inventory.packs.toSorted((a, b) => +b.isLeased - +a.isLeased || b.bytes - a.bytes)) {
     await paced(() => {
       const ids = Array.from(objectsOf(pack), ({ id }) => id)
       const isNeeded =
-        ids.length > 0 && !(pack.inline && mergesSmall) && ids.every((id) => live.has(id) && !kept.has(id))
-      if (isSound(pack) && (pack.held || isNeeded)) for (const id of ids) kept.add(id)
+        ids.length > 0 && !(pack.inline && mergesSmall) && ids.every((id) => live.objects.has(id) && !kept.has(id))
+      if (isSound(pack) && (pack.isLeased || isNeeded)) for (const id of ids) kept.add(id)
       // A pack with no readable table stays for as long as it could hold something that is missed.
-      else if (!pack.held && (pack.table || !hasGaps)) doomed.add(pack)
+      else if (!pack.isLeased && (pack.table || !live.hasGaps)) going.add(pack)
     })
   }
-  return { kept, doomed: inventory.packs.filter((pack) => doomed.has(pack)) }
+  return { kept, going: inventory.packs.filter((pack) => going.has(pack)) }
 }
 
 async function removeOrphan(store: Store, name: string): Promise<void> {
@@ -105,36 +105,36 @@ async function removeOrphan(store: Store, name: string): Promise<void> {
 /** The packs that can go: `unused` ones as they are, and `mixed` ones once the objects that are `moving` have been copied. */
 async function plan(store: Store, findRoots: FindRoots, dryRun: boolean) {
   const inventory = await takeInventory(store, { dryRun })
-  const marks = new Marks(store, findRoots)
-  await marks.extend(inventory.pins)
-  const { kept, doomed } = await choose(store, inventory, marks)
+  const live = new LiveObjects(store, findRoots)
+  await live.mark(inventory.pins)
+  const { kept, going } = await choose(store, inventory, live)
   const moving = new Map<string, number>()
   const mixed = new Set<InventoriedPack>()
-  for (const pack of doomed) {
+  for (const pack of going) {
     await pacedEach(objectsOf(pack), ({ id, bytes }) => {
-      if (!marks.live.has(id) || kept.has(id)) return
+      if (!live.objects.has(id) || kept.has(id)) return
       moving.set(id, bytes)
       mixed.add(pack)
     })
   }
-  return { inventory, marks, moving, mixed: [...mixed], unused: doomed.filter((pack) => !mixed.has(pack)) }
+  return { inventory, live, moving, mixed: [...mixed], unused: going.filter((pack) => !mixed.has(pack)) }
 }
 type Plan = Awaited<ReturnType<typeof plan>>
 
 /** What one run of gc has done so far: the bytes of each pack that it removed, and the bytes that it wrote. */
-type Tally = { readonly removed: Map<string, number>; written: number }
+type Totals = { readonly removed: Map<string, number>; written: number }
 
-async function carryOut(store: Store, { inventory, marks, moving, mixed, unused }: Plan, tally: Tally): Promise<void> {
+async function carryOut(store: Store, { inventory, live, moving, mixed, unused }: Plan, totals: Totals): Promise<void> {
   const catalog = catalogOf(store)
   const gcLease = new GcLease(store)
 
   /** Copies objects into new packs. Resolves to the packs that must stay, because a copy in them could not be read. */
-  async function rescue(ids: Iterable<string>): Promise<Set<string>> {
+  async function copyObjects(ids: Iterable<string>): Promise<Set<string>> {
     const writer = new PackWriter(gcLease, { has: () => false })
-    const objects = Array.from(ids, (id) => ({ id, isPage: !!marks.live.get(id) }))
+    const objects = Array.from(ids, (id) => ({ id, isPage: !!live.objects.get(id) }))
     const lost = await writer.copy(objects).finally(writer.settled)
     await writer.finish()
-    tally.written += writer.written
+    totals.written += writer.written
     return new Set(lost.flatMap(({ id }) => catalog.places(id)).map(({ frame }) => frame.pack))
   }
 
@@ -146,20 +146,19 @@ async function carryOut(store: Store, { inventory, marks, moving, mixed, unused 
     const condemned = [...catalog.condemned]
 
     const latest = await takeInventory(store, { dryRun: false })
-    await marks.extend(latest.pins)
-    const exposed: string[] = []
-    await pacedEach(marks.live.keys(), (id) => {
-      if (!catalog.has(id) && catalog.places(id).some(({ frame }) => catalog.condemned.has(frame.pack)))
-        exposed.push(id)
+    await live.mark(latest.pins)
+    const atRisk: string[] = []
+    await pacedEach(live.objects.keys(), (id) => {
+      if (!catalog.has(id) && catalog.places(id).some(({ frame }) => catalog.condemned.has(frame.pack))) atRisk.push(id)
     })
-    const spared = await rescue(exposed)
+    const mustStay = await copyObjects(atRisk)
 
-    const removed = new Set(condemned.filter((pack) => !spared.has(pack)))
+    const removed = new Set(condemned.filter((pack) => !mustStay.has(pack)))
     await inLanes(removed, LANES, async (pack) => {
       await store.blobs.remove(PACKS + pack)
       await store.records.remove(PACKS + pack)
     })
-    for (const { pack, bytes } of latest.packs) if (removed.has(pack)) tally.removed.set(pack, bytes)
+    for (const { pack, bytes } of latest.packs) if (removed.has(pack)) totals.removed.set(pack, bytes)
     await catalog.announce(({ condemned, damaged, generation }) => ({
       condemned: condemned.filter((pack) => !removed.has(pack)),
       damaged: damaged.filter((pack) => !removed.has(pack)),
@@ -186,11 +185,11 @@ async function carryOut(store: Store, { inventory, marks, moving, mixed, unused 
     await sweepAll(unused)
     await inLanes(inventory.orphans, LANES, async ({ name, size }) => {
       await removeOrphan(store, name)
-      tally.removed.set(name, size)
+      totals.removed.set(name, size)
     })
     // Copying comes before condemning, so that writers never find live content condemned and copy it themselves.
-    const spared = await rescue(moving.keys())
-    const copied = mixed.filter(({ pack }) => !spared.has(pack))
+    const mustStay = await copyObjects(moving.keys())
+    const copied = mixed.filter(({ pack }) => !mustStay.has(pack))
     await sweepAll(copied)
     if (unused.length + copied.length === 0 && catalog.condemned.size > 0) await sweep([])
   } finally {
@@ -211,10 +210,10 @@ export async function collectContent(store: Store, findRoots: FindRoots, { dryRu
     return outcome(freed, unused.length + mixed.length + inventory.orphans.length)
   }
 
-  const tally: Tally = { removed: new Map(), written: 0 }
+  const totals: Totals = { removed: new Map(), written: 0 }
   for (;;) {
     try {
-      await carryOut(store, next, tally)
+      await carryOut(store, next, totals)
       break
     } catch (error) {
       if (!hasKind(error, 'store_full')) throw error
@@ -223,7 +222,7 @@ export async function collectContent(store: Store, findRoots: FindRoots, { dryRu
       const before = next.inventory.bytes
       next = await plan(store, findRoots, false)
       if (next.inventory.bytes !== before) continue
-      if (tally.removed.size === 0) throw error
+      if (totals.removed.size === 0) throw error
       const message = 'gc had too little room to free all that it could. Remove more sessions, and run it again.'
       store.warn('cleanup_failed', message, { cause: error })
       break
@@ -233,10 +232,10 @@ export async function collectContent(store: Store, findRoots: FindRoots, { dryRu
   await store.compact()
   await pruneCached<StatCacheLabel | IndexLabel>(store, (label) =>
     'root' in label
-      ? treesOf(label).every((id) => next.marks.live.has(id)) && !!findFolder(label.root)
+      ? treesOf(label).every((id) => next.live.objects.has(id)) && !!findFolder(label.root)
       : label.generation === catalogOf(store).generation,
   )
-  return outcome(sumOf(tally.removed.values(), (bytes) => bytes) - tally.written, tally.removed.size)
+  return outcome(sumOf(totals.removed.values(), (bytes) => bytes) - totals.written, totals.removed.size)
 }
 
 const outcome = (freed: number, removedPacks: number) => ({ freedBytes: Math.max(Math.round(freed), 0), removedPacks })

@@ -1,14 +1,14 @@
 import { sumOf } from '../../async/iterables.js'
 import type { Store } from '../../store-adapters/store.js'
 import { type ListedPack, PACKS, readPackRecord } from '../content/catalog.js'
-import { holderOf, liveLeases } from '../content/gc-lease.js'
+import { leaseOf, liveLeases } from '../content/gc-lease.js'
 import { type SnapshotRef, totalSize } from '../format/pages.js'
 
 export interface InventoriedPack extends ListedPack {
   /** Its record and its blob together. */
   readonly bytes: number
   /** Whether its writer still holds it. */
-  readonly held: boolean
+  readonly isLeased: boolean
 }
 
 /** All that the store has of snapshots, read afresh. */
@@ -34,14 +34,14 @@ export async function takeInventory(store: Store, { dryRun }: { dryRun: boolean 
     })
     blobs.delete(record.name)
   }
-  const holds = await liveLeases(store, dryRun)
+  const leases = await liveLeases(store, dryRun)
 
-  const packs = listed.map((pack) => ({ ...pack, held: holds.has(holderOf(pack.pack)) }))
+  const packs = listed.map((pack) => ({ ...pack, isLeased: leases.has(leaseOf(pack.pack)) }))
   const unlisted = [...blobs].map(([name, size]) => ({ name, size }))
   return {
     packs,
-    orphans: unlisted.filter(({ name }) => !holds.has(holderOf(name.slice(PACKS.length)))),
-    pins: new Set([...holds.values(), ...packs.map(({ held, table }) => (held && table?.pins) || [])].flat()),
+    orphans: unlisted.filter(({ name }) => !leases.has(leaseOf(name.slice(PACKS.length)))),
+    pins: new Set([...leases.values(), ...packs.map(({ isLeased, table }) => (isLeased && table?.pins) || [])].flat()),
     bytes: totalBytes(packs) + totalSize(unlisted),
   }
 }

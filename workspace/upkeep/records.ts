@@ -2,7 +2,7 @@ import type { RecordKind } from '../../store-adapters/records.js'
 import type { Store } from '../../store-adapters/store.js'
 import { EXCLUDED, isExcluded } from '../boundary.js'
 import { areNotices, MAX_CONDEMNED, type Notices } from '../content/catalog.js'
-import { GC_LEASES, isHoldRecord } from '../content/gc-lease.js'
+import { GC_LEASES, isLeaseRecord } from '../content/gc-lease.js'
 import { isKept, KEPT, type KeptSnapshot } from '../kept.js'
 import { takeInventory } from './inventory.js'
 
@@ -23,7 +23,7 @@ const rebuildKept = (_: Store, name: string): KeptSnapshot => ({
 
 /** Holds come first, because rebuilding the notices reads them. A writer whose hold has gone takes it out again. */
 export const CONTENT_RECORDS: readonly RecordKind[] = [
-  { prefix: GC_LEASES, isValid: isHoldRecord },
+  { prefix: GC_LEASES, isValid: isLeaseRecord },
   { prefix: EXCLUDED, isValid: isExcluded },
   { prefix: KEPT, isValid: isKept, rebuild: rebuildKept },
   { prefix: 'content/', isValid: areNotices, rebuild: rebuildNotices },

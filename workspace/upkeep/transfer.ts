@@ -10,7 +10,7 @@ import { readObjects } from '../content/objects.js'
 import { PackIndex } from '../content/pack-index.js'
 import { PackWriter, publish, type UploadedPack } from '../content/pack-writer.js'
 import { errorFor, holdSnapshot, protectStored } from '../content/protect.js'
-import { type Fault, Reach, type Reached } from '../content/reach.js'
+import { type Fault, Reachability, type Reached } from '../content/reachability.js'
 import { checkRef } from '../content/trees.js'
 import { batchesOf } from '../disk/pool.js'
 import { idOf } from '../format/bytes.js'
@@ -46,7 +46,7 @@ export async function* exportContent(store: Store, snapshots: Iterable<SnapshotR
   }
   try {
     const objects = new Map<string, Reached>()
-    await refuseAny(await Reach.visiting(store, (object) => objects.set(object.id, object)).faultsIn(refs))
+    await refuseAny(await Reachability.visiting(store, (object) => objects.set(object.id, object)).faultsIn(refs))
     // In the order in which they are stored, so that each frame is decompressed once.
     const frames = new Map<string | undefined, Reached[]>()
     await pacedEach(objects.values(), (object) => {
@@ -59,7 +59,7 @@ export async function* exportContent(store: Store, snapshots: Iterable<SnapshotR
         return framer.ready()
       })
       const ids = new Set(lost.map(({ id }) => id))
-      if (ids.size > 0) await refuseAny(await new Reach(store, ({ id }) => !ids.has(id)).faultsIn(refs))
+      if (ids.size > 0) await refuseAny(await new Reachability(store, ({ id }) => !ids.has(id)).faultsIn(refs))
       yield* pieces.splice(0)
     }
     await framer.flush()
@@ -128,7 +128,7 @@ class ContentImport implements AsyncDisposable {
     await this.#writer.finish()
     const catalog = catalogOf(this.#store)
     const isThere = ({ id, size, isPage }: Reached) => catalog.places(id).some((place) => isPage || place.size === size)
-    const [fault] = await new Reach(this.#store, isThere).faultsIn(refs)
+    const [fault] = await new Reachability(this.#store, isThere).faultsIn(refs)
     if (fault)
       throw invalid(`the content of ${listPaths(fault.paths)} in snapshot ${fault.ref} is missing or malformed`)
   }

@@ -1,5 +1,5 @@
 import type { Store } from '../../store-adapters/store.js'
-import { Reach } from '../content/reach.js'
+import { Reachability } from '../content/reachability.js'
 import type { SnapshotRef } from '../format/pages.js'
 import { pacedEach } from '../pacing.js'
 import { objectsOf, takeInventory } from './inventory.js'
@@ -34,7 +34,7 @@ export async function contentUsage(
   for await (const { name, refs } of owners) {
     ownBytes.set(name, 0)
     const claim = ({ id }: { id: string }) => ownerOf.set(id, (ownerOf.get(id) ?? name) === name ? name : SHARED)
-    const reach = Reach.visiting(store, claim, sharedFolders)
+    const reach = Reachability.visiting(store, claim, sharedFolders)
     await reach.faultsIn(refs)
     for (const id of reach.wholeFolders()) if (ownerOf.get(id) === SHARED) sharedFolders.add(id)
   }

@@ -4,7 +4,7 @@ import { catalogOf, PACKS, readPackRecord } from '../content/catalog.js'
 import { noteUnreadable, unlessUnwritable } from '../content/objects.js'
 import type { Place } from '../content/pack-index.js'
 import { errorFor } from '../content/protect.js'
-import { Reach, type Reached } from '../content/reach.js'
+import { Reachability, type Reached } from '../content/reachability.js'
 import { checkRef } from '../content/trees.js'
 import { runnerFor } from '../disk/pool.js'
 import { compact } from '../format/bytes.js'
@@ -50,7 +50,7 @@ export async function verifyContent(store: Store, snapshots: Iterable<SnapshotRe
   await catalog.refresh()
   const unproven = new Set<string>()
   const isListed = ({ id, size, isPage }: Reached) => isPage || catalog.places(id).some((place) => place.size === size)
-  const faults = await new Reach(store, (object) => unproven.add(object.id) && isListed(object)).faultsIn(refs)
+  const faults = await new Reachability(store, (object) => unproven.add(object.id) && isListed(object)).faultsIn(refs)
   // Anything may have lain below a lost page, and the capture that repairs it must not rely on more that is lost.
   if (faults.some(({ hidesMore }) => hidesMore)) {
     for (const pack of (await takeInventory(store, { dryRun: true })).packs)
@@ -78,7 +78,7 @@ export async function verifyContent(store: Store, snapshots: Iterable<SnapshotRe
 
   const isThere = (object: Reached) => !unproven.has(object.id) && isListed(object)
   const problems: ContentProblem[] = []
-  for (const fault of await new Reach(store, isThere).faultsIn(refs)) {
+  for (const fault of await new Reachability(store, isThere).faultsIn(refs)) {
     const { kind, message } = await errorFor(store, fault)
     problems.push({ kind: kind as ContentProblem['kind'], ref: fault.ref, paths: fault.paths, message })
   }

@@ -34,7 +34,7 @@ const LOST_PAGE: readonly Gap[] = [{ path: '', isPage: true }]
 const NONE: readonly Gap[] = []
 
 /** Visits all that snapshots need, and checks how it fits together. A page is visited once, however many share it. */
-export class Reach {
+export class Reachability {
   readonly #store: Store
   readonly #isThere: (object: Reached) => boolean
   readonly #skip: ReadonlySet<string> | undefined
@@ -48,12 +48,12 @@ export class Reach {
   }
 
   /** For a walk that only takes note of objects, and takes each to be there. */
-  static visiting(store: Store, visit: (object: Reached) => unknown, skip?: ReadonlySet<string>): Reach {
+  static visiting(store: Store, visit: (object: Reached) => unknown, skip?: ReadonlySet<string>): Reachability {
     const isThere = (object: Reached) => {
       visit(object)
       return true
     }
-    return new Reach(store, isThere, skip)
+    return new Reachability(store, isThere, skip)
   }
 
   *wholeFolders(): Generator<string> {

@@ -3,7 +3,7 @@ import { UsageError } from '../../errors.js'
 import { type Boundary, isStore, pointsOutside, readLink, type Skipped, STORE_NAMES } from '../boundary.js'
 import { isLocked, tryChmod, unlockedMode } from '../disk/locked.js'
 import { inBatches } from '../disk/pool.js'
-import { type LookRequest, type Sighting, unlessGone } from '../disk/reading.js'
+import { type FolderStats, type StatRequest, unlessGone } from '../disk/reading.js'
 import { isDraft } from '../disk/writing.js'
 import { idOf } from '../format/bytes.js'
 import { byName, childPath, findByName, namesIn, nameToBytes } from '../format/names.js'
@@ -104,7 +104,7 @@ const TYPES: Record<number, Seen['type']> = { [S_IFREG]: 'file', [S_IFDIR]: 'fol
 const costOf = ({ list, entry, focus }: Visit) =>
   list ? 0.06 + Math.max(entry.size - 4096, 0) / 5000 : 0.006 * (focus?.names.size ?? 0) + 0.001
 
-export interface SurveyOptions {
+export interface WalkOptions {
   /** Without a boundary, only what no snapshot can hold is left out. */
   readonly boundary?: Boundary | undefined
   readonly links?: Links | undefined
@@ -113,18 +113,18 @@ export interface SurveyOptions {
 }
 
 /** Finds out what a tree holds now, without reading any file. The files and folders that it lists have no ids yet. */
-export class Survey {
+export class Walker {
   readonly files: Located[] = []
   /** Each before those inside it. One that turned out to be gone, or left out, has no `children`. */
   readonly folders: Visit[] = []
   readonly leftOut: LeftOut[] = []
   readonly #root: string
   readonly #boundary: Boundary | undefined
-  readonly #options: SurveyOptions
+  readonly #options: WalkOptions
   readonly #unlocked: (Located & { mode: number })[] = []
   #next: Visit[] = []
 
-  constructor(root: string, options: SurveyOptions) {
+  constructor(root: string, options: WalkOptions) {
     this.#root = root
     this.#boundary = options.boundary
     this.#options = options
@@ -140,7 +140,7 @@ export class Survey {
   }
 
   async run(top: Omit<Visit, 'parent' | 'path' | 'rules'>, signal: AbortSignal | undefined): Promise<void> {
-    this.#plan({ ...top, path: '', parent: undefined, rules: this.#boundary?.rules })
+    this.#enqueue({ ...top, path: '', parent: undefined, rules: this.#boundary?.rules })
     while (this.#next.length > 0) {
       const visits = this.#next
       this.#next = []
@@ -149,8 +149,8 @@ export class Survey {
         costOf,
         async (batch, run) => {
           const requests = batch.map((visit) => this.#requestFor(visit))
-          for (const [i, sighting] of (await run('lookAt', requests)).entries()) {
-            if (sighting) await this.#takeIn(batch[i] as Visit, sighting)
+          for (const [i, found] of (await run('statFolders', requests)).entries()) {
+            if (found) await this.#addEntries(batch[i] as Visit, found)
           }
         },
         signal,
@@ -159,7 +159,7 @@ export class Survey {
     }
   }
 
-  #requestFor({ path, list, focus, before }: Visit): LookRequest {
+  #requestFor({ path, list, focus, before }: Visit): StatRequest {
     const names = list ? undefined : [...(focus?.names.keys() ?? [])]
     const isNew = (name: string) => !findByName(before?.children ?? [], name)
     return {
@@ -169,7 +169,7 @@ export class Survey {
     }
   }
 
-  #plan(visit: Visit): void {
+  #enqueue(visit: Visit): void {
     const { rules, focus, before, entry } = visit
     const decidesOthers = (name: string) => name !== GIT && !!focus?.names.has(name)
     const list = visit.list || visit.rulesChanged || (!!rules && [...rules.names, ...STORE_NAMES].some(decidesOthers))
@@ -180,7 +180,7 @@ export class Survey {
     this.#next.push(planned)
   }
 
-  async #takeIn(visit: Visit, { names, stats }: Sighting): Promise<void> {
+  async #addEntries(visit: Visit, { names, stats }: FolderStats): Promise<void> {
     const { path, entry, before, parent, focus, list } = visit
     const found: Seen[] = []
     await pacedEach(names.entries(), ([i, name]) => {
@@ -232,7 +232,7 @@ export class Survey {
       const focus = folder.focus?.names.get(name)
       if (isSame && !focus && !rulesChanged) return before
       const list = !!focus?.list || (folder.list && !isSame)
-      this.#plan({ path, entry, parent: folder.entry, before, focus, list, rules, rulesChanged })
+      this.#enqueue({ path, entry, parent: folder.entry, before, focus, list, rules, rulesChanged })
       return entry
     }
 

@@ -41,7 +41,7 @@ export interface Applied {
 const CONFLICT = Symbol('conflict')
 const NO_UNDO = [EMPTY_REF, EMPTY_REF] as const
 
-/** What a path should hold, given what was done to it and what is there. A mode that only the person changed stays. */
+/** Three-way merge of one path: the edit, and what is `found` on disk. A mode that only the user changed stays. */
 function merge({ before, after }: Edit, found: Entry | undefined): Entry | undefined | typeof CONFLICT {
   const matches = (entry: Entry | undefined) => (isFolder(entry) ? isFolder(found) : isSameContent(found, entry))
   if (!found && isFolder(before) && isFolder(after)) return undefined
@@ -53,7 +53,7 @@ function merge({ before, after }: Edit, found: Entry | undefined): Entry | undef
   return isFolder(found) ? { ...found, mode } : { ...after, mode }
 }
 
-/** The edits that are left to do in the folder as it was found. */
+/** The edits that the folder still needs. Throws `conflict` if the user has changed any of the same paths. */
 async function mergeAll(
   store: Store,
   ref: SnapshotRef,
@@ -65,7 +65,7 @@ async function mergeAll(
   const conflicts = new Set<string>()
   const unsaved = new Set(leftOut.filter(({ reason }) => reason !== 'draft').map(({ path }) => path))
 
-  /** A folder that the person removed is made again. A link or a file in its place is never written through. */
+  /** Recreates a parent folder that the user removed. A link or a file in its place is a conflict. */
   async function makeRoomIn(path: string): Promise<void> {
     const found = seenAt(tree, path)
     if (isFolder(edits.has(path) ? edits.get(path)?.after : found)) return
@@ -84,7 +84,7 @@ async function mergeAll(
       edits.set(path, { path, before, after })
     }
   }
-  // A folder can give way to a file only if all that is in it goes too.
+  // A file can replace a folder only if the edits also remove everything in that folder.
   for (const { path, before, after } of edits.values()) {
     const folder = after && !isFolder(after) && isFolder(before) && seenAt(tree, path)
     if (!folder) continue
@@ -97,7 +97,7 @@ async function mergeAll(
   throw Object.assign(new SnapshotError('conflict', `${message} Set those changes aside, and try again.`), { paths })
 }
 
-/** Takes back as much of some edits as was carried out. What someone else has written meanwhile stays. */
+/** Reverts those of the edits that were carried out. What someone else has written meanwhile stays. */
 async function revert(store: Store, root: string, edits: readonly Edit[], links: Links | undefined): Promise<void> {
   const { tree: seen } = await scan(root, { entries: edits.map(({ path }) => path), sink: DISCARD, links })
   const back = edits.flatMap(({ path, before, after }) => {
@@ -131,7 +131,7 @@ export async function applyChanges(
   })
 }
 
-/** The same for a folder that its caller has just captured, and so needs no undo kept for it. */
+/** `applyChanges` for a folder that the caller has just captured, so that no undo has to be kept. */
 export const applyToSaved = (
   store: Store,
   baseRef: SnapshotRef,
@@ -152,13 +152,13 @@ async function applyTo(
   const ignored: string[] = []
   const undoes = await isUndo(store, baseRef, ref)
   const wanted = await compareRefs(store, baseRef, ref, {
-    // An undo holds few of the rule files, and must take back all that was done, whatever they say.
+    // An undo must revert every path, so ignore rules do not apply to it.
     ...(undoes ? { git: true } : ignoredIn(store, [baseRef, ref], options.outer)),
     ...(options.includeIgnored && { ignoredBy: undefined }),
     onIgnored: (path) => ignored.push(path),
   })
   const replacesFolder = ({ before, after }: Edit) => isFolder(before) && after && !isFolder(after)
-  // An undo holds links exactly as they were on disk.
+  // An undo stores link targets exactly as they were on disk, so they need no translation.
   const links = options.source && !undoes ? linksIn(root, options.source) : undefined
   const scope = {
     entries: wanted.map(({ path }) => path),
@@ -173,6 +173,7 @@ async function applyTo(
   if (options.dryRun || edits.length === 0) return { changes, ignored, undo: NO_UNDO }
 
   const gcLease = new GcLease(store)
+  /** Stores what the edited paths hold now, as one end of the undo. */
   async function save(earlier?: SnapshotRef): Promise<Scan['tree']> {
     await catalogOf(store).refresh()
     const sink = new PackWriter(gcLease)

@@ -24,7 +24,7 @@ export interface Boundary {
   readonly folders: ReadonlyMap<string, Skipped['reason']>
   /** Paths to pass over, whatever the rules say. */
   readonly omits?: (path: string) => boolean
-  /** While this stays the same, what was decided about a folder's entries still holds. */
+  /** While this stays the same, the stat cache's decisions about what to leave out are still valid. */
   readonly signature: string
 }
 
@@ -34,7 +34,7 @@ export const STORE_NAMES = Object.keys(STORE_MARKS)
 export const EXCLUDED = 'excluded/'
 const MAX_LINK_HOPS = 40
 const MAX_POINTER_BYTES = 1024 * 1024
-/** The files of git's that can name another folder, and where in their text. */
+/** git's files that can point to another folder: a pattern for the file's path, and one for the pointer in it. */
 const POINTERS = [
   [/(^|\/)\.git$/, /^gitdir: (.*)/],
   [/(^|\/)\.git\/(modules\/.+\/)?worktrees\/[^/]+\/gitdir$/, /^(.+)/],
@@ -119,14 +119,14 @@ export function pointsOutside(
   return isAbsolute(target) || leaves || inside(root, realPath(named) ?? named) === undefined
 }
 
-/** Judged by a folder's sorted entries alone: closing its database would drop SQLite's locks for this whole process. */
+/** Goes by the sorted entries alone. Opening and closing the database would drop this process's SQLite locks. */
 export const isStore = (entries: readonly { name: string; type: string }[]) =>
   Object.entries(STORE_MARKS).every(([name, type]) => findByName(entries, name)?.type === type)
 
-/** The identity tells the folder from a later one, or one on another machine, at the same path. */
+/** A folder that holds sessions. Its identity tells it from a later one, or another machine's, at the same path. */
 type Excluded = Readonly<{ path: string; identity: string; host: string; space: string }>
 
-/** A folder that this user may not look for has not been shown to be gone. */
+/** True also if the folder cannot be checked, as when permission is denied. */
 function mayBeThere({ path, identity }: Excluded): boolean {
   try {
     return identityOf(path) === identity
@@ -156,7 +156,7 @@ export async function excludeFolder(store: Store, dir: string): Promise<void> {
   const excluded: Excluded = { path, identity: identityOf(path) ?? '', host, space }
   const name = EXCLUDED + segmentOf(JSON.stringify([path, excluded.identity, host]))
   exclusionsOf(store).folders.set(name, excluded)
-  // Asked each time, because gc may have forgotten the folder while it was moved aside.
+  // Check the record each time: gc may have removed it while the folder was moved aside.
   if (!(await store.records.get(name))) await writeRecord(store, name, excluded, 0)
 }
 
@@ -164,7 +164,7 @@ export async function excludeFolder(store: Store, dir: string): Promise<void> {
 export async function pruneExclusions(store: Store): Promise<void> {
   const { host, space } = store.processes.self
   for (const { name, value, revision } of await listRecords(store, EXCLUDED, isExcluded)) {
-    // Machines that share a server may share a name, but all who open an embedded store are on one.
+    // Two machines on one server may have the same host name. An embedded store has only one machine.
     const isLocal = value.host === host && (value.space === space || !!store.folders.data)
     if (!isLocal || mayBeThere(value)) continue
     await store.records.remove(name, revision)

@@ -10,11 +10,11 @@ import { type Rules, readStoredRules } from './rules.js'
 export interface Change {
   readonly path: string
   readonly change: 'added' | 'removed' | 'modified'
-  /** In a folder, what the file cannot keep: an owner that only root could give it, or its other hard links. */
+  /** What the file on disk loses by being replaced: an owner that only root could set, or its other hard links. */
   readonly loses?: readonly Loss[] | undefined
 }
 
-/** An entry that differs in itself: a folder is one only if it comes, goes or changes its mode. */
+/** One path that differs. A folder counts only if it is added or removed, or its mode changes. */
 export interface Edit {
   readonly path: string
   readonly before: Entry | undefined
@@ -27,16 +27,16 @@ export interface Blinds {
   readonly paths?: readonly string[] | undefined
   readonly git?: boolean
   readonly spared?: { has(path: string): boolean }
-  /** Each tree's own rule files add to these. */
+  /** The rules from outside each of the two trees. The trees' own rule files add to them. */
   readonly rules?: Pair<Rules>
   /**
-   * Whose rules hide a path: those of either tree, or those of every tree that has it. Even without this, a path
-   * does not count as removed if the second tree's rules may only have kept it from being captured.
+   * Whose rules hide a path: those of either tree, or those of every tree that has it. Even without this option, a path
+   * that the second tree's rules exclude is not reported as removed, since it may still be on disk.
    */
   readonly ignoredBy?: 'either' | 'every' | undefined
-  /** Told of each outermost path that differs and that rules hide, unless `either` tree's do. */
+  /** Called with each outermost path that differs but is hidden by rules. Not called with `ignoredBy: 'either'`. */
   readonly onIgnored?: (path: string) => void
-  /** For a first tree that stands for a folder, whose excluded entries only the disk knows of. */
+  /** Set if the first tree is a capture of a folder. Only the disk knows which excluded entries that has. */
   readonly isOnDisk?: (path: string) => boolean
 }
 
@@ -46,7 +46,7 @@ export const isFolder = (entry: Entry | undefined) => entry?.type === 'folder'
 export const isSameContent = (a: Entry | undefined, b: Entry | undefined) => a?.type === b?.type && a?.id === b?.id
 export const isSame = (a: Entry | undefined, b: Entry | undefined) => isSameContent(a, b) && a?.mode === b?.mode
 
-/** The entries of two folders, by name, less those on pages that they share. */
+/** Pairs the entries of two folders by name. Pages that both folders share are skipped unread. */
 async function unsharedEntries(store: Store, folders: Pair<Entry | undefined>, path: string) {
   let sides: Part[][] = folders.map((folder) => (folder ? [folder] : []))
   for (let opened = true; opened; ) {
@@ -72,8 +72,8 @@ async function unsharedEntries(store: Store, folders: Pair<Entry | undefined>, p
 }
 
 /**
- * Whether the second tree's rules could be why it lacks a path of the first. A file that was tracked in spite of a
- * rule, and is no longer, has been removed: no new rule explains that.
+ * Whether the second tree may lack a path only because its rules exclude it. Not so for a file that git tracked in
+ * spite of a rule and tracks no more: that one was removed.
  */
 function mayBeUncaptured(path: string, isFolder: boolean, [before, after]: Sides): boolean {
   if (!after?.excludes(path, isFolder)) return false

@@ -12,9 +12,9 @@ import { GIT, type ReadFile, type Repository, readRepository } from './git/repos
 import { captureOf } from './kept.js'
 import { type GitView, Rules } from './rules.js'
 
-// Two snapshots as a person compares them: without what git ignores.
+// Compares two snapshots for a user, which needs git's ignore rules as they were for each.
 
-/** A capture knows the rules that were around a snapshot's folder. By default, each is that of `captureOf`. */
+/** A capture records the git rules from outside a snapshot's folder. By default, each is that of `captureOf`. */
 export interface Captures {
   /** The capture of the first snapshot. */
   readonly baseCapture?: CaptureId | undefined
@@ -24,7 +24,7 @@ export interface Captures {
 
 export type OuterPair = Pair<OuterRules | undefined>
 
-/** A snapshot of whose surroundings nothing is known is taken to have had the other's. */
+/** The git rules from outside each snapshot. If only one snapshot has them on record, they count for both. */
 export async function outerRulesOf(store: Store, [a, b]: Pair<SnapshotRef>, given: Captures): Promise<OuterPair> {
   async function around(ref: SnapshotRef, capture: CaptureId | undefined) {
     capture ??= await captureOf(store, ref)
@@ -34,10 +34,10 @@ export async function outerRulesOf(store: Store, [a, b]: Pair<SnapshotRef>, give
   return [first ?? second, second ?? first]
 }
 
-/** Each repository counts as its tracked paths, and as some more for the rest of it. */
+/** The cache weighs a repository by its tracked paths, plus a fixed amount. */
 const MAX_CACHED_PATHS = 200_000
 const REPOSITORY_WEIGHT = 100
-/** By the id of the `.git` folder, which most of a session's snapshots share. So a diff need not read the index. */
+/** Keyed by the id of the `.git` folder. Most of a session's snapshots share that, so few diffs parse git's index. */
 const cached = new Lru<Repository>(MAX_CACHED_PATHS)
 
 /** git's rules for a snapshot: those of the repositories that it holds, and those that were around it. */
@@ -49,7 +49,7 @@ function gitInSnapshot(store: Store, ref: SnapshotRef, outer = NO_OUTER_RULES): 
   }
   async function repositoryAt(folder: string) {
     const git = await entryAt(store, ref, childPath(folder, GIT))
-    // A pointer's id says nothing about what it leads to.
+    // A `.git` file points elsewhere, so its id is no key for the cache.
     if (git?.type !== 'folder') return readRepository(read, folder)
     const known = cached.get(git.id)
     if (known) return known

@@ -4,7 +4,7 @@ import { listNames, unlessGone } from './disk/reading.js'
 
 // A path may come to name another folder, here or on another machine, so a folder is known by its identity.
 
-/** Undefined if there is no folder at that path. */
+/** The folder's inode and birth time. Undefined if there is no folder at that path. */
 export function identityOf(path: string): string | undefined {
   try {
     const stats = statSync(path, { bigint: true })

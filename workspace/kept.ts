@@ -6,7 +6,7 @@ import type { Captured, CaptureId } from './capture/stored.js'
 import { checkRef, findRoot } from './content/trees.js'
 import type { SnapshotRef } from './format/pages.js'
 
-// What a store knows about a ref that comes alone.
+// Kept snapshots are records that protect a ref from gc. They also tell which capture goes with a ref.
 
 export const KEPT = 'snapshots/'
 
@@ -25,7 +25,7 @@ export interface KeptSnapshot extends Captured {
 export const isKept = (value: unknown): value is KeptSnapshot =>
   hasFields(value, { ref: 'string', at: 'number', source: 'string' })
 
-/** The snapshot must be held until this resolves. */
+/** The caller's gc lease must pin the snapshot until this resolves. */
 export async function keepSnapshot(store: Store, kept: Omit<KeptSnapshot, 'at'>): Promise<void> {
   await writeRecord(store, KEPT + kept.ref, { ...kept, at: Date.now() })
 }
@@ -51,7 +51,7 @@ export async function removeSnapshot(store: Store, ref: SnapshotRef): Promise<vo
   await store.retry(() => store.records.remove(KEPT + ref), { unlessFull: true })
 }
 
-/** Keeps one end of an undo: the later one, if the `earlier` is given. One that a person keeps too stays theirs. */
+/** Keeps a snapshot from before or after an apply. One that the user keeps already is not marked as an undo. */
 export async function keepForUndo(store: Store, ref: SnapshotRef, source: string, earlier?: SnapshotRef) {
   const kept: Omit<KeptSnapshot, 'at'> = (await findKept(store, ref)) ?? { ref, source, undo: true }
   await keepSnapshot(store, earlier ? { ...kept, undoesTo: [...new Set(kept.undoesTo).add(earlier)] } : kept)
@@ -66,12 +66,12 @@ const ownCaptures = perStore(() => ({
   incidental: new Lru<CaptureId>(REMEMBERED),
 }))
 
-/** A session's checkpoint is `incidental`: its times must not replace those of a snapshot that someone `asked` for. */
+/** Notes a ref's capture. One that a user `asked` for outranks an `incidental` one, such as a checkpoint's. */
 export function rememberCapture(store: Store, { ref, capture }: Captured, why: 'asked' | 'incidental'): void {
   if (capture !== undefined) ownCaptures(store)[why].set(ref, capture)
 }
 
-/** The capture that a bare ref stands for: this process's own, or else the kept snapshot's latest. */
+/** The capture to use for a ref that is given without one: this process's own, or else the kept snapshot's. */
 export async function captureOf(store: Store, ref: SnapshotRef): Promise<CaptureId | undefined> {
   checkRef(ref)
   const { asked, incidental } = ownCaptures(store)

@@ -5,7 +5,7 @@ import { toByteString } from './git/tracked.js'
 /** One rule file. It sees a path without its first `start` characters, and with `prefix` before it. */
 type Layer = { readonly start: number; readonly prefix: string; readonly matcher: Ignore }
 
-/** git matches bytes, and knows case only in ASCII. So each other byte becomes one character that has no case. */
+/** git matches bytes, and folds case only in ASCII. So map each other byte to a character that has no case. */
 const asGitSees = (text: string) =>
   toByteString(text).replace(/[\x80-\xff]/g, (byte) => String.fromCharCode(0xf000 + byte.charCodeAt(0)))
 
@@ -25,7 +25,7 @@ export class Patterns {
     return this.#layers.length === 0
   }
 
-  /** As in git, the deepest file that has something to say decides. */
+  /** As in git, the deepest file with a matching rule decides. */
   match(path: string, isFolder: boolean): boolean {
     for (const layer of this.#layers) {
       const { ignored, unignored } = layer.matcher.test(seenBy(layer, isFolder ? `${path}/` : path))
@@ -34,9 +34,9 @@ export class Patterns {
     return false
   }
 
-  /** Those in force in a folder that is not matched itself, and has a rule file with this text. */
+  /** The patterns inside a folder that they do not ignore, given the text of that folder's rule file. */
   enter(folder: string, text: string | undefined): Patterns {
-    // If a deeper file took this folder back, a layer that ignores it must not go on to ignore all that it holds.
+    // If a deeper rule re-included this folder, an outer layer that ignores it must not ignore its contents.
     const layers = this.#layers.map((layer) => {
       const path = seenBy(layer, folder && `${folder}/`)
       if (!path || !layer.matcher.ignores(path)) return layer
@@ -47,7 +47,7 @@ export class Patterns {
     return new Patterns(this.ignoreCase, layers)
   }
 
-  /** The same, for paths that start in a folder which has been entered. */
+  /** These patterns, for paths that are relative to `folder`. It must have been entered. */
   from(folder: string): Patterns {
     const layers = this.#layers.map((layer) => ({ ...layer, start: 0, prefix: seenBy(layer, `${folder}/`) }))
     return new Patterns(this.ignoreCase, layers)

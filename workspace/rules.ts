@@ -13,7 +13,7 @@ export const BELAYIGNORE = '.belayignore'
 /** The text of a folder's own rule files, by name. A `.git` entry shows as empty text. */
 export type OwnRules = Readonly<Record<string, string>>
 
-/** What makes git's rules count in a tree. */
+/** Where git's rules for a tree come from, besides its `.gitignore` files. */
 export interface GitView {
   readonly outer: OuterRules
   /** Asked for each folder that has a `.git`. */
@@ -37,7 +37,7 @@ export class Rules {
     this.#view = view
   }
 
-  /** The rules outside a tree. */
+  /** The rules before the top folder of a tree is entered. Without a view, git's rules do not apply. */
   static of(view: GitView | undefined): Rules {
     return new Rules(ruleNames(!!view), new Patterns(), view && new GitIgnores(view.outer), view)
   }
@@ -52,6 +52,7 @@ export class Rules {
     return own?.[GIT] === undefined ? undefined : this.#view?.repositoryAt(folder)
   }
 
+  /** The rules inside a folder, given its own rule files. */
   enter(folder: string, own: OwnRules | undefined, repository?: Repository): Rules {
     if (!own && !this.git && this.#belay.isEmpty) return this
     if (folder && this.excludes(folder, true)) return new Rules([], new Patterns())
@@ -64,7 +65,7 @@ export class Rules {
     )
   }
 
-  /** Belay's own rules, for a tree that is to take the place of a folder in this one. */
+  /** The `.belayignore` rules inside `folder`, for paths that are relative to it. */
   from(folder: string): Rules {
     const inside = this.enter(folder, undefined)
     return new Rules(inside.names, inside.#belay.from(folder))
@@ -108,12 +109,12 @@ export const readStoredRules = (store: Store, folder: string, entries: readonly 
 const WIDE_TEXT = /^\udcff\udcfe|^\udcfe\udcff|\0/
 const RULE_NOT_IN_UTF8 = /^(?!\ufeff?#).*[\udc80-\udcff]/mu
 
-/** Refuses rules that would not match what they seem to name, which would then be stored. */
+/** Refuses a rule file in the wrong encoding. Its rules would match nothing, and excluded files would be stored. */
 export function checkRuleText(file: string, text: string): void {
   const refusal = (why: string) => new SnapshotError('capture_failed', `${quotePath(file)} ${why}`)
   if (WIDE_TEXT.test(text))
     throw refusal('is saved as UTF-16 or UTF-32, or holds a NUL, so its rules would not work. Save it as UTF-8.')
-  // In git's own files, such bytes mean what they mean to git.
+  // git matches such bytes as they are, so they are allowed in its files.
   if (lastName(file) === BELAYIGNORE && RULE_NOT_IN_UTF8.test(text))
     throw refusal(
       "has a rule that is not in UTF-8. Save it as UTF-8. If a file's name is not, write ? for each odd byte.",

@@ -14,7 +14,7 @@ export interface Seen extends Entry, Omit<Timed, 'type'> {
   mode: number
   size: number
   id: string
-  /** A folder's stamp vouches for its list of names, and for nothing deeper. */
+  /** A folder's stamp covers its list of names, and nothing deeper. */
   stamp: Stamp
   /** Sorted by name. */
   children: Seen[] | undefined
@@ -37,6 +37,7 @@ export interface Watched {
   readonly onProgress?: ((progress: Progress) => void) | undefined
 }
 
+/** Returns a function that adds to the files and bytes that are done, and reports the sums. */
 export function progressMeter(files: readonly Located<Entry>[], onProgress: Watched['onProgress']) {
   const totalBytes = onProgress ? sumOf(files, ({ entry }) => entry.size) : 0
   const done = { files: 0, bytes: 0 }
@@ -79,7 +80,7 @@ export function* everyEntry(entry: Seen, path = ''): Generator<Located> {
   }
 }
 
-/** The entries at or below a folder that pass a test, each folder before its entries. Quick where they are few. */
+/** Like filtering `everyEntry`, but faster: it builds no path for a file that fails the test. */
 export function entriesWhere(folder: Seen, test: (entry: Seen) => boolean): Located[] {
   const found: Located[] = test(folder) ? [{ path: '', entry: folder }] : []
   for (let stack = [{ path: '', entry: folder }], next; (next = stack.pop()); ) {

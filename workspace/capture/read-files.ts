@@ -12,7 +12,7 @@ import { type Mark, TORN } from '../format/times.js'
 import { paced, pacedEach } from '../pacing.js'
 import { type Located, progressMeter, type Seen, type Watched } from '../seen.js'
 
-/** A batch of small files costs at most a few of these, and so fits the scratch memory. */
+/** In rough milliseconds. The limit on a batch's cost also keeps its files within the scratch memory. */
 const costOf = ({ entry }: Located) => 0.02 + entry.size / 500_000
 
 function fillIn(entry: Seen, { id, size, mode, stamp, time, marks }: FileRead): void {
@@ -21,7 +21,7 @@ function fillIn(entry: Seen, { id, size, mode, stamp, time, marks }: FileRead): 
   entry.mode = mode & PERMISSIONS
   entry.time = time
   entry.marks = marks
-  // A rule file was also read when it was listed. If it changed in between, neither reading vouches for the other.
+  // The walk has read rule files already. If the file changed since the walk, drop its stamp, so it is read again.
   entry.stamp = Math.abs(stamp) === Math.abs(entry.stamp) && !marks?.includes(TORN) ? stamp : 0
 }
 
@@ -37,7 +37,7 @@ export async function readFiles(
   const run = runnerFor(sumOf(files, costOf))
   const advance = progressMeter(files, onProgress)
 
-  /** Runs a task that fills scratch memory with objects, which must be taken out before it is lent again. */
+  /** Runs a task that reads objects into scratch memory, and hands them to the sink before that memory is reused. */
   async function readIntoSink<T>(
     read: (scratch: Uint8Array) => Promise<T>,
     objectsIn: (result: T) => readonly Part[],

@@ -12,7 +12,7 @@ import { readFiles } from './read-files.js'
 import { Focus, focusOnChanges, type LeftOut, tooManyEntries, type Visit, Walker, type WalkOptions } from './walker.js'
 
 export interface ScanOptions extends Watched, WalkOptions {
-  /** What was seen last time. It is not changed, and the new tree shares with it what has not. */
+  /** The tree of the last scan. It is not modified, and the new tree shares its unchanged parts. */
   readonly before?: Seen | undefined
   /** Paths to look at with all that is in them. */
   readonly trees?: readonly string[]
@@ -22,7 +22,7 @@ export interface ScanOptions extends Watched, WalkOptions {
   readonly outdated?: readonly string[] | undefined
   /** Absolute paths to look for in the files that are read. */
   readonly lookFor?: readonly string[]
-  /** A capture whose torn files stay marked for as long as they have the same bytes. */
+  /** An earlier tree. A file that is marked as torn there stays so for as long as it has the same bytes. */
   readonly tornIn?: Seen | undefined
   readonly boundaryChanged?: boolean
   readonly sink: Sink
@@ -84,7 +84,7 @@ export async function scan(root: string, options: ScanOptions): Promise<Scan> {
   return { tree, leftOut, folders: folders.map(({ entry }) => entry.id), isTorn }
 }
 
-/** A copy of a torn file holds still, but is no less a mixture for that. */
+/** A copy of a torn file no longer changes, but its bytes may still be a mixture. */
 function keepTornMarks(files: readonly Located[], earlier: Seen): void {
   for (const { path, entry } of files) {
     const was = seenAt(earlier, path)
@@ -92,10 +92,10 @@ function keepTornMarks(files: readonly Located[], earlier: Seen): void {
   }
 }
 
-/** How often a file that is being written is read, in the hope that it holds still. */
+/** How often a file that is being written is read, in the hope that the writing stops. */
 const MAX_READS = 3
 
-/** Scans again while files are being written. All is looked at each time, since a database and its log must agree. */
+/** Scans again while files are being written. It rescans all of them, since a database and its log must agree. */
 export async function scanUntilStill(root: string, options: ScanOptions): Promise<Scan> {
   let found = await scan(root, options)
   for (let reads = 1; found.isTorn && reads < MAX_READS; reads++) {

@@ -11,7 +11,7 @@ export interface Source {
   /** Its real path, then any other spellings by which it was reached. */
   readonly paths: readonly [string, ...string[]]
   readonly identity: string
-  /** Shows that this store saw those paths for itself, and did not get them from an archive. */
+  /** Proves that this store captured those paths itself. An imported archive could name any path. */
   readonly signature: string
 }
 
@@ -46,7 +46,7 @@ export interface Links {
   toStored(target: string): string
 }
 
-/** Changes nothing about a path, so a link in a copy can carry which spelling of the source it had. */
+/** Has no effect in a path. A link in a copy repeats it to record which of the source's `paths` it used. */
 const SPELLING = '//.'
 
 const leadsInto = (folder: string, target: string) =>

@@ -7,7 +7,8 @@ import { everyEntry, type Seen } from '../seen.js'
 import type { Source } from './source.js'
 import { type Captured, findCaptured } from './stored.js'
 
-// The file holds only a capture's id and the stamps. All else comes from the store, so it cannot vouch for anything else.
+// The stat cache lets a later process skip unchanged files. Its file holds only a capture's id and the entries' stamps.
+// The tree itself comes from the store, so the cache can never name content that the store lacks.
 
 export interface StatCacheLabel extends Captured {
   readonly root: string

@@ -58,7 +58,7 @@ function* stretchesUnder(folder: Located): Generator<{ path: string; entries: Se
   }
 }
 
-/** Adds to the focus every known entry under a folder whose stamp has changed, or proves nothing. */
+/** Adds to the focus every known entry under a folder whose stamp has changed, or cannot be trusted. */
 export async function focusOnChanges(
   focus: Focus,
   root: string,
@@ -108,11 +108,11 @@ export interface WalkOptions {
   /** Without a boundary, only what no snapshot can hold is left out. */
   readonly boundary?: Boundary | undefined
   readonly links?: Links | undefined
-  /** Whether to let oneself into entries whose modes forbid it. */
+  /** Whether to chmod unreadable entries for as long as the scan takes. */
   readonly unlocks?: boolean
 }
 
-/** Finds out what a tree holds now, without reading any file. The files and folders that it lists have no ids yet. */
+/** Lists a tree, level by level, and reads only rule files. New and changed entries get no ids yet. */
 export class Walker {
   readonly files: Located[] = []
   /** Each before those inside it. One that turned out to be gone, or left out, has no `children`. */
@@ -173,7 +173,7 @@ export class Walker {
     const { rules, focus, before, entry } = visit
     const decidesOthers = (name: string) => name !== GIT && !!focus?.names.has(name)
     const list = visit.list || visit.rulesChanged || (!!rules && [...rules.names, ...STORE_NAMES].some(decidesOthers))
-    // Only a listing earns a folder a new stamp.
+    // A folder's stamp stands for its list of names, so it is renewed only when the folder is listed.
     if (!list) entry.stamp = before?.stamp ?? 0
     const planned = { ...visit, list }
     this.folders.push(planned)
@@ -214,7 +214,7 @@ export class Walker {
     entry.children = list ? children : children.sort(byName)
   }
 
-  /** What stands for an entry in the new tree: the old one, a new one that is still to be filled in, or nothing. */
+  /** What goes into the new tree for an entry: the cached one, a new one that is still to be read, or nothing. */
   #decide(folder: Visit, entry: Seen): Seen | undefined {
     const { name, type, stamp } = entry
     const { rules, rulesChanged } = folder
@@ -254,7 +254,7 @@ export class Walker {
     return { ...link, target, size: bytes.length, id: idOf(bytes) }
   }
 
-  /** The cache does not watch what is left out, so its folder is listed again next time. */
+  /** What is left out has no stamp, so clear its folder's, and the next scan lists that folder again. */
   #leaveOut(folder: Seen, path: string, reason: LeftOut['reason']): undefined {
     folder.stamp = 0
     this.leftOut.push({ path, reason })

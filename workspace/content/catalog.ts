@@ -12,13 +12,16 @@ import { PackIndex, type Place } from './pack-index.js'
 export const PACKS = 'packs/'
 const NOTICES = 'content/notices'
 
-/** What may no longer be relied on. Its revision is the epoch: while that stands, what was whole stays whole. */
+/**
+ * The record in which gc and readers list the packs that writers must not rely on. Its revision is the epoch: a
+ * snapshot that was whole stays whole for as long as the epoch is the same.
+ */
 export interface Notices {
-  /** Packs that gc will remove. There is no pardon: whoever needs their content copies it. */
+  /** Packs that gc will remove, whatever happens. A writer that needs their content must copy it. */
   readonly condemned: readonly string[]
-  /** Packs in which a read found damage. What cost them one frame may have cost them the others. */
+  /** Packs in which a read found damage. Their other frames may be damaged too. */
   readonly damaged: readonly string[]
-  /** Rises when packs have gone. A list of records does not show removals, so indexes then start again. */
+  /** Rises when packs are removed. Listing records does not show removals, so each process then rebuilds its index. */
   readonly generation: number
 }
 export const areNotices = (value: unknown): value is Notices =>
@@ -28,7 +31,7 @@ const NO_NOTICES: Notices = { condemned: [], damaged: [], generation: 0 }
 export const MAX_CONDEMNED = 12_000
 const MAX_DAMAGED = 4000
 
-/** Packs and objects read from the store, past which the local copy of the index is worth writing again. */
+/** The index is saved to the local cache once so many objects are new. A pack counts as `PACK_COST` objects. */
 const SAVE_AFTER_COST = 8192
 const PACK_COST = 32
 const INDEX_FILE = 'index'
@@ -78,11 +81,12 @@ export class Catalog {
     this.#store = store
   }
 
-  /** Whether a writer may rely on a stored copy, and store none. */
+  /** Whether the store has a sound copy of an object, so that a writer need not store another. */
   has(id: string): boolean {
     return id === EMPTY_REF || this.#index.find(id).some((place) => this.isSound(place.frame.pack))
   }
 
+  /** Whether a pack is neither condemned nor damaged. */
   isSound(pack: string): boolean {
     return !this.condemned.has(pack) && !this.#damaged.has(pack)
   }
@@ -107,6 +111,7 @@ export class Catalog {
     if (this.epoch !== (await this.storedEpoch())) await this.refresh()
   })
 
+  /** Changes the notices, which begins a new epoch. */
   async announce(change: (before: Notices) => Partial<Notices>): Promise<void> {
     await updateRecord<Notices>(this.#store, NOTICES, (before = NO_NOTICES) => ({ ...before, ...change(before) }))
     await this.refresh()
@@ -148,7 +153,7 @@ export class Catalog {
     const cached = await readCached<IndexLabel>(this.#store, INDEX_FILE)
     if (cached?.label.generation === generation) {
       const { last } = cached.label
-      // A store that was put back from a backup no longer has the last record that the copy saw.
+      // The cached index is invalid if its last record is missing, as in a store that was restored from a backup.
       const stillThere = (await this.#store.records.get(last.name))?.revision === last.revision
       const index = stillThere && PackIndex.decode(cached.body)
       if (index) return { index, last }

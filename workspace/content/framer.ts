@@ -10,7 +10,7 @@ export interface Sink {
   ready(): Promise<void>
 }
 
-/** For a look at a folder that stores nothing. */
+/** For a scan that stores nothing. */
 export const DISCARD: Sink = { add() {}, async ready() {} }
 
 /** Pages get small frames of their own, so that a diff decompresses little. */
@@ -36,7 +36,7 @@ class OpenFrame {
   }
 }
 
-/** Gathers objects into frames, and compresses those beside the caller. */
+/** Gathers objects into frames, and compresses those in the background. */
 export class Framer implements Sink {
   readonly #emit: (frame: PackedFrame) => Promise<void> | void
   readonly #open = { pages: new OpenFrame(), chunks: new OpenFrame() }

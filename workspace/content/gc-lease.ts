@@ -25,7 +25,7 @@ type Lease = { readonly id: string; readonly pins: readonly SnapshotRef[]; at: n
 
 export const leaseOf = (pack: string) => pack.slice(0, pack.indexOf('-'))
 
-/** One timer serves all the holds on a store. */
+/** One timer renews all the leases on a store. */
 const openLeases = perStore((store) => {
   const leases = new Set<GcLease>()
   const warn = warnOf(
@@ -40,13 +40,14 @@ const openLeases = perStore((store) => {
 })
 
 /**
- * A writer's claim against gc, which keeps the packs named after it and the snapshots that it pins.
- * The first pins ride in the hold's record and later ones in packs, so a pin seldom costs a write of its own.
+ * Keeps from gc the packs that a writer is storing, whose names begin with the lease's id, and the snapshots that it
+ * pins. The first pins are stored in the lease's record and later ones in packs, so a pin seldom costs a write of its
+ * own. Stored names and messages call a lease a "hold".
  */
 export class GcLease {
   readonly store: Store
   readonly pinned = new Set<SnapshotRef>()
-  /** Settles once the hold is on record. */
+  /** Settles once the lease's record is written. */
   #lease: Promise<Lease> | undefined
   #packs = 0
 
@@ -69,7 +70,7 @@ export class GcLease {
     }
   }
 
-  /** Renews the hold if that is due. If gc has dropped it, takes it out again and resolves to false. */
+  /** Renews the lease if that is due. If gc has dropped it, takes a new one and resolves to false. */
   async confirm(): Promise<boolean> {
     const taken = this.#lease
     const lease = await taken
@@ -83,7 +84,7 @@ export class GcLease {
       return true
     }
     if (this.#lease !== taken) return false
-    // Under a new name, because the packs under the old one may be condemned by now, and the pins in them.
+    // The lease gets a new id, because the packs under the old id, and the pins in them, may be condemned by now.
     const refs = [...this.pinned]
     this.#forget()
     await this.pin(refs)
@@ -95,7 +96,7 @@ export class GcLease {
     const lease = this.#lease
     this.#forget()
     const warn = warnOf(this.store, 'cleanup_failed', 'A hold on snapshots stays until this process has ended')
-    // One that could not be taken has failed its caller already.
+    // If the lease could not be taken, that error has been reported already.
     await lease?.then(({ id }) => this.store.records.remove(GC_LEASES + id).catch(warn)).catch(() => {})
   }
 
@@ -127,7 +128,7 @@ export class GcLease {
   }
 }
 
-/** The holds that still count, with their first pins. The others are removed, unless this is a dry run. */
+/** The leases that are still valid, with their first pins. The others are removed, unless this is a dry run. */
 export async function liveLeases(store: Store, dryRun: boolean): Promise<Map<string, readonly SnapshotRef[]>> {
   const { processes } = store
   const live = new Map<string, readonly SnapshotRef[]>()

@@ -8,7 +8,7 @@ import type { Store } from '../../store-adapters/store.js'
 import { warnOf } from '../../store-adapters/warnings.js'
 import { ByteReader, headerOf, idOf } from '../format/bytes.js'
 
-// Files that only save time. They are never fsynced, so a reboot voids them, and failing to use one is no error.
+// Cache files on this machine. They are never fsynced, so they are invalid after a reboot. A miss is no error.
 
 const MAGIC = 'BLYC'
 const ALIGNMENT = 8
@@ -60,7 +60,7 @@ export async function removeCached(store: Store, name: string): Promise<void> {
   if (folder && existsSync(folder)) await rm(join(folder, name), { force: true }).catch(warn)
 }
 
-/** Removes the files that a reboot or a crash has voided, and those whose label says that they are of no more use. */
+/** Removes the files that a reboot or a crash has made invalid, and those whose label fails `isUseful`. */
 export async function pruneCached<Label>(store: Store, isUseful: (label: Label) => boolean): Promise<void> {
   const folder = folderOf(store)
   for (const name of folder ? await readdir(folder).catch(() => []) : []) {

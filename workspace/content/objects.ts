@@ -23,8 +23,8 @@ export type Placed<T> = { readonly item: T; readonly offset: number; readonly si
 export type Framed<T> = { readonly frame: Frame; readonly placed: Placed<T>[] }
 
 /**
- * Hands `read` the frames that hold the items' objects. Those that it calls `unread` are tried again from other
- * copies, for gc may have moved them. Resolves to the items with no good copy.
+ * Groups items by the frames that hold their objects, and calls `read`. An item that it reports as `unread` is tried
+ * again from another copy, since gc may have moved the object. Resolves to the items with no good copy.
  */
 export async function byFrame<T>(
   store: Store,
@@ -60,7 +60,7 @@ export async function byFrame<T>(
   }
 }
 
-/** Brings the catalog up to date, and reports as damaged those of these copies that gc does not account for. */
+/** Refreshes the catalog, and reports the packs of these copies as damaged, unless gc condemned or removed them. */
 export async function noteUnreadable(store: Store, copies: readonly Copy[]): Promise<void> {
   const catalog = catalogOf(store)
   await catalog.refresh()
@@ -76,7 +76,7 @@ export function unlessUnwritable(error: unknown): void {
   if (!isOutage(error) && !hasKind(error, 'store_refused')) throw error
 }
 
-/** Frames as they are being read, too, so that those who want one at the same time share it. */
+/** Decompressed frames. It caches promises, so that concurrent readers of a frame share one fetch. */
 const openFrames = perStore(() => new Lru<Promise<Buffer | undefined> | undefined>(16 * 1024 * 1024))
 
 function openFrame(store: Store, frame: Frame): Promise<Buffer | undefined> {
@@ -113,7 +113,7 @@ export function readObjects<T extends { readonly id: string }>(
   )
 }
 
-/** The bytes are shared with a cache: copy them before they leave this room. */
+/** The bytes are shared with a cache, so copy them before handing them to a caller who might change them. */
 export async function readObject(store: Store, id: string): Promise<Buffer | undefined> {
   if (id === EMPTY_PAGE.id) return EMPTY_PAGE.bytes
   const [place] = catalogOf(store).places(id)

@@ -21,6 +21,7 @@ export interface Place extends Part {
 const ID_WORDS = ID_BYTES / 4
 const ROW_WORDS = ID_WORDS + 3
 
+/** The id that is being added or looked up, as words. Reused, so that a lookup allocates no buffer. */
 const wanted = new Uint32Array(ID_WORDS)
 const wantedBytes = Buffer.from(wanted.buffer)
 
@@ -131,7 +132,7 @@ export class PackIndex {
     return writer.written
   }
 
-  /** The reader must stand at a multiple of four bytes: the arrays are used where they lie. */
+  /** The reader's position must be a multiple of four bytes, because the arrays are views and not copies. */
   static decode(reader: ByteReader): PackIndex {
     const section = () => reader.take(reader.uint(4))
     const words = ({ buffer, byteOffset, length } = section()) =>

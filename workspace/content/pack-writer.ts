@@ -37,7 +37,7 @@ interface Choices {
   readonly uploaded?: (pack: UploadedPack) => void
 }
 
-/** Stores the objects that the store lacks, in packs that belong to a hold. */
+/** Stores the objects that the store lacks, in packs that a gc lease protects. */
 export class PackWriter implements Sink {
   readonly #gcLease: GcLease
   readonly #choices: Choices

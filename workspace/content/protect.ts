@@ -7,12 +7,12 @@ import { PackWriter } from './pack-writer.js'
 import { type Fault, ignoreDamage, Reachability, type Reached } from './reachability.js'
 import { checkRef, damagedAt, findRoot, snapshotNotFound } from './trees.js'
 
-/** An epoch in which snapshots were whole and pinned, or else one that is not whole. */
+/** The epoch in which the snapshots were whole and pinned, or else the first snapshot that is not whole. */
 type Protection = { epoch: number; fault?: undefined } | { fault: Fault }
 
 const MAX_WHOLE = 200_000
 
-/** Saves later checks the walk through these folders. */
+/** Notes that these folders are whole, so that later checks in the same epoch can skip them. */
 export function rememberWhole(catalog: Catalog, epoch: number | undefined, folders: Iterable<string>): void {
   if (catalog.epoch !== epoch) return
   if (catalog.whole.size > MAX_WHOLE) catalog.whole = new Set()
@@ -20,9 +20,9 @@ export function rememberWhole(catalog: Catalog, epoch: number | undefined, folde
 }
 
 /**
- * Makes snapshots safe from gc while the hold lasts. A writer pins and then reads the notices; gc writes the notices
- * and then reads the pins. So either gc keeps a snapshot, or the writer sees what is condemned and copies it.
- * If they are known to have been whole in the epoch `since`, and that still stands, nothing needs a look.
+ * Makes snapshots safe from gc while the lease lasts. A writer pins and then reads the notices; gc writes the notices
+ * and then reads the pins. So either gc keeps a snapshot, or the writer sees what is condemned and copies it. `since`
+ * is an epoch in which they were whole: if it is still the current one, they are not checked again.
  */
 export async function protect(gcLease: GcLease, refs: readonly SnapshotRef[], since?: number): Promise<Protection> {
   const { store } = gcLease

@@ -9,10 +9,11 @@ import { findRoot, readPage } from './trees.js'
 export interface Fault {
   readonly ref: SnapshotRef
   readonly paths: string[]
-  /** Whether a page is lost, and with it the knowledge of what lay below. */
+  /** Whether a page is lost, so that nobody knows which objects were below it. */
   readonly hidesMore: boolean
 }
 
+/** A missing or damaged object, by the path that needs it. */
 type Gap = { readonly path: string; readonly isPage: boolean }
 
 export interface Reached extends Part {
@@ -33,7 +34,7 @@ const LOST_CHUNK: readonly Gap[] = [{ path: '', isPage: false }]
 const LOST_PAGE: readonly Gap[] = [{ path: '', isPage: true }]
 const NONE: readonly Gap[] = []
 
-/** Visits all that snapshots need, and checks how it fits together. A page is visited once, however many share it. */
+/** Visits every object that snapshots need, and checks sizes and order. A shared page is visited only once. */
 export class Reachability {
   readonly #store: Store
   readonly #isThere: (object: Reached) => boolean

@@ -4,7 +4,8 @@ import { childPath, listPaths, native } from '../format/names.js'
 import type { Entry } from '../format/pages.js'
 import { listNames, lstat, unlessGone } from './reading.js'
 
-// A step can leave an entry that its own user may not read. In a folder of Belay's own, Belay lets itself in.
+// An entry is "locked" if its mode keeps its own user from reading it. In its own folders, Belay chmods those to read
+// them.
 
 const NEEDED = { file: 0o400, folder: 0o500, link: 0 }
 
@@ -18,14 +19,14 @@ export function tryChmod(path: string, mode: number): void {
   } catch {}
 }
 
-/** The top folder's mode is in no snapshot, so one of Belay's own is opened for good. Any other must be readable. */
+/** Makes the top of Belay's own folder readable for good, as no snapshot has its mode. Checks that any other is. */
 export function enterTop(root: string, isOwn: boolean): void {
   if (((unlessGone(root, lstat)?.mode ?? 0) & 0o700) === 0o700) return
   if (isOwn) tryChmod(root, 0o700)
   else unlessGone(`${root}/.`, listNames)
 }
 
-/** In any other folder, Belay could not read back what it had written, to sync it or to save it for an undo. */
+/** Refuses to write locked entries into a user's folder: Belay could not read them back to sync or undo them. */
 export function refuseToLock(edits: readonly { path: string; after: Entry | undefined }[]): void {
   const paths = edits.filter(({ after }) => after && isLocked(after)).map(({ path }) => path)
   if (paths.length === 0 || process.geteuid?.() === 0) return

@@ -13,7 +13,7 @@ const THREADS = Math.min(availableParallelism(), 6)
 /** More than there are threads, so that none waits for the main thread between two batches. */
 export const LANES = 2 * THREADS + 1
 const BATCH_COST = 3
-/** The work from which workers repay their start. A process that never has that much to do starts none. */
+/** Workers start only once a process has had this much work, since less does not repay their start. */
 const START_COST = 100
 const ENTRY_COST = 0.03
 const SMALL_JOB = 5

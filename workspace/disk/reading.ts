@@ -15,7 +15,7 @@ const { O_RDONLY, O_NOFOLLOW, O_NONBLOCK } = fs.constants
 /** Characters of a path that a message can give in full. */
 const MAX_NAMED = 250
 
-/** No rule excludes a file of rules, or the top folder, which is spelled with a last `/.`. */
+/** Rule files and the top folder, which is given here with a last `/.`, cannot be excluded. */
 const isAlwaysRead = (path: string) => /\/\.(belayignore|gitignore)?$/.test(path)
 
 function unreadable(path: string, cause: unknown): SnapshotError {
@@ -35,7 +35,7 @@ export function unlessGone<T>(path: string, read: (path: string | Buffer) => T):
   } catch (error) {
     const isNoLink = hasCode(error, 'EINVAL') && (error as NodeJS.ErrnoException).syscall === 'readlink'
     if (isNoLink || hasCode(error, 'ENOENT', 'ENOTDIR', 'ELOOP', 'ENXIO', 'EISDIR')) return undefined
-    // An entry's own mode never forbids a look at it, but that of its folder can.
+    // If lstat is denied, the cause is the mode of the folder, and not that of the entry.
     throw unreadable(read === lstat && hasCode(error, 'EACCES') ? parentOf(path) : path, error)
   }
 }
@@ -71,8 +71,8 @@ export function stampAll(listings: readonly Listing[]): Float64Array {
 }
 
 /**
- * From nanoseconds, because a time must never be rounded up: it could pass another, and ninja takes an output that is
- * newer than it noted for stale. Node can set no time before 1970.
+ * The mtime in microseconds, always rounded down: ninja rebuilds an output that is newer than it recorded. Times before
+ * 1970 become 0, since Node cannot set them.
  */
 const timeOf = (stats: fs.BigIntStats | undefined) =>
   Math.min(Math.max(Number((stats?.mtimeNs ?? 0n) / 1000n), 0), Number.MAX_SAFE_INTEGER)
@@ -87,13 +87,13 @@ export interface FolderStats {
 
 export interface StatRequest {
   readonly folder: string
-  /** Without these, all that it has. */
+  /** The entries to stat. Without this, all that the folder has. */
   readonly names: readonly string[] | undefined
   /** A file system that folds case finds a name in any spelling. Only the listing tells which one exists. */
   readonly checkSpelling: boolean
 }
 
-/** A folder that has gone gives nothing. */
+/** Stats the entries of each folder, sorted by name. A folder that has gone gives undefined. */
 export function statFolders(requests: readonly StatRequest[]): (FolderStats | undefined)[] {
   return requests.map(({ folder, names: wanted, checkSpelling }) => {
     const listed = wanted && !checkSpelling ? wanted : unlessGone(folder, listNames)
@@ -158,7 +158,7 @@ export interface FileRead extends Part {
   readonly marks: readonly Mark[] | undefined
 }
 
-/** What is known of a file once all of it has been read, with the `marks` that its bytes earned. */
+/** Describes a file that has been read to its end. If it changed meanwhile, `TORN` is added to its marks. */
 export function finishRead(file: OpenFile, { id, size }: Part, marks: Mark[]): FileRead {
   const after = fs.fstatSync(file.fd, { bigint: true })
   const hasChanged = Number(after.size) !== file.size || Math.abs(Number(after.ctimeNs) / 1e6 - file.ctimeMs) > 0.001
@@ -170,7 +170,7 @@ export function finishRead(file: OpenFile, { id, size }: Part, marks: Mark[]): F
 type ReadJob = { readonly scratch: Uint8Array; readonly search: Search }
 type FilePosition = { readonly path: string; readonly file: OpenFile; readonly position: number }
 
-/** Reads files of one chunk into `scratch`, one after the other. What is hashed is what is stored, come what may. */
+/** Reads files of one chunk into `scratch`, end to end. Each is read once, so its id always fits its bytes. */
 export function readSmallFiles({ paths, scratch, search }: ReadJob & { paths: readonly string[] }) {
   const findPaths = pathFinder(search)
   let used = 0

@@ -2,8 +2,8 @@ import type { Stats } from 'node:fs'
 import { setTimeout as sleep } from 'node:timers/promises'
 
 /**
- * A 53-bit digest of an entry's size, times, inode and mode. While it stays the same, so does the content.
- * It is negative if it was taken too soon after a change to prove that, and 0 stands for none.
+ * A 53-bit digest of an entry's size, times, inode and mode. While it stays the same, so does the content. It is
+ * negative if it was taken too soon after a change to prove that, which git calls "racily clean". 0 means none.
  */
 export type Stamp = number
 
@@ -42,7 +42,7 @@ export const looseStampOf = (stats: Stats): Stamp => digest(stats, 0)
 export const settlesAt = ({ ctimeMs }: Pick<Stats, 'ctimeMs'>): number =>
   ctimeMs + TICK_MS + (ctimeMs % 1000 === 0 ? 2000 : 0)
 
-/** `now` must have been read before the stats were. */
+/** The stamp, negated if it has not settled by `now`. Read `now` before the stats. */
 export const judgedStamp = (stats: Stats, now: number): Stamp => (settlesAt(stats) < now ? 1 : -1) * stampOf(stats)
 
 export const waitOneTick = () => sleep(TICK_MS + 2)

@@ -14,7 +14,7 @@ const OWNER = 0o700
 const SPECIAL_BITS = 0o7000
 const SET_GROUP = 0o2000
 
-/** Where a file is written before it takes its name. Always the same place, so a second try replaces the first. */
+/** A draft is the temporary file that is renamed to a path. Its name is fixed, so a second try replaces the first. */
 export const draftOf = (path: string) =>
   childPath(parentOf(path), `.belay-draft-${idOf(nameToBytes(lastName(path))).slice(0, 24)}`)
 export const isDraft = (name: string) => /^\.belay-draft-[0-9a-f]{24}$/.test(name)
@@ -26,7 +26,7 @@ export const unwritable = (path: string, cause: unknown) =>
     { cause },
   )
 
-/** Throws if what stands at a path has another name, which this file system takes for the same. */
+/** Throws if a path exists only under another spelling, as on a file system that ignores case. */
 function refuseCollision(path: string): void {
   if (listNames(native(parentOf(path) || '/')).includes(lastName(path))) return
   throw new SnapshotError(
@@ -36,6 +36,7 @@ function refuseCollision(path: string): void {
   )
 }
 
+/** Runs a write, and turns its failure into a `SnapshotError`. */
 function attempt<T>(path: string, write: (path: string | Buffer) => T): T {
   try {
     return write(native(path))
@@ -45,7 +46,7 @@ function attempt<T>(path: string, write: (path: string | Buffer) => T): T {
   }
 }
 
-/** An entry as it was left: its stamp, and the time from which that stamp can be trusted. */
+/** The stamp of an entry that was just written, and the time from which that stamp can be trusted. */
 export type Written = readonly [stamp: Stamp, settlesAt: number]
 const written = (stats: fs.Stats): Written => [stampOf(stats), settlesAt(stats)]
 
@@ -81,7 +82,7 @@ function writePiece(path: string | Buffer, bytes: Buffer, { mode, position = 0, 
 /** A frame as it is stored, or already decompressed. */
 type FrameBytes = { stored: Uint8Array; size: number } | { raw: Buffer | undefined }
 
-/** Answers false for each piece that is damaged, and writes nothing of it. */
+/** Checks, and perhaps writes, the pieces in one frame. Returns false for a damaged one, and writes nothing of it. */
 export function unpack({ frame, pieces }: { frame: FrameBytes; pieces: readonly Piece[] }): (Written | boolean)[] {
   const raw = 'raw' in frame ? frame.raw : decompress(frame.stored, frame.size)
   const checked = new Map<string, Buffer | undefined>()
@@ -93,7 +94,9 @@ export function unpack({ frame, pieces }: { frame: FrameBytes; pieces: readonly 
   })
 }
 
-/** Only root may give a file away, but a member of its group may keep that. */
+/**
+ * Copies a file's owner and group to its draft. Only root may set the owner, so the second try sets the group alone.
+ */
 function giveOwner(draft: string | Buffer, { uid, gid }: fs.Stats): void {
   for (const owner of [uid, -1]) {
     try {
@@ -110,15 +113,15 @@ function inheritedGroup(folder: string): number | undefined {
 /** What a file cannot keep when another takes its place. */
 export type Loss = 'owner' | 'hard_links'
 
-/** What can be done to one path. An action that finds the path other than it expects only answers false. */
+/** The changes that `actOn` can make to one path. An action returns false if the path is not as it expects. */
 const actions = {
-  /** Answers with the loose stamp, if the entry still has the given stamp. */
+  /** Returns the entry's loose stamp, if it still has the given stamp. */
   checkStamp(path: string, stamp: Stamp): Stamp | false {
     const stats = lstat(native(path))
     return !!stats && stampOf(stats) === Math.abs(stamp) && looseStampOf(stats)
   },
 
-  /** Answers with what `adoptDraft` could not carry over. */
+  /** What the file would lose if a draft replaced it. */
   predictLosses(path: string): Loss[] {
     const stats = unlessGone(path, lstat)
     if (!stats || stats.isDirectory()) return []
@@ -129,7 +132,7 @@ const actions = {
     return stats.nlink > 1 ? [...losses, 'hard_links'] : losses
   },
 
-  /** Lets the owner change a folder. Answers with the mode to put back, if it had to. */
+  /** Makes a folder writable by its owner. Returns the mode to put back, or false if it changed nothing. */
   unlock(path: string): number | false {
     const stats = lstat(native(path))
     if (!stats?.isDirectory() || (stats.mode & OWNER) === OWNER) return false
@@ -145,7 +148,7 @@ const actions = {
     return written(fs.lstatSync(native(path)))
   },
 
-  /** Puts a copy in the place of a file that has other names. Answers whether it did. */
+  /** Replaces a file that has other hard links with a copy of it. Returns whether it did. */
   breakHardLink(path: string): boolean {
     const [file, draft] = [native(path), native(draftOf(path))]
     const stats = unlessGone(path, lstat)
@@ -197,7 +200,7 @@ const actions = {
     fs.closeSync(fs.openSync(native(path), O_WRONLY | O_CREAT | O_EXCL, 0o600))
   },
 
-  /** Puts a path's draft in place of the entry with that loose stamp, or with 0, of nothing. */
+  /** Renames a path's draft into place, unless an entry is there whose loose stamp is not `replaces`. */
   adoptDraft(path: string, replaces: Stamp): Written | false {
     const stats = lstat(native(path))
     if (stats && looseStampOf(stats) !== replaces) {

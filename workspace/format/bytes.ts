@@ -8,7 +8,7 @@ const FORMAT = 1
 /** What content is stored under: its SHA-256, in hex. */
 export const idOf = (bytes: Uint8Array): string => hash('sha256', bytes)
 
-/** The same bytes with no spare memory behind them, all of which a view would take along to another thread. */
+/** Copies a view that is smaller than its buffer, since sending it to a worker would copy the whole buffer. */
 export const compact = (bytes: Uint8Array) => (bytes.length === bytes.buffer.byteLength ? bytes : new Uint8Array(bytes))
 
 /** Every format opens with four letters that name it, and its version. */
@@ -68,7 +68,7 @@ export class ByteReader {
   }
 }
 
-/** Its counterpart, for output of a known greatest length. */
+/** Writes bytes from front to back, up to a capacity that is known in advance. */
 export class ByteWriter {
   readonly #bytes: Buffer
   #at = 0

@@ -29,7 +29,7 @@ export interface FrameExtent {
 }
 
 export interface PackTable {
-  /** The snapshots that this pack pins while its writer's hold lasts. */
+  /** The snapshots that this pack pins while its writer's gc lease lasts. */
   readonly pins: readonly SnapshotRef[]
   readonly frames: readonly (FrameExtent & { readonly objects: readonly Part[] })[]
   /** Of the whole pack. */

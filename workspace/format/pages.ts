@@ -89,7 +89,7 @@ function encodeParts(kind: 'folder' | 'file', parts: readonly Part[]): EncodedPa
   return endPage(page, totalSize(parts))
 }
 
-/** Splits a list where its items say so, which an edit elsewhere in the list does not change. */
+/** Splits a list after the items whose hashes say so. An edit elsewhere in the list then moves no boundary. */
 function* split<T>(items: readonly T[], hashOf: (item: T) => number): Generator<readonly T[]> {
   let start = 0
   for (let end = 1; items.length > UNSPLIT_ITEMS && end < items.length; end++) {
@@ -172,7 +172,7 @@ export function decodePage(bytes: Uint8Array): Page {
       size += weightOf(entry)
     } else {
       const part = { size: reader.uint(SIZE_BYTES), id: reader.id() }
-      // With these floors, a few pages that point at each other cannot stand for more work than their size admits.
+      // Without a minimum, a forged archive could make a few small pages expand into a huge amount of work.
       reader.check(part.size >= (kind === 'file' && !reader.done ? MIN_CHUNK : 1), 'a part is too small')
       parts.push(part)
       size += part.size

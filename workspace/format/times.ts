@@ -2,8 +2,8 @@ import { groupInto } from '../../async/iterables.js'
 import { ByteReader } from './bytes.js'
 import { isAbsolutePath } from './names.js'
 
-// A run holds what a snapshot's pages leave out about some entries in a row: a count, each one's time, then JSON that
-// lists under each mark the places of the entries that have it.
+// A run stores the times and marks of consecutive entries, which a snapshot's pages leave out. It is a count, each
+// entry's time, and then JSON that lists, for each mark, the positions of the entries that have it.
 
 /** Something to know about a file's bytes: an absolute path that they name, or `TORN`. */
 export type Mark = string

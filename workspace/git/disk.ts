@@ -24,7 +24,7 @@ const ifFile = (stats: Stats | undefined) => (stats?.isFile() ? stats : undefine
 export const readFromDisk: ReadFile = async (path) =>
   (ifFile(statsAt(path)) && orNothing(() => readFileSync(native(path)))) ?? Buffer.alloc(0)
 
-/** Gives what `load` gave last time, until a file that it read has changed. */
+/** Caches the result of `load` until one of the files that it read has changed. */
 export function untilFilesChange<T>(load: (read: ReadFile) => Promise<T>): () => Promise<T> {
   let last: { value: T; stamps: [string, Stamp][] } | undefined
   const isAsRead = ([path, stamp]: [string, Stamp]) => {
@@ -44,7 +44,7 @@ export function untilFilesChange<T>(load: (read: ReadFile) => Promise<T>): () =>
   }
 }
 
-/** The repositories that a capture went by, by their top folders. Between processes, only their digests are kept. */
+/** The repositories whose rules a capture used, by top folder. The stat cache on disk keeps only their digests. */
 export type Consulted = ReadonlyMap<string, Repository | string>
 
 /** The outer rules count as one more repository, under a name that no folder has. */
@@ -57,7 +57,7 @@ export const digestOf = (repository: Repository | string) =>
     ? repository
     : idOf(Buffer.from(settingsOf(repository) + repository.tracked.join('\0')))
 
-/** The paths that may be ignored under one and not under the other, or undefined if any may. */
+/** The paths that one state of a repository may ignore and the other not. Undefined if that could be any path. */
 function affectedBy(before: Repository | string, after: Repository): string[] | undefined {
   if (before === after) return []
   if (typeof before === 'string') return before === digestOf(after) ? [] : undefined

@@ -14,8 +14,8 @@ import { type Seen, seenAt, seenFrom, type Watched } from '../seen.js'
 import { readFromDisk, statsAt } from './disk.js'
 import { follow, GIT, gitFoldersOf, readText, withoutSettings } from './repository.js'
 
-// The `.git` of a linked worktree or a submodule is a pointer to a folder elsewhere, which a copy must not follow.
-// Its snapshot gets an ordinary `.git` folder instead, put together from the parts that git would have used.
+// The `.git` of a linked worktree or a submodule is a pointer to a folder elsewhere, which a copy must not follow. So
+// its snapshot gets an ordinary `.git` folder instead, put together from the folders that git would have used.
 
 /** What a repository's worktrees share, as gitrepository-layout(5) lists it, and the large files of git-lfs. */
 const SHARED = /^(branches|config|hooks|info|lfs|logs|objects|packed-refs|refs|remotes|rr-cache|shallow|svn)(\/|$)/
@@ -57,7 +57,7 @@ function withEntryIn(tree: Seen, [name, ...rest]: string[], entry: Seen, sink: S
   return folderWith(tree, [...(tree.children ?? []), child], sink)
 }
 
-/** The folders that a folder of objects borrows from. */
+/** The folders of objects that git's `info/alternates` names, and their own alternates in turn. */
 async function alternatesOf(objects: string, depth = 0): Promise<string[]> {
   const lines =
     depth > MAX_ALTERNATES_DEPTH ? [] : (await readText(readFromDisk, objects, 'info/alternates')).split('\n')
@@ -66,7 +66,7 @@ async function alternatesOf(objects: string, depth = 0): Promise<string[]> {
   return [...found, ...(await Promise.all(found.map((folder) => alternatesOf(folder, depth + 1)))).flat()]
 }
 
-/** `.belayignore` files reach into a graft, as they will in the copy. */
+/** The boundary for capturing a folder that will lie at `path`. The tree's `.belayignore` files apply to it there. */
 function partAt(tree: Seen, path: string, omits: Part['omits']): Part {
   const texts = []
   let rules = Rules.of(undefined)
@@ -78,7 +78,7 @@ function partAt(tree: Seen, path: string, omits: Part['omits']): Part {
   return { rules: rules.from(path), omits, signature: JSON.stringify([path, texts]) }
 }
 
-/** The folder to put in place of a pointer, if it is one that can be replaced. */
+/** The `.git` folder to put in place of the pointer at `path`, or undefined if that cannot be replaced. */
 async function gitFolderFor(tree: Seen, path: string, { root, sink, capture }: Grafting): Promise<Seen | undefined> {
   const { own, common } = await gitFoldersOf(readFromDisk, join(root, parentOf(path)))
   const isLinked = join(own, '.') !== join(common, '.')
@@ -95,7 +95,7 @@ async function gitFolderFor(tree: Seen, path: string, { root, sink, capture }: G
     const omits = (inner: string) => NEVER.test(inner) || !SHARED.test(inner) || NOT_SHARED.test(inner)
     folder = overlay(folder, await capture(common, partAt(tree, path, omits)), sink)
   }
-  // git would write through such a link. Hooks it only reads.
+  // In a copy, git would write through such a link into the original. It only reads `hooks`.
   if (folder.children?.some(({ name, type }) => type === 'link' && name !== 'hooks')) return undefined
 
   const borrowed = partAt(tree, childPath(path, 'objects'), (inner) => !OBJECTS.test(inner))

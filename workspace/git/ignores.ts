@@ -25,10 +25,10 @@ export function isOuterRules(value: unknown): value is OuterRules {
 
 interface Scope {
   readonly patterns: Patterns
-  /** Whether the patterns match the folder or one around it. Then only tracked files count, whatever is said below. */
+  /** Whether this folder or one above it is ignored. If so, only tracked files in it count, whatever its rules say. */
   readonly isMatched: boolean
   readonly repositories: readonly Repository[]
-  /** How much of a path leads to the top of those. */
+  /** How many characters of a path lead to the top of those repositories. */
   readonly start: number
 }
 
@@ -49,7 +49,7 @@ export class GitIgnores {
     return this.#scope.isMatched
   }
 
-  /** Given the text of the folder's `.gitignore`, and the repository that it is the top of. */
+  /** What git ignores inside a folder, given its `.gitignore` and, if it has a `.git`, its repository. */
   enter(folder: string, text: string | undefined, repository: Repository | undefined): GitIgnores {
     const around = this.#scopeAround(folder, repository)
     const patterns = around.isMatched ? around.patterns : around.patterns.enter(folder, text)

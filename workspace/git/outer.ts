@@ -27,7 +27,7 @@ async function findTop(root: string): Promise<string | undefined> {
   return undefined
 }
 
-/** Only git can follow all of a user's config files. `git config` runs nothing that they name. Without git: defaults. */
+/** Asks git, which knows all of a user's config files and runs nothing that they name. Without git, the defaults. */
 async function userSettings(top: string): Promise<Omit<WorkTree, 'top'>> {
   const args = ['--git-dir', join(top, GIT), 'config', '-z', '--get-regexp', '^core\\.(excludesfile|ignorecase)$']
   const listing = await new Promise<string>((resolve) =>
@@ -61,7 +61,7 @@ export class OuterReader {
     this.#workTree = findTop(root).then(async (top) => (top ? { top, ...(await userSettings(top)) } : undefined))
   }
 
-  /** What the folder's own `.git` knows is left out if its snapshot `holdsGit`, as it does unless that is excluded. */
+  /** With `holdsGit`, the snapshot has the folder's own `.git`, so what that records need not be repeated. */
   async read(holdsGit: boolean): Promise<OuterRules | undefined> {
     const isOwn = holdsGit && (await this.#workTree)?.top === this.#root
     return isOwn ? this.#settingsOnly() : this.#withRepository()
@@ -90,7 +90,7 @@ export class OuterReader {
     }
     const { tracked } = await readRepository(readAny, top)
     const outer = { global, above, exclude, ignoreCase, tracked: trackedIn(tracked, path) }
-    // A folder that the repository ignores as a whole is no part of it. By its rules, no change there would ever show.
+    // If the repository ignores the whole folder, its rules would hide every change, so they are not used.
     const isForeign = outer.tracked.length === 0 && new GitIgnores(outer).enter('', undefined, undefined).isMatched
     return isForeign ? undefined : outer
   }

@@ -43,7 +43,7 @@ export async function readRepository(read: ReadFile, workTree: string): Promise<
   }
 }
 
-// The few settings that matter in a repository's own config file, which may be a stored one that git cannot read.
+// Config files are parsed here and not by git, because they may exist only in a snapshot.
 
 const SECTION = /^\s*\[([^\]]*)\]/
 const SETTING = /^\s*(?:\[[^\]]*\]\s*)?([\w-]+)\s*(?:=\s*"?([^"#;]*))?/

@@ -1,7 +1,7 @@
 import { nameFromBytes, nameToBytes } from '../format/names.js'
 import { MAX_PATH } from '../format/pages.js'
 
-// Reads the paths in git's index, as gitformat-index(5) lays it out. git itself could not read a stored one.
+// Reads the paths in git's index, as gitformat-index(5) lays it out. git itself cannot read one in a snapshot.
 
 /** Paths as git has them: one character for each byte, sorted. */
 export type Tracked = readonly string[]

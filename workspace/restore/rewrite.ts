@@ -25,13 +25,13 @@ const changedMeanwhile = (root: string, paths: readonly string[]) =>
 export interface RewriteOptions {
   /** A scan of the edits' paths, made just now. An entry is touched only if it was found as `before`, and stays so. */
   readonly seen: Seen
-  /** Left by an earlier try that was killed. */
+  /** Drafts to remove, which an earlier try left when it was killed. */
   readonly drafts?: readonly string[]
   readonly durable?: boolean
   readonly links?: Links | undefined
   /** The times to give to paths, edited or not. Without one, what is written has the present time. */
   readonly times?: ReadonlyMap<string, number>
-  /** Whether a file with other names gets its time on a copy. pnpm links one file into many projects. */
+  /** Whether to break a file's hard links before setting its time. pnpm links one file into many projects. */
   readonly breaksLinks?: boolean
   /** Whether to go on past an entry that has changed, leaving it. Otherwise that is a `conflict`. */
   readonly lenient?: boolean
@@ -41,7 +41,7 @@ export const isRuleFile = ({ path }: Edit) => [BELAYIGNORE, GITIGNORE].includes(
 const failed = <T extends { path: string }>(answers: Map<T, unknown>) =>
   [...answers].filter(([, answer]) => !answer).map(([{ path }]) => path)
 
-/** The edits less those that a rewrite would drop: files where a folder stays, for it holds what no edit removes. */
+/** Leaves out the edits that `rewrite` would drop: a file cannot replace a folder that keeps an excluded entry. */
 export function withoutBlocked(root: string, edits: readonly Edit[]): Edit[] {
   const going = new Map(edits.map(({ path, before }) => [path, before]))
   const stays = (path: string): boolean =>
@@ -160,7 +160,7 @@ export async function rewrite(
     await actOn(root, 'setTime', [...timed], (pathAndTime) => pathAndTime)
   }
 
-  // Rule files in folders that stay go last. A second try after a kill then leaves alone what the first one did.
+  // Rule files change last, unless their folder goes. A second try after a kill then excludes the same paths.
   const removed = new Set(edits.filter(({ after }) => !isFolder(after)).map(({ path }) => path))
   const isLast = (edit: Edit) =>
     isRuleFile(edit) && !isFolder(edit.before) && !isFolder(edit.after) && !removed.has(parentOf(edit.path))

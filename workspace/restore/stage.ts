@@ -7,8 +7,8 @@ import { childPath, native } from '../format/names.js'
 import { paced } from '../pacing.js'
 import { removeTree } from '../remove-tree.js'
 
-// A person may later put the very same files where a killed seed was. So a seed is written into a folder whose name
-// shows it to be Belay's, and moves out of there only once the time of its writing is on record.
+// Cleaning up after a killed seed must not remove equal files that the user has put there since. So a seed is first
+// written into a staging folder with a name of Belay's. It moves out once the period of its writing is recorded.
 
 export const STAGE = draftOf('seed')
 

@@ -4,12 +4,12 @@ import { removeTree } from '../remove-tree.js'
 import { unseed } from './materialize.js'
 import { isAllFrom, type Period, removeStage } from './stage.js'
 
-/** A folder that was being filled. */
+/** A folder that was being seeded. */
 export interface Seeding {
   readonly root: string
   /** Whether the folder was made for the purpose, and holds nothing else. */
   readonly isOwn: boolean
-  /** Set once the folder is known to be the filler's. Until then nothing has been written into it. */
+  /** Set once the folder is known to belong to this start. Until then nothing has been written into it. */
   readonly identity?: string | undefined
   readonly seed?: string | undefined
   /** In a person's folder: when the seed was written. Until this is set, all of it is in the stage. */
@@ -17,8 +17,8 @@ export interface Seeding {
 }
 
 /**
- * Removes what was written, however far that got, and nothing else. Unless the seeding `isRecent`, a person may have
- * taken to using the folder since, and one file of theirs is reason to leave all that is around it.
+ * Removes what a seed wrote, however far it got, and nothing else. Unless it `isRecent`, the user may have begun to
+ * work in the folder since. If any file there is theirs, everything stays.
  */
 export async function undoSeeding(store: Store, seeding: Seeding, { isRecent = false } = {}): Promise<void> {
   const { root, isOwn, identity, seed, written } = seeding

@@ -27,12 +27,12 @@ interface Collected {
 const MAX_SMALL_PACKS = 64
 const LANES = 16
 
-/** The objects that something still points at. */
+/** The mark phase of gc: the objects that a root or a pin still needs. */
 class LiveObjects {
   readonly #store: Store
   readonly #findRoots: FindRoots
   readonly #wholeFolders = new Set<string>()
-  /** Whether each is a page. */
+  /** By id: whether the object is a page. */
   readonly objects = new Map<string, boolean>()
   /** Whether anything that a root needs is not to be found. */
   hasGaps = false
@@ -53,7 +53,7 @@ class LiveObjects {
       return isPage || catalog.places(id).length > 0
     }
     const reach = new Reachability(this.#store, isThere, this.#wholeFolders)
-    // A pin may be ahead of its content. Its writer checks that for itself.
+    // A pin may be stored before its content, so a fault there is no damage.
     await reach.faultsIn(pins)
     const faults = await reach.faultsIn(roots)
     for (const id of reach.wholeFolders()) this.#wholeFolders.add(id)
@@ -69,7 +69,7 @@ class LiveObjects {
           'Capture the same content again, or remove what points at that snapshot.',
       )
     }
-    // It may just have been removed, and collected by another gc. Then it is a root no more.
+    // Another gc may just have collected a snapshot that was removed. It is damage only if it is still a root.
     if (withLostPages.length > 0) await this.mark(pins, new Set(withLostPages.map(({ ref }) => ref)))
   }
 }
@@ -88,7 +88,7 @@ async function choose(store: Store, inventory: PackInventory, live: LiveObjects)
       const isNeeded =
         ids.length > 0 && !(pack.inline && mergesSmall) && ids.every((id) => live.objects.has(id) && !kept.has(id))
       if (isSound(pack) && (pack.isLeased || isNeeded)) for (const id of ids) kept.add(id)
-      // A pack with no readable table stays for as long as it could hold something that is missed.
+      // A pack with no readable table stays while any live object is missing, since it might hold that object.
       else if (!pack.isLeased && (pack.table || !live.hasGaps)) going.add(pack)
     })
   }
@@ -96,7 +96,7 @@ async function choose(store: Store, inventory: PackInventory, live: LiveObjects)
 }
 
 async function removeOrphan(store: Store, name: string): Promise<void> {
-  // An empty record takes the name, in case the writer was only frozen and would list a pack that has gone.
+  // Take the name with an empty record first. A writer that was only frozen then cannot publish the removed pack.
   const isTaken =
     (await store.records.put(name, new Uint8Array(0), 0)) || !(await store.records.get(name))?.value.length
   if (isTaken) await store.blobs.remove(name)

@@ -7,7 +7,7 @@ import { type SnapshotRef, totalSize } from '../format/pages.js'
 export interface InventoriedPack extends ListedPack {
   /** Its record and its blob together. */
   readonly bytes: number
-  /** Whether its writer still holds it. */
+  /** Whether its writer's gc lease is still valid. */
   readonly isLeased: boolean
 }
 
@@ -22,7 +22,7 @@ export interface PackInventory {
 }
 
 export async function takeInventory(store: Store, { dryRun }: { dryRun: boolean }): Promise<PackInventory> {
-  // The holds come last. A writer stores its hold first, so no pack is seen without the hold that it has.
+  // Read the leases last. A writer stores its lease before its packs, so no leased pack can look abandoned.
   const blobs = new Map<string, number>()
   for await (const { name, size } of store.blobs.list(PACKS)) blobs.set(name, size)
   const listed: (ListedPack & { bytes: number })[] = []

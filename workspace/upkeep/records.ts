@@ -6,22 +6,22 @@ import { GC_LEASES, isLeaseRecord } from '../content/gc-lease.js'
 import { isKept, KEPT, type KeptSnapshot } from '../kept.js'
 import { takeInventory } from './inventory.js'
 
-/** A gc that was cut off may have removed a pack's blob and left its record, which only the notices told. */
+/** An interrupted gc may have removed a pack's blob but not its record. Such packs must be condemned again. */
 async function rebuildNotices(store: Store): Promise<Notices> {
   const { packs } = await takeInventory(store, { dryRun: true })
   const halfGone = packs.filter(({ table, bytes }) => table && bytes < table.length).map(({ pack }) => pack)
-  // No index was ever saved under this generation.
+  // A generation that was never used, so that every process rebuilds its index.
   return { condemned: halfGone.slice(0, MAX_CONDEMNED), damaged: [], generation: Date.now() }
 }
 
-/** Its name has the ref, so its files stay kept. Only their times are lost. */
+/** The record's name has the ref, so the files stay kept. Only their times are lost. */
 const rebuildKept = (_: Store, name: string): KeptSnapshot => ({
   ref: name.slice(KEPT.length),
   at: Date.now(),
   source: '',
 })
 
-/** Holds come first, because rebuilding the notices reads them. A writer whose hold has gone takes it out again. */
+/** Leases come first, because rebuilding the notices reads them. A writer whose lease has gone takes a new one. */
 export const CONTENT_RECORDS: readonly RecordKind[] = [
   { prefix: GC_LEASES, isValid: isLeaseRecord },
   { prefix: EXCLUDED, isValid: isExcluded },

@@ -31,7 +31,7 @@ export const MAX_PIECE_BYTES = 4 * 1024 * 1024
 export const MAX_IMPORT_BYTES = 64 * 1024 ** 3
 const READ_AHEAD_BYTES = 8 * 1024 * 1024
 
-/** All the objects that these snapshots need, once each, in bounded memory. They are held while it runs. */
+/** All the objects that these snapshots need, once each, in bounded memory. They are safe from gc meanwhile. */
 export async function* exportContent(store: Store, snapshots: Iterable<SnapshotRef>): AsyncGenerator<ContentPiece> {
   const refs = [...snapshots]
   const catalog = catalogOf(store)
@@ -72,7 +72,7 @@ export async function* exportContent(store: Store, snapshots: Iterable<SnapshotR
 const invalid = (fault: string, options?: ErrorOptions) =>
   new HistoryError('invalid_archive', `The archive is damaged or has been altered: ${fault}. Export it again.`, options)
 
-/** Takes in pieces that nobody vouches for. Until `commit`, `close` leaves no trace. Call one method at a time. */
+/** Imports untrusted pieces. Before `commit`, `close` leaves no trace of them. Call one method at a time. */
 class ContentImport implements AsyncDisposable {
   readonly #store: Store
   readonly #gcLease: GcLease
@@ -88,7 +88,7 @@ class ContentImport implements AsyncDisposable {
     this.#maxBytes = maxBytes
     this.#gcLease = new GcLease(store)
     this.#writer = new PackWriter(this.#gcLease, {
-      // A copy in the store may be garbage that gc is removing, or damaged unnoticed. The next gc drops what is double.
+      // Store every object, since an existing copy may be condemned or damaged. The next gc drops duplicates.
       has: () => false,
       uploaded: (upload) => {
         this.#unpublished.push(upload)
@@ -137,11 +137,11 @@ class ContentImport implements AsyncDisposable {
   async commit(refs: readonly SnapshotRef[]): Promise<void> {
     await this.check(refs)
     if (refs.length > 0) await captureKey(this.#store)
-    // A pack whose record may have been written is for gc to remove: another writer may rely on it by then.
+    // Once a pack may be published, another writer may rely on it. So take it off the list that `close` removes.
     for (let upload; (upload = this.#unpublished.shift()); ) await publish(this.#store, upload)
     catalogOf(this.#store).staged.delete(this.#index)
     await protectStored(this.#gcLease, refs)
-    // gc keeps either of two copies, unless one is known to be damaged.
+    // gc keeps either one of two copies, so find any damaged ones now.
     if (this.#hasDoubles) await verifyContent(this.#store, refs)
   }
 

@@ -29,7 +29,7 @@ export async function contentUsage(
 ): Promise<ContentUsage> {
   const ownBytes = new Map<string, number>()
   const ownerOf = new Map<string, string | typeof SHARED>()
-  // Two walks through a folder settle that all of it is shared, so none is walked a third time.
+  // Once two owners have reached a folder, all of it is shared, so later owners skip it.
   const sharedFolders = new Set<string>()
   for await (const { name, refs } of owners) {
     ownBytes.set(name, 0)

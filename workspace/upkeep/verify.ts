@@ -22,7 +22,7 @@ export interface ContentProblem {
 
 const BYTES_PER_MS = 300_000
 
-/** Of some places in one pack, those that do not hold their objects. It reads the pack whole, which no cache serves. */
+/** Those of these copies in one pack that are damaged. It reads the pack from the store, bypassing every cache. */
 async function badPlacesIn(store: Store, pack: string, places: readonly Place[]): Promise<Place[]> {
   const record = await store.records.get(PACKS + pack)
   const listed = record && (await readPackRecord(store, record))
@@ -51,13 +51,13 @@ export async function verifyContent(store: Store, snapshots: Iterable<SnapshotRe
   const unproven = new Set<string>()
   const isListed = ({ id, size, isPage }: Reached) => isPage || catalog.places(id).some((place) => place.size === size)
   const faults = await new Reachability(store, (object) => unproven.add(object.id) && isListed(object)).faultsIn(refs)
-  // Anything may have lain below a lost page, and the capture that repairs it must not rely on more that is lost.
+  // A lost page hides which objects it needed. Check them all, so that a repairing capture reuses no damaged one.
   if (faults.some(({ hidesMore }) => hidesMore)) {
     for (const pack of (await takeInventory(store, { dryRun: true })).packs)
       await pacedEach(objectsOf(pack), ({ id }) => unproven.add(id))
   }
 
-  // Again and again, because gc may move objects meanwhile.
+  // Repeat until no pack is untried, because gc may move objects meanwhile.
   for (const tried = new Set<string>(); ; ) {
     const packs = new Map<string, Place[]>()
     await pacedEach(unproven, (id) => {

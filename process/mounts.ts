@@ -2,7 +2,7 @@ import * as fs from 'node:fs'
 import { dirname, join, relative } from 'node:path'
 import { isWithin, nearestExisting, statOf } from './paths.js'
 
-// Turns the view that a command is to have into a table for mount(8), and makes the mount points for it.
+// Turns a command's view of the file system into a table for mount(8), and makes the mount points for it.
 
 /** Shows `source`, as it is outside the namespace, at `target`. Both are real paths, and `target` need not exist. */
 export interface Mount {
@@ -27,7 +27,7 @@ export interface View {
 /** How many running commands use each mount point that was made on the real disk, or a folder made on the way to it. */
 const useCounts = new Map<string, number>()
 
-/** Mount points are dated at the epoch, so that one which a crash left is still known for what it is. */
+/** Mount points get this mtime, so that one which a crash left behind can still be recognized. */
 const EPOCH = 0
 
 /** Whether all there is at a path was made as a mount point, with nothing put in it since. */
@@ -45,7 +45,7 @@ export class MountTable {
   readonly #view: View
   readonly #replaced: readonly string[]
   #stage = ''
-  // Sources are taken from this second view of the disk, where no later mount hides them.
+  // The real root is bound into the stage first. Sources are taken from there, where no later mount hides them.
   readonly #lines = [line('/', 'real', 'rbind')]
   /** What has been mounted so far, each with the path at which this process sees its content. */
   readonly #layers: { target: string; content: string }[] = []
@@ -109,6 +109,7 @@ export class MountTable {
     this.#layers.push({ target, content: source })
   }
 
+  /** Makes a mount point, and the folders above it, in the view's `root`. `release` removes them. */
   #makeOnDisk(path: string, isFolder: boolean): void {
     if (path === this.#view.root) return
     this.#makeOnDisk(dirname(path), true)
@@ -120,7 +121,7 @@ export class MountTable {
     this.#madeOnDisk.push(path)
   }
 
-  /** Puts a folder of the stage in the place of a real one, and shows the real entries in it. */
+  /** Mounts a folder of the stage over a real one, and binds the real entries into it. */
   #replace(target: string): void {
     const name = String(this.#layers.length)
     const content = join(this.#stage, name)

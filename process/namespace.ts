@@ -12,7 +12,7 @@ import { MountTable, type View } from './mounts.js'
 
 const CAP_SYS_ADMIN = 1n << 21n
 
-/** The system's own comes first: a PATH may lead into the files that are about to be covered. */
+/** Prefers the system's own program, since PATH may lead into a folder that the mounts will cover. */
 function tool(name: string): string {
   const folders = ['/usr/bin', '/bin', ...(process.env.PATH ?? '').split(delimiter).filter(isAbsolute)]
   const found = folders.map((folder) => join(folder, name)).find(existsSync)
@@ -20,13 +20,13 @@ function tool(name: string): string {
   return found
 }
 
-/** A user namespace costs sudo and the sight of other users, so root does without one if it can. */
+/** In a user namespace sudo fails and other users show as nobody, so root does without one if it may mount. */
 function mayMount(): boolean {
   const effective = /^CapEff:\s*(\w+)/m.exec(readFileSync('/proc/self/status', 'latin1'))?.[1] ?? '0'
   return process.geteuid?.() === 0 && (BigInt(`0x${effective}`) & CAP_SYS_ADMIN) !== 0n
 }
 
-/** The words that go before a command to enter a namespace, and to give up the right to mount in it. */
+/** The command prefixes that enter a namespace, and that drop the right to mount in it. */
 function wrappers(): { enter: [string, ...string[]]; drop: string[] } {
   const enter: [string, ...string[]] = [tool('unshare'), '--mount', '--propagation=slave']
   if (mayMount()) return { enter, drop: [] }
@@ -52,7 +52,9 @@ let obstacle: Promise<string | undefined> | undefined
 /** Why commands cannot have a namespace here, or undefined if they can. */
 export const namespaceObstacle = () => (obstacle ??= tryNamespace())
 
-/** Mounts the stage, asks on descriptor 3 to have it filled, mounts the table in it, and finds its folder anew. */
+/**
+ * Shell code that mounts the stage, waits on descriptor 3 until it is filled, mounts its table, and re-enters the cwd.
+ */
 const SET_UP = `LC_ALL=C "$1" -n -t tmpfs -o mode=700 belay "$2" && echo >&3 && read -r _ <&3 &&
 (cd "$2" && LC_ALL=C exec "$1" -n --no-canonicalize --all --fstab fstab) && cd -P "/..$3" && shift 3 && exec "$@"`
 

@@ -32,7 +32,7 @@ async function makeFifos(): Promise<void> {
 
 function openPipe(fifo: number): Pipe {
   let reader: Socket | undefined
-  // Until its end has been read, a process that escaped may still write to it.
+  // Reuse a FIFO only after its end was read. Until then, a process that escaped may still write to it.
   const release = () => (reader?.readableEnded && idle.length < MAX_IDLE ? idle.push(fifo) : closeSync(fifo))
   try {
     reader = new Socket({ fd: openSync(`/proc/self/fd/${fifo}`, READ), writable: false }).once('close', release)
@@ -44,7 +44,7 @@ function openPipe(fifo: number): Pipe {
   }
 }
 
-/** Real pipes for a child's stdout and stderr. Fewer where sockets will do, or where no file can be made. */
+/** Real pipes for a child's stdout and stderr. Fewer than two off Linux, or if no FIFO can be made. */
 export async function outputPipes(): Promise<Pipe[]> {
   const pipes: Pipe[] = []
   try {

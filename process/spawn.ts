@@ -28,7 +28,9 @@ interface Streams {
   readonly output: 'pipe' | 'ignore' | number
 }
 
-/** A process in a group of its own, which waits to become the command. If this process dies first, it never does. */
+/**
+ * A shell in a process group of its own, which runs the command on `begin`. If this process dies first, it never does.
+ */
 interface StartedProcess {
   readonly tree: ProcessTree
   readonly stdin: Writable | null
@@ -44,7 +46,10 @@ interface StartedProcess {
   close(this: void): Promise<void>
 }
 
-/** Reports on descriptor 3, and waits there for its tags. Until then, descriptor 4 holds the command's stderr. */
+/**
+ * The gate is shell code that reports on descriptor 3 whether the command is runnable, and waits there for its tags
+ * before it runs it. Until then, descriptor 4 holds the command's stderr.
+ */
 const gateFor = ({
   stdin,
   output,
@@ -63,7 +68,7 @@ function notStarted({ command, cwd }: Command, cause: unknown, advice: string) {
   return new StepError('exec_failed', `Could not run ${command} in ${cwd}: ${messageOf(cause)}. ${advice}.`, { cause })
 }
 
-/** Takes a new process through its set-up, as far as the gate. */
+/** Answers a new process's request to fill its mount stage, and resolves once the process waits at the gate. */
 async function setUp(child: ChildProcess, namespace: Namespace | undefined) {
   const gate = child.stdio[3] as Duplex
   const stderr = child.stderr && text(child.stderr).catch(() => '')
@@ -82,7 +87,7 @@ async function setUp(child: ChildProcess, namespace: Namespace | undefined) {
 
 const running = new Set<ProcessTree>()
 
-/** Signals every command that this process has running, with all that it has started. A terminal's keys miss them. */
+/** Signals every running command and its descendants. They have groups of their own, so Ctrl-C does not reach them. */
 export function signalCommands(signal: NodeJS.Signals): void {
   for (const tree of running) tree.signal(signal)
 }

@@ -37,7 +37,7 @@ export class ProcessTree {
   readonly #forksBefore: number
   readonly #tag: string
   readonly #limit: string
-  /** The start times of those found so far, by pid. One that was known only by its parent stays known without it. */
+  /** The start times of the descendants found so far, by pid, so that one is still known after its parent exits. */
   readonly #found = new Map<number, string>()
 
   /** With `countForks()` from before the leader began, a search can pass over older processes by their pids alone. */
@@ -112,7 +112,7 @@ export class ProcessTree {
 
   *#newerProcesses() {
     const seen = new Set([process.pid])
-    // One that forks and exits between the listing and the look at it has left a child that was not listed.
+    // List again: a process may have forked and exited between the listing and the look at it.
     for (let listing = 0; listing < MAX_LISTINGS; listing++) {
       const pids = this.#recentPids().filter((pid) => !seen.has(pid))
       if (pids.length === 0) return

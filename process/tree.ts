@@ -124,7 +124,9 @@ export class ProcessTree {
     }
   }
 
-  /** Pids are given out in a cycle. Unless it may have come full circle, the new ones lie from the leader's to the last. */
+  /**
+   * Pids are given out in a cycle. Unless that may have wrapped fully, new ones lie between the leader's and the last.
+   */
   #recentPids(): number[] {
     const pids = readdirSync('/proc').map(Number).filter(Number.isInteger)
     const [first, last] = [this.leader.pid, Number(readProc('sys/kernel/ns_last_pid'))]

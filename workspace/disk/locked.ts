@@ -4,8 +4,7 @@ import { childPath, listPaths, native } from '../format/names.js'
 import type { Entry } from '../format/pages.js'
 import { listNames, lstat, unlessGone } from './reading.js'
 
-// An entry is "locked" if its mode keeps its own user from reading it. In its own folders, Belay chmods those to read
-// them.
+// An entry is "locked" if its mode keeps its owner from reading it. In its own folders, Belay unlocks those.
 
 const NEEDED = { file: 0o400, folder: 0o500, link: 0 }
 

@@ -30,7 +30,7 @@ let doneInline = 0
 
 export const runInline: Run = (task, input) => paced(() => tasks[task](input as never) as never)
 
-/** Undefined if workers cannot start, as when a bundler has left their files behind. Tinypool would then wait for ever. */
+/** Undefined if workers cannot start, as when a bundler has left their files behind. Tinypool would then hang. */
 async function startPool(): Promise<Tinypool | undefined> {
   let started: Tinypool | undefined
   try {

@@ -75,13 +75,13 @@ export function cleanPath(path: string): string {
 
 const MAX_SHOWN_PATH = 300
 
-/** A path for a message: quoted, so that no name can pass for something else, and without its middle if it is long. */
+/** A path for a message. It is quoted, so that no name can pass for other text, and shortened if it is long. */
 export const quotePath = (path: string) =>
   JSON.stringify(
     path.length > MAX_SHOWN_PATH ? `${path.slice(0, MAX_SHOWN_PATH * 0.7)}…${path.slice(-MAX_SHOWN_PATH * 0.3)}` : path,
   )
 
-/** What a system call's error says, without the paths that Node adds, which can be thousands of characters long. */
+/** A system call's error message without the paths that Node adds, which can be thousands of characters long. */
 export const reasonOf = (error: unknown) => messageOf(error).replace(/^(E[A-Z]+: [^,]+), \w+ '.*/s, '$1')
 
 /** Paths for a message, and not too many. */

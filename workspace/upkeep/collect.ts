@@ -102,7 +102,7 @@ async function removeOrphan(store: Store, name: string): Promise<void> {
   if (isTaken) await store.blobs.remove(name)
 }
 
-/** The packs that can go: `unused` ones as they are, and `mixed` ones once the objects that are `moving` have been copied. */
+/** The packs that can go: `unused` ones as they are, and `mixed` ones once the `moving` objects are copied. */
 async function plan(store: Store, findRoots: FindRoots, dryRun: boolean) {
   const inventory = await takeInventory(store, { dryRun })
   const live = new LiveObjects(store, findRoots)
@@ -166,7 +166,7 @@ async function carryOut(store: Store, { inventory, live, moving, mixed, unused }
     }))
   }
 
-  /** Sweeps as many packs at a time as the notices hold. If the store has no room for that, the largest goes alone. */
+  /** Sweeps as many packs at a time as the notices hold. If the store is too full for that, the largest goes alone. */
   async function sweepAll(packs: readonly InventoriedPack[]): Promise<void> {
     const names = packs.toSorted((a, b) => b.bytes - a.bytes).map(({ pack }) => pack)
     while (names.length > 0) {

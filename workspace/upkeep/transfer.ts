@@ -73,7 +73,7 @@ const invalid = (fault: string, options?: ErrorOptions) =>
   new HistoryError('invalid_archive', `The archive is damaged or has been altered: ${fault}. Export it again.`, options)
 
 /** Imports untrusted pieces. Before `commit`, `close` leaves no trace of them. Call one method at a time. */
-class ContentImport implements AsyncDisposable {
+class ContentImport {
   readonly #store: Store
   readonly #gcLease: GcLease
   readonly #writer: PackWriter
@@ -152,10 +152,6 @@ class ContentImport implements AsyncDisposable {
     const warn = warnOf(this.#store, 'cleanup_failed', 'Part of an import stays until the next gc')
     await inLanes(this.#unpublished.splice(0), 8, ({ pack }) => this.#store.blobs.remove(PACKS + pack)).catch(warn)
     await this.#gcLease.release()
-  }
-
-  [Symbol.asyncDispose](): Promise<void> {
-    return this.close()
   }
 }
 

@@ -74,23 +74,6 @@ export function signalReach(pid: number): 'none' | 'ours' | 'theirs' {
   }
 }
 
-/** Signals a pid, or with a minus sign a process group, unless it has ended or is not ours to signal. */
-export function sendSignal(pid: number, signal: NodeJS.Signals): void {
-  try {
-    process.kill(pid, signal)
-  } catch {}
-}
-
-let keepers = 0
-let keeper: NodeJS.Timeout | undefined
-/** Counts the reasons to keep this process alive although it waits for nothing that Node knows of. */
-export function keepAlive(change: 1 | -1): void {
-  keepers += change
-  keeper ??= setInterval(() => {}, 2 ** 30)
-  if (keepers > 0) keeper.ref()
-  else keeper.unref()
-}
-
 let bootId: string | undefined
 /** Changes with every reboot. */
 export const currentBoot = (): string =>
@@ -115,20 +98,3 @@ export const systemProcesses: Processes = {
     return found ? found.started !== other.started : signalReach(other.pid) !== 'theirs'
   },
 }
-
-const GIT_LOCATIONS = [
-  'GIT_DIR',
-  'GIT_WORK_TREE',
-  'GIT_COMMON_DIR',
-  'GIT_INDEX_FILE',
-  'GIT_OBJECT_DIRECTORY',
-  'GIT_ALTERNATE_OBJECT_DIRECTORIES',
-  'GIT_NAMESPACE',
-  'GIT_PREFIX',
-  'GIT_GRAFT_FILE',
-  'GIT_SHALLOW_FILE',
-]
-
-/** This process's environment for a child, without the variables that point git at a repository. */
-export const inheritedEnvironment = (): NodeJS.ProcessEnv =>
-  Object.fromEntries(Object.entries(process.env).filter(([name]) => !GIT_LOCATIONS.includes(name)))

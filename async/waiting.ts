@@ -53,6 +53,16 @@ export function settlesWithin(promise: Promise<unknown>, ms: number): Promise<bo
 /** Calls back once every promise reaction that is due has run, and every one that those cause. */
 export const afterMicrotasks = (callback: () => void) => void settled.then(() => process.nextTick(callback))
 
+let keepers = 0
+let keeper: NodeJS.Timeout | undefined
+/** Counts the reasons to keep this process alive although it waits for nothing that Node knows of. */
+export function keepAlive(change: 1 | -1): void {
+  keepers += change
+  keeper ??= setInterval(() => {}, 2 ** 30)
+  if (keepers > 0) keeper.ref()
+  else keeper.unref()
+}
+
 /** An AbortController for the hot path: it makes a signal, which is costly, only if one is asked for. */
 export class Cancellation {
   reason: Error | undefined

@@ -3,8 +3,15 @@ import { homedir, tmpdir } from 'node:os'
 import { basename, delimiter, dirname, isAbsolute, join, resolve } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { UsageError } from '../errors.js'
-import { type Command, isMountPoint, isWithin, namespaceObstacle, realPathOf, statOf } from '../process/index.js'
-import { inheritedEnvironment } from '../processes.js'
+import {
+  type Command,
+  inheritedEnvironment,
+  isMountPoint,
+  isWithin,
+  namespaceObstacle,
+  realPathOf,
+  statOf,
+} from '../process/index.js'
 import type { Store } from '../store-adapters/store.js'
 import { type Folder, holdsSessions, identityOf, listPaths } from '../workspace/index.js'
 import { findMentions } from './mentions.js'

@@ -1,5 +1,5 @@
 export { isMountPoint, type Mount, type View } from './mounts.js'
 export { namespaceObstacle } from './namespace.js'
 export { isWithin, realPathOf, statOf } from './paths.js'
-export { type Command, signalCommands, startProcess } from './spawn.js'
-export { killTrees } from './tree.js'
+export { type Command, inheritedEnvironment, signalCommands, startProcess } from './spawn.js'
+export { killTrees, sendSignal } from './tree.js'

@@ -13,6 +13,23 @@ import { Namespace } from './namespace.js'
 import { outputPipes } from './pipes.js'
 import { countForks, ProcessTree, SET_TAGS } from './tree.js'
 
+const GIT_LOCATIONS = [
+  'GIT_DIR',
+  'GIT_WORK_TREE',
+  'GIT_COMMON_DIR',
+  'GIT_INDEX_FILE',
+  'GIT_OBJECT_DIRECTORY',
+  'GIT_ALTERNATE_OBJECT_DIRECTORIES',
+  'GIT_NAMESPACE',
+  'GIT_PREFIX',
+  'GIT_GRAFT_FILE',
+  'GIT_SHALLOW_FILE',
+]
+
+/** This process's environment for a child, without the variables that point git at a repository. */
+export const inheritedEnvironment = (): NodeJS.ProcessEnv =>
+  Object.fromEntries(Object.entries(process.env).filter(([name]) => !GIT_LOCATIONS.includes(name)))
+
 export interface Command {
   readonly command: string
   readonly args: readonly string[]

@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync } from 'node:fs'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { hasCode, SessionError } from '../errors.js'
-import { inspectProcess, linux, type ProcessIdentity, sendSignal, signalReach, systemProcesses } from '../processes.js'
+import { inspectProcess, linux, type ProcessIdentity, signalReach, systemProcesses } from '../processes.js'
 
 // A daemon leaves its group and its parent, so on Linux a command gets two tags that all its descendants inherit.
 // One is a variable. The other is the limit on file locks, which the kernel has not enforced since 2.4: it survives
@@ -17,6 +17,13 @@ export const SET_TAGS = [
   ...(linux ? [`{ ulimit -S -x "\${${TAG}#* }" || ulimit -S -w "\${${TAG}#* }"; } 2>/dev/null`] : []),
   `export ${TAG}="\${${TAG}% *}"`,
 ].join('\n')
+
+/** Signals a pid, or with a minus sign a process group, unless it has ended or is not ours to signal. */
+export function sendSignal(pid: number, signal: NodeJS.Signals): void {
+  try {
+    process.kill(pid, signal)
+  } catch {}
+}
 
 function readProc(path: string): string {
   try {

@@ -1,7 +1,7 @@
 import { setMaxListeners } from 'node:events'
 import { itemsOf } from '../async/iterables.js'
+import { keepAlive } from '../async/waiting.js'
 import { isOutage } from '../errors.js'
-import { keepAlive } from '../processes.js'
 
 /** Stored items, read a page at a time from a position that only rises. */
 export interface Pages<T, At = number> {

@@ -50,19 +50,27 @@ export class Folder extends CapturedFolder {
   async seed(ref: SnapshotRef, options: SeedOptions = {}): Promise<void> {
     const store = this.store
     const { root: dir, personal, gitignore } = this.key
-    expectEntries((await readRoot(store, ref)).size)
-    const { capture = await captureOf(store, ref) } = options
-    const epoch = await protectStored(this.gcLease, treesOf({ ref, capture }))
+    const { signal } = options
+    const { tree, capture, source, epoch } = await store.retry(() => this.#loadSeed(ref, options.capture), { signal })
     const { root } = ensureFolder(dir)
     const { signature } = boundaryOf(store, root, undefined)
-    const { tree, source, outer } = await loadCaptured(store, { ref, capture }, ruleNames(gitignore))
-    this.inherit({ source: source ?? (await sourceAt(store, (await findKept(store, ref))?.source ?? dir)), outer })
-    await materialize(store, root, tree, { ...options, links: this.linksIn(root), durable: personal })
+    const writing = { ...options, links: this.linksIn(root), durable: personal }
+    await store.retryEach(() => materialize(store, root, tree, writing), { signal })
     await (await this.lookAtGit(root))?.repositoryAt('')
     // The snapshot may have been made without git's rules, so they have yet to be applied.
     if (source) this.known = { tree, ref, capture, epoch, signature: gitignore ? '' : signature }
     // Only reading the files tells which paths they name.
-    else await this.capture({ signal: options.signal })
+    else await store.retry(() => this.capture({ signal }), { signal })
+  }
+
+  async #loadSeed(ref: SnapshotRef, given: CaptureId | undefined) {
+    const { store, key } = this
+    expectEntries((await readRoot(store, ref)).size)
+    const capture = given ?? (await captureOf(store, ref))
+    const epoch = await protectStored(this.gcLease, treesOf({ ref, capture }))
+    const { tree, source, outer } = await loadCaptured(store, { ref, capture }, ruleNames(key.gitignore))
+    this.inherit({ source: source ?? (await sourceAt(store, (await findKept(store, ref))?.source ?? key.root)), outer })
+    return { tree, capture, source, epoch }
   }
 
   /** What it takes to get from the last capture to `ref`. Touches nothing, and rejects if needed content is damaged. */

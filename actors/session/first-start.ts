@@ -24,21 +24,20 @@ export class FirstStart implements Opening {
     return this.plan.id !== undefined
   }
 
-  async resolveOptions(): Promise<void> {
-    this.plan = await resolveOptions(this.parts.rig, this.parsed)
+  async resolveOptions(start: Cancellation): Promise<void> {
+    const { rig } = this.parts
+    this.plan = await rig.store.retry(() => resolveOptions(rig, this.parsed), start)
   }
 
-  async allocate(): Promise<void> {
+  async allocate(start: Cancellation): Promise<void> {
     const { parts, plan } = this
     const { store, workspace } = parts.rig
     const id = plan.id ?? newSessionId()
-    await parts.open(new StateCache(store, blankState(id)))
+    await parts.open(new StateCache(store, blankState(id)), start)
     if (!workspace) return
     // The first append would refuse it too, but only after all the files had been written.
-    if (plan.id !== undefined && (await store.logs.last(id)) > 0) {
-      throw sessionExists(id)
-    }
-    const acquired = await acquire(parts.holder, workspace, plan.seed?.ref)
+    if (plan.id !== undefined && (await store.retry(() => store.logs.last(id), start)) > 0) throw sessionExists(id)
+    const acquired = await store.retryEach(() => acquire(parts.holder, workspace, plan.seed?.ref), start)
     this.acquired = acquired
     parts.openFiles(acquired.workspace, plan.formerRoots ?? [])
   }
@@ -81,9 +80,11 @@ export class FirstStart implements Opening {
     opening.push({ type: 'session.entered', state: 'startingLoop' })
     journal.recordAll(opening.concat(fork?.facts ?? []))
     // With nothing to start, entering `live` follows in this tick and shares the append.
-    if (!rig.loop.start && !files && !fork) return
-    await journal.durable()
-    // What this fails to tidy is tidied at unwinding, or by a sweep.
+    if (rig.loop.start || files || fork) await journal.durable()
+  }
+
+  /** What this fails to tidy is tidied at unwinding, or by a sweep. */
+  async tidy(): Promise<void> {
     await this.acquired?.onCommitted?.().catch(ignore)
   }
 }

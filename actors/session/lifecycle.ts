@@ -23,9 +23,11 @@ export interface Opening {
   /** When the session had work to do, as this owner found it. */
   readonly dueAt?: number
   resolveOptions(start: Cancellation): Promise<void>
-  allocate(): Promise<void>
+  allocate(start: Cancellation): Promise<void>
   materialize(start: Cancellation): Promise<void>
   checkpoint(start: Cancellation, entered: Readonly<Record<EarlyPhase, number>>): Promise<void>
+  /** Runs beside the append that makes the session live, so that the two can share an fsync. */
+  tidy?(): Promise<void>
 }
 
 const hosts = new Hosts<Lifecycle>()
@@ -154,11 +156,7 @@ export class Lifecycle {
       void this.unwind(ending as Ending).then(done)
       return
     }
-    const { start, entered, opening, parts } = this
-    this.effect =
-      effect === 'startLoop'
-        ? this.startLoop()
-        : parts.rig.store.retryEach(() => opening[effect](start, entered), start)
+    this.effect = effect === 'startLoop' ? this.startLoop() : this.opening[effect](this.start, this.entered)
     this.effect.then(
       done,
       (error: unknown) => this.state === state && this.send({ type: 'fail', ...this.trouble(error) }),
@@ -187,7 +185,7 @@ export class Lifecycle {
     if (start.reason) return
     // Journaled before the chart moves, so that a live actor is always a durably live session.
     journal.record({ type: 'session.entered', state: 'live' })
-    await journal.durable()
+    await Promise.all([journal.durable(), this.opening.tidy?.()])
   }
 
   private async startResources(): Promise<unknown> {

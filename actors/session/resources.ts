@@ -1,3 +1,4 @@
+import type { Cancellation } from '../../async/waiting.js'
 import { heartbeatOf } from '../../coordination/heartbeat.js'
 import { Ownership } from '../../coordination/ownership.js'
 import type { SessionError } from '../../errors.js'
@@ -35,7 +36,7 @@ export class SessionResources implements SessionParts {
     this.telemetry = telemetryFor(rig.loop.name)
   }
 
-  async open(cache: StateCache): Promise<Ownership> {
+  async open(cache: StateCache, start: Cancellation): Promise<Ownership> {
     const { listener, telemetry, rig } = this
     const ownership = new Ownership(rig.store, cache, {
       ...listener,
@@ -46,7 +47,7 @@ export class SessionResources implements SessionParts {
     })
     this.ownership = ownership
     this.journal = ownership.journal
-    await heartbeatOf(rig.store).announce()
+    await rig.store.retry(() => heartbeatOf(rig.store).announce(), start)
     return ownership
   }
 

@@ -35,7 +35,11 @@ export class Resuming implements Opening {
     return dueAt(this.before)
   }
 
-  async resolveOptions({ signal }: Cancellation): Promise<void> {
+  resolveOptions(start: Cancellation): Promise<void> {
+    return this.parts.rig.store.retry(() => this.loadAndCheck(start), start)
+  }
+
+  private async loadAndCheck({ signal }: Cancellation): Promise<void> {
     const { store, workspace } = this.parts.rig
     const judging = { sessionId: this.id, wait: !this.options.refusesAtOnce, signal }
     for (;;) {
@@ -78,11 +82,12 @@ export class Resuming implements Opening {
     )
   }
 
-  async allocate(): Promise<void> {
+  async allocate(start: Cancellation): Promise<void> {
     const { parts } = this
-    const { workspace: wanted } = parts.rig
-    const ownership = await parts.open(this.cache)
-    const recovered = wanted && (await recover(parts.holder, wanted, this.before, this.options.force))
+    const { store, workspace: wanted } = parts.rig
+    const ownership = await parts.open(this.cache, start)
+    const recovered =
+      wanted && (await store.retryEach(() => recover(parts.holder, wanted, this.before, this.options.force), start))
     const workspace = recovered?.workspace
     this.isBare = !!recovered?.isBare
     const { journal } = parts

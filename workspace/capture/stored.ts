@@ -1,4 +1,4 @@
-import { buffer } from 'node:stream/consumers'
+import { collect } from '../../async/iterables.js'
 import { hasKind, UsageError } from '../../errors.js'
 import type { Store } from '../../store-adapters/store.js'
 import type { Sink } from '../content/framer.js'
@@ -89,7 +89,7 @@ export async function readCapture(store: Store, ref: SnapshotRef, capture: Captu
     )
   }
   const read = async (file: Entry) =>
-    new ByteReader(await buffer(contentOf(store, file, file.name)), `The capture ${capture}`)
+    new ByteReader(Buffer.concat(await collect(contentOf(store, file, file.name))), `The capture ${capture}`)
   const outer = git?.type === 'file' ? (await read(git)).json(isOuterRules) : undefined
   return { source: (await read(described)).json(isSource), times, outer }
 }

@@ -83,15 +83,17 @@ export function decodeTable(bytes: Uint8Array, what: string): PackTable {
   return { pins, frames, length }
 }
 
-/** The lowest quality whose output is quick to decompress, with a window the size of a frame. */
-const SETTINGS = { [constants.BROTLI_PARAM_QUALITY]: 2, [constants.BROTLI_PARAM_LGWIN]: 20 }
-
 /** Below this, handing a frame to one of Node's threads takes longer than compressing it. */
-const WORTH_A_THREAD = 32 * 1024
+const WORTH_A_THREAD = 256 * 1024
 
+/**
+ * Quality 2 is the lowest whose output is quick to decompress. A small frame holds up the main thread, so it gets
+ * quality 1, which takes half the time for 8% more bytes. The window is the size of a frame.
+ */
 export async function compress(raw: Uint8Array): Promise<Uint8Array> {
-  const run = raw.length < WORTH_A_THREAD ? brotliCompressSync : promisify(brotliCompress)
-  return compact(await run(raw, { params: SETTINGS, chunkSize: raw.length + 1024 }))
+  const [run, quality] = raw.length < WORTH_A_THREAD ? [brotliCompressSync, 1] : [promisify(brotliCompress), 2]
+  const params = { [constants.BROTLI_PARAM_QUALITY]: quality, [constants.BROTLI_PARAM_LGWIN]: 20 }
+  return compact(await run(raw, { params, chunkSize: raw.length + 1024 }))
 }
 
 const limitedTo = (size: number) => ({ maxOutputLength: size + 1, chunkSize: size + 64 })

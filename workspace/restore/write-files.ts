@@ -1,4 +1,5 @@
 import { inLanes, sumOf } from '../../async/iterables.js'
+import { Lock } from '../../async/waiting.js'
 import type { Store } from '../../store-adapters/store.js'
 import type { Links } from '../capture/source.js'
 import type { Edit } from '../compare.js'
@@ -63,12 +64,14 @@ async function unpack<File extends Located<Entry>>(
       : { id, size, offset, path, mode: item.entry.mode, time: timeOf?.(item) }
   }
 
+  // Without workers, another core still shares the job. One frame at a time, so that the first is ready soon.
+  const otherCore = new Lock()
+  const sourceOf = async (stored: Uint8Array, size: number) =>
+    run === runInline ? { raw: await otherCore.hold(() => decompressAside(stored, size)) } : { stored, size }
+
   async function unpackFrame({ frame, placed }: Framed<Need<File>>, unread: (need: Need<File>, frame: Frame) => void) {
     signal?.throwIfAborted()
-    const stored = compact(await fetchFrame(store, frame))
-    const { size } = frame
-    // Without workers, this is how another core shares the job.
-    const source = run === runInline ? { raw: await decompressAside(stored, size) } : { stored, size }
+    const source = await sourceOf(compact(await fetchFrame(store, frame)), frame.size)
     for (const batch of batchesOf(placed, ({ item }) => costOf(item), run === runInline ? INLINE_TASK_COST : 100)) {
       signal?.throwIfAborted()
       const results = await run('unpack', { frame: source, pieces: batch.map(pieceOf) })

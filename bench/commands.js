@@ -8,7 +8,7 @@ import { startNats } from '../test/support/nats.js'
 import { median } from './report.js'
 import { TREES } from './trees.js'
 
-const BELAY = join(import.meta.dirname, '../dist/cli/main.cjs')
+const BELAY = join(import.meta.dirname, '../dist/cli.js')
 
 function time(args, env, times) {
   const once = () => {

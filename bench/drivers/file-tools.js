@@ -1,9 +1,7 @@
 // Belay and its peers, each behind the same few verbs. A capture is durable when it returns, and a seed is not.
 import { execFileSync, spawnSync } from 'node:child_process'
 import { join } from 'node:path'
-import { openStore } from '../../dist/store-adapters/open.js'
-import { segmentOf } from '../../dist/store-adapters/records.js'
-import { diff, openFolder, snapshot } from '../../dist/workspace/index.js'
+import { diff, openFolder, openStore, segmentOf, snapshot } from '#internal'
 import { startNats } from '../../test/support/nats.js'
 
 const diskUse = (dir) => Number.parseInt(execFileSync('du', ['-sk', dir], { encoding: 'utf8' })) * 1024

@@ -5,8 +5,7 @@ import * as fs from 'node:fs'
 import { join } from 'node:path'
 import { monitorEventLoopDelay } from 'node:perf_hooks'
 import { promisify } from 'node:util'
-import { openStore } from '../../dist/store-adapters/open.js'
-import { openFolder } from '../../dist/workspace/index.js'
+import { openFolder, openStore } from '#internal'
 
 const [shape, size, location, home] = process.argv.slice(2)
 const dir = join(home, 'tree')

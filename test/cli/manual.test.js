@@ -5,8 +5,7 @@ import { promisify } from 'node:util'
 import { Command } from 'commander'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
-import { commands } from '../../dist/cli/commands.js'
-import { createProgram } from '../../dist/cli/program.js'
+import { commands, createProgram } from '#internal'
 import { PAGES, ROOT, read } from '../project/project.js'
 import { until } from '../support/async.js'
 import { endChildren } from '../support/children.js'
@@ -93,7 +92,7 @@ test('the tutorial runs, and prints what its page shows', async () => {
   const programs = read('docs/tutorial.md').matchAll(/^```js\n\/\/ (\S+)\n(.*?)^```/gms)
   for (const [, name, code] of programs) writeTree({ [name]: code }, join(cwd, 'tutorial'))
 
-  const shell = `cd tutorial; ${setUp.match(/^export .*/m)}; exec 2>&1; set +e`
+  const shell = `cd tutorial; ${setUp.match(/^export .*/m)[0]}; exec 2>&1; set +e`
   const squeezed = (text) => text.replace(/[ \t]+/g, ' ').trim()
   const commands = transcripts.join('').split(/^\$ /m).slice(1)
   assert.ok(commands.length > 8)

@@ -38,8 +38,7 @@ test('Ctrl-Z stops a run between writes, with its command, and both go on', asyn
 /** A process that stops itself at the first such SQL, which it runs with the lock held. */
 async function stoppedAt(sql, location) {
   const script = `
-    import { openStore } from './dist/store-adapters/open.js'
-    import { Database } from './dist/store-adapters/sqlite/database.js'
+    import { Database, openStore } from '#internal'
     const { prototype } = Database
     const store = await openStore(${JSON.stringify(location)})
     const { exec } = prototype

@@ -33,7 +33,7 @@ export function accountOf(who, settings = {}) {
   }
   const { home = folder({}, 'home'), tmp = folder({}, 'tmp'), store = folder({}, 'store'), cwd = home } = settings
   const env = { PATH, HOME: home, TMPDIR: tmp, BELAY_STORE: store, ...settings.env }
-  const main = join(settings.checkout ?? user.checkout, 'dist/cli/main.cjs')
+  const main = join(settings.checkout ?? user.checkout, 'dist/cli.js')
 
   const run = (...words) =>
     new Promise((resolve) => {
@@ -73,5 +73,5 @@ export const fingerprint = (dir) =>
     .sort()
     .map((path) => {
       const { size, mtimeMs, ctimeMs } = fs.lstatSync(join(dir, path))
-      return `${path} ${size} ${mtimeMs} ${ctimeMs}`
+      return [path, size, mtimeMs, ctimeMs].join(' ')
     })

@@ -3,7 +3,7 @@
 import { text } from 'node:stream/consumers'
 import { createRig, defaultSessionsDir, defineLoop, openStore, snapshot, withSeedSnapshot } from 'belay'
 import { shellLoop } from 'belay/shell'
-import { startProcess } from '../../dist/process/index.js'
+import { startProcess } from '#internal'
 
 const [name, project, line] = process.argv.slice(2)
 const store = await openStore(process.env.BELAY_STORE)

@@ -2,7 +2,7 @@ import * as fs from 'node:fs'
 import { basename, dirname, join } from 'node:path'
 import { suite } from 'uvu'
 import * as assert from 'uvu/assert'
-import { inspectProcess } from '../../dist/processes.js'
+import { inspectProcess } from '#internal'
 import { until } from '../support/async.js'
 import { readTree, writeTree } from '../support/files.js'
 import { accountOf, sh } from './accounts.js'
@@ -215,7 +215,7 @@ export function testCovering(user) {
       fs.cpSync(join(user.checkout, name), join(checkout, name), { recursive: true })
     fs.symlinkSync(join(user.checkout, 'node_modules'), join(checkout, 'node_modules'))
     const local = account.with({ checkout })
-    const line = '"$1" "$(cat where)/node_modules/belay/dist/cli/main.cjs" --version'
+    const line = '"$1" "$(cat where)/node_modules/belay/dist/cli.js" --version'
     assert.is(await local.ok('run', '--seed', dir, '--gitignore', ...sh(line, user.node)), await local.ok('--version'))
   })
 

@@ -1,8 +1,6 @@
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
-import { findMentions, repoint } from '../../dist/placement/mentions.js'
-import { isLive, objectionTo } from '../../dist/placement/path-rules.js'
-import { redirect } from '../../dist/placement/redirect.js'
+import { findMentions, isLive, objectionTo, redirect, repoint } from '#internal'
 
 for (const [text, expected = text] of [
   ['/app', '/copy'],

@@ -3,13 +3,21 @@ import { join } from 'node:path'
 import fc from 'fast-check'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
-import { loadCaptured } from '../../dist/workspace/capture/stored.js'
-import { filesMarked } from '../../dist/workspace/capture/times.js'
-import { mayBeHalfWritten, pathFinder } from '../../dist/workspace/disk/marks.js'
-import { decodeRun, encodeRun, TORN } from '../../dist/workspace/format/times.js'
-import { checkout, openFolder } from '../../dist/workspace/index.js'
-import { guessTimes, presentTimes, recordedTimes } from '../../dist/workspace/restore/times.js'
-import { everyEntry } from '../../dist/workspace/seen.js'
+import {
+  checkout,
+  decodeRun,
+  encodeRun,
+  everyEntry,
+  filesMarked,
+  guessTimes,
+  loadCaptured,
+  mayBeHalfWritten,
+  openFolder,
+  pathFinder,
+  presentTimes,
+  recordedTimes,
+  TORN,
+} from '#internal'
 import { scratch, writeTree } from '../support/files.js'
 import { memoryStore, storedBytes } from '../workspace/support.js'
 import { timesIn } from './c-project.js'

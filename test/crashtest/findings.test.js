@@ -1,7 +1,7 @@
 import { openStore } from 'belay'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
-import { findSteps } from '../../dist/cli/crashtest/steps.js'
+import { findSteps } from '#internal'
 import { writeTree } from '../support/files.js'
 import { rigOf } from '../support/sessions.js'
 import { crashtest } from './support.js'

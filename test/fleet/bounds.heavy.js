@@ -1,7 +1,7 @@
 import { existsSync, readdirSync } from 'node:fs'
 import { connect, createSupervisor } from 'belay'
 import * as assert from 'uvu/assert'
-import { inLanes } from '../../dist/async/iterables.js'
+import { inLanes } from '#internal'
 import { gate, rejects, until } from '../support/async.js'
 import { scratch, writeTree } from '../support/files.js'
 import { eventOf, recordsOf, rigOf, simulate } from '../support/sessions.js'

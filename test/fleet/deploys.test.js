@@ -1,7 +1,7 @@
 import { connect, createSupervisor, loadState, withSessionId } from 'belay'
 import { test as table } from 'uvu'
 import * as assert from 'uvu/assert'
-import { parkingTime } from '../../dist/machines/supervisor.js'
+import { parkingTime } from '#internal'
 import { gate, rejects, until } from '../support/async.js'
 import { eventOf, eventsOf, rigOf } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'

@@ -1,7 +1,7 @@
 import { connect, createSupervisor, loadState, withForkOf } from 'belay'
 import { test as table } from 'uvu'
 import * as assert from 'uvu/assert'
-import { isLater } from '../../dist/coordination/versions.js'
+import { isLater } from '#internal'
 import { rejects } from '../support/async.js'
 import { eventOf, eventsOf, rigOf } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'

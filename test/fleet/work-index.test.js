@@ -1,7 +1,7 @@
 import { connect, createSupervisor, loadState, openStore, StoreError, withForkOf, withSessionId } from 'belay'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
-import { post } from '../../dist/coordination/mailbox.js'
+import { post } from '#internal'
 import { gate, never, rejects, until } from '../support/async.js'
 import { scratch } from '../support/files.js'
 import { eventsOf, recordsOf, rigOf, simulate } from '../support/sessions.js'

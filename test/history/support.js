@@ -1,7 +1,7 @@
 import * as fs from 'node:fs'
 import { join } from 'node:path'
 import { snapshot, withSeedSnapshot } from 'belay'
-import { CAPTURE_KEY } from '../../dist/store-adapters/capture-key.js'
+import { CAPTURE_KEY } from '#internal'
 import { collect, collectPages, gate } from '../support/async.js'
 import { writeTree } from '../support/files.js'
 import { rigOf, simulate } from '../support/sessions.js'

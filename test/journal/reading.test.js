@@ -10,7 +10,7 @@ import {
   withSessionId,
 } from 'belay'
 import * as assert from 'uvu/assert'
-import { readRuns } from '../../dist/journal/read.js'
+import { readRuns } from '#internal'
 import { collect, rejects } from '../support/async.js'
 import { eventsOf, rigOf } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'

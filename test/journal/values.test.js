@@ -3,8 +3,7 @@ import { SessionError } from 'belay'
 import fc from 'fast-check'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
-import { packValue, unpackValue } from '../../dist/events/codec.js'
-import { copyValue, MAX_VALUE_BYTES, MAX_VALUE_DEPTH } from '../../dist/events/value.js'
+import { copyValue, MAX_VALUE_BYTES, MAX_VALUE_DEPTH, packValue, unpackValue } from '#internal'
 
 const stored = (value) => unpackValue(packValue(value))
 

@@ -1,6 +1,6 @@
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
-import { nextAttempt, retryDelay } from '../../dist/machines/attempts.js'
+import { nextAttempt, retryDelay } from '#internal'
 
 const ATTEMPTS = {
   c: { status: 'crashed' },

@@ -1,7 +1,6 @@
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
-import { blankState } from '../../dist/events/state.js'
-import { dueAt, nextWorkAt, reconcile } from '../../dist/machines/reconcile.js'
+import { blankState, dueAt, nextWorkAt, reconcile } from '#internal'
 
 const idle = { ...blankState('s'), state: 'live', owner: { id: 'a' } }
 const working = { ...idle, turn: { sleeps: [{ until: 90 }] }, asks: [{ until: 70 }, {}] }

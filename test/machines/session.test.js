@@ -1,7 +1,7 @@
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
 import { createActor } from 'xstate'
-import { DEFAULT_GRACE, sessionMachine } from '../../dist/machines/session.js'
+import { DEFAULT_GRACE, sessionMachine } from '#internal'
 
 const done = (count) => Array.from({ length: count }, () => ({ type: 'done' }))
 const [TO_STARTING_LOOP, TO_LIVE] = [done(4), done(5)]

@@ -18,7 +18,7 @@ const rankOf = (room) => RANKS.findIndex((rooms) => rooms.includes(room))
 const roomOf = (path) => path.split('/')[0]
 const SHARED = ['errors.js', 'processes.js']
 const PUBLIC = Object.values(JSON.parse(read('package.json')).exports).flatMap(
-  (entry) => entry.default?.replace('./dist/', '') ?? [],
+  (entry) => entry.types?.replace(/.\/dist\/(.*)\.d\.ts/, '$1.js') ?? [],
 )
 
 const imports = RANKS.flat()

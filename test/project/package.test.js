@@ -54,15 +54,19 @@ test('the packed package passes its linters, and works in an empty project with 
   run(project, 'npm', 'install', '--ignore-scripts', '--prefer-offline', '--no-audit', tarball, '@types/node@20')
   run(project, tool('tsc'), 'main.ts', '--strict', '--module', 'nodenext', '--target', 'es2023', '--types', 'node')
   assert.is(run(project, process.execPath, 'main.js'), '3000 true\n')
-  const listsIt = () =>
-    assert.match(run(project, join(project, 'node_modules/.bin/belay'), 'ls', '--store', 'store'), 'count')
-  // With no bytecode, with what that run left, and with some that cannot be used.
-  const bytecode = join(project, 'node_modules/belay/.cache/code')
-  listsIt()
-  listsIt()
-  writeFileSync(join(bytecode, readdirSync(bytecode)[0]), 'cut short')
-  listsIt()
-  assert.ok(readdirSync(join(project, 'node_modules/belay/dist/server/inspector')).includes('index.html'))
+  const installed = () => readdirSync(join(project, 'node_modules/belay'), { recursive: true })
+  const before = installed()
+  assert.match(run(project, join(project, 'node_modules/.bin/belay'), 'ls', '--store', 'store'), 'count')
+  assert.equal(installed(), before)
+  assert.ok(before.includes('dist/inspector-files.js'))
+})
+
+test('no module is bundled twice', () => {
+  const modules = readdirSync(join(ROOT, 'dist'))
+    .filter((name) => name.endsWith('.js'))
+    .flatMap((name) => [...new Set(read(`dist/${name}`).match(/^\/\/ \S+\.ts$/gm))])
+  assert.ok(modules.length > 200)
+  assert.equal(modules, [...new Set(modules)])
 })
 
 test.run()

@@ -1,7 +1,7 @@
 // A real process that owns a session, for tests to kill or freeze. It reports each turn's end, or why there was none.
 import { createRig, openStore, withSeedSnapshot, withSessionId } from 'belay'
 import { shellLoop } from 'belay/shell'
-import { systemProcesses } from '../../dist/processes.js'
+import { systemProcesses } from '#internal'
 
 const {
   location,

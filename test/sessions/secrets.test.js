@@ -3,7 +3,7 @@ import { openStore } from 'belay'
 import fc from 'fast-check'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
-import { Masker } from '../../dist/actors/turn/secrets.js'
+import { Masker } from '#internal'
 import { eventsOf, rigOf } from '../support/sessions.js'
 
 const store = await openStore('memory:')

@@ -1,4 +1,4 @@
-import { isOutage } from '../../dist/errors.js'
+import { isOutage } from '#internal'
 
 /** Errors that say only that the session has moved, or is moving, to another owner. */
 const MOVED = ['session_busy', 'session_lost', 'session_closed', 'root_busy']

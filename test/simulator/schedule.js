@@ -2,7 +2,7 @@ import './kernel.js'
 import { disk } from './scheduler.js'
 
 // After those two, whose stand-ins Belay's modules must find in place.
-const { randomSegment } = await import('../../dist/store-adapters/records.js')
+const { randomSegment } = await import('#internal')
 const { collect, tellFresh } = await import('./story.js')
 const { World } = await import('./world.js')
 

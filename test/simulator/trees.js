@@ -2,8 +2,7 @@
 // A file's description has its time, so every check of files is one of their times too.
 import { join } from 'node:path'
 import { readFile } from 'belay'
-import { loadCaptured } from '../../dist/workspace/capture/stored.js'
-import { everyEntry } from '../../dist/workspace/seen.js'
+import { everyEntry, loadCaptured } from '#internal'
 import { randomOf } from './random.js'
 import { disk } from './scheduler.js'
 

@@ -3,7 +3,7 @@ import { appendFileSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { setTimeout as pause } from 'node:timers/promises'
 import { defineLoop } from 'belay'
-import { systemProcesses } from '../../dist/processes.js'
+import { systemProcesses } from '#internal'
 
 /** Version 2 adds a review. */
 const VERSION = Number(process.env.SOAK_VERSION ?? 1)

@@ -1,7 +1,7 @@
 // A worker that also takes inputs, as one behind a load balancer does: here from its parent, through its own handles.
 import { once } from 'node:events'
 import { createRig, createSupervisor, openStore } from 'belay'
-import { systemProcesses } from '../../dist/processes.js'
+import { systemProcesses } from '#internal'
 import { withRetry } from '../support/async.js'
 import { isFull } from './ballast.js'
 import loop, { nameOf } from './ledger.js'

@@ -1,7 +1,7 @@
 import { conformance } from 'belay/conformance'
 import { suite } from 'uvu'
 import * as assert from 'uvu/assert'
-import { memoryAdapter } from '../../dist/store-adapters/open.js'
+import { memoryAdapter } from '#internal'
 import { collect, collectPages, rejects } from '../support/async.js'
 import { eachStore } from '../support/stores.js'
 

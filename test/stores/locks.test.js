@@ -3,8 +3,7 @@ import * as fs from 'node:fs'
 import { join } from 'node:path'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
-import { Database } from '../../dist/store-adapters/sqlite/database.js'
-import { Locks } from '../../dist/store-adapters/sqlite/locks.js'
+import { Database, Locks } from '#internal'
 import { until } from '../support/async.js'
 import { scratch } from '../support/files.js'
 import { stress } from './stress/stress.js'
@@ -21,7 +20,7 @@ function readFiles(dir) {
 function elsewhere(dir, script) {
   const imports = `
     import { DatabaseSync } from '${import.meta.resolve('@photostructure/sqlite')}'
-    import { Database } from '${import.meta.resolve('../../dist/store-adapters/sqlite/database.js')}'
+    import { Database } from '${import.meta.resolve('#internal')}'
     const file = process.argv[1]`
   const words = ['--input-type=module', '-e', `${imports}\n${script}`, join(dir, 'belay.db')]
   return execFileSync(process.execPath, words, { encoding: 'utf8' }).trim()

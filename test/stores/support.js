@@ -1,6 +1,6 @@
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'
-import { openStore } from '../../dist/store-adapters/open.js'
+import { openStore } from '#internal'
 import { withRetry } from '../support/async.js'
 import { endChildren, owned } from '../support/children.js'
 import '../support/stores.js'
@@ -33,7 +33,7 @@ export function tidy(test) {
 
 /** Runs `main(openStore, ...args)` in a process of its own, behind the words of `wrapper`. */
 export function inProcess(main, args, wrapper = []) {
-  const module = JSON.stringify(import.meta.resolve('../../dist/store-adapters/open.js'))
+  const module = JSON.stringify(import.meta.resolve('belay'))
   const source = `import { openStore } from ${module}; await (${main})(openStore, ...${JSON.stringify(args)})`
   const [program, ...words] = [...wrapper, process.execPath, '--input-type=module', '-e', source]
   const child = owned(spawn(program, words, { stdio: ['pipe', 'pipe', 'inherit'] }))

@@ -6,7 +6,7 @@ import { until } from './async.js'
 import { owned } from './children.js'
 import { scratch } from './files.js'
 
-export const MAIN = fileURLToPath(new URL('../../dist/cli/main.cjs', import.meta.url))
+export const MAIN = fileURLToPath(new URL('../../dist/cli.js', import.meta.url))
 const home = scratch()
 
 /**

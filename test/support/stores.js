@@ -1,7 +1,7 @@
 import assert from 'node:assert'
 import { join } from 'node:path'
 import { suite } from 'uvu'
-import { memoryAdapter, openStore } from '../../dist/store-adapters/open.js'
+import { memoryAdapter, openStore } from '#internal'
 import { PATIENCE } from './async.js'
 import { endChildren } from './children.js'
 import { scratch } from './files.js'

@@ -4,7 +4,6 @@ import { join } from 'node:path'
 import fc from 'fast-check'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
-import { StoreError } from '../../dist/errors.js'
 import {
   checkout,
   diff,
@@ -16,11 +15,12 @@ import {
   openFolder,
   readFile,
   removeSnapshot,
+  StoreError,
   snapshot,
   streamFile,
   verifyContent,
   walk,
-} from '../../dist/workspace/index.js'
+} from '#internal'
 import { collect, rejects } from '../support/async.js'
 import { readTree, scratch, writeTree } from '../support/files.js'
 import {
@@ -273,8 +273,7 @@ test('a checkout that is aborted leaves nothing, and nothing still writing', asy
 
 test('workers start only for large jobs, and never keep the process alive', () => {
   const script = `
-    import { openStore } from '${new URL('../../dist/store-adapters/open.js', import.meta.url)}'
-    import { snapshot } from '${new URL('../../dist/workspace/index.js', import.meta.url)}'
+    import { openStore, snapshot } from '${import.meta.resolve('belay')}'
     let workers = 0
     process.on('worker', () => workers++)
     await snapshot(await openStore('memory:'), process.argv[1])

@@ -2,8 +2,7 @@
 
 import fs from 'node:fs'
 import { syncBuiltinESMExports } from 'node:module'
-import { openStore } from '../../dist/store-adapters/open.js'
-import { openFolder } from '../../dist/workspace/index.js'
+import { openFolder, openStore } from '#internal'
 
 const [job, location, dir, ref, nth] = process.argv.slice(2)
 const folder = openFolder(await openStore(location), dir)

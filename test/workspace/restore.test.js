@@ -4,9 +4,8 @@ import { join, relative } from 'node:path'
 import fc from 'fast-check'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
-import { openStore } from '../../dist/store-adapters/open.js'
-import { identityOf, openFolder, planBetween, readFile, snapshot, undoSeeding } from '../../dist/workspace/index.js'
-import { unseed } from '../../dist/workspace/restore/materialize.js'
+
+import { identityOf, openFolder, openStore, planBetween, readFile, snapshot, undoSeeding, unseed } from '#internal'
 import { rejects } from '../support/async.js'
 import { readTree, scratch, writeTree } from '../support/files.js'
 import {

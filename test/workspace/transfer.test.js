@@ -4,25 +4,28 @@ import { brotliCompressSync } from 'node:zlib'
 import fc from 'fast-check'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
-import { BelayError } from '../../dist/errors.js'
-import { idOf } from '../../dist/workspace/format/bytes.js'
-import { MAX_CHUNK } from '../../dist/workspace/format/chunks.js'
-import { encodePack } from '../../dist/workspace/format/packs.js'
-import { MAX_ENTRIES, MAX_FILE_BYTES, pagesOfFolder, pagesOver } from '../../dist/workspace/format/pages.js'
 import {
+  BelayError,
   checkout,
   collectContent,
   diff,
   EMPTY_REF,
+  encodePack,
   exportContent,
   hasSnapshot,
+  idOf,
   importContent,
+  MAX_CHUNK,
+  MAX_ENTRIES,
+  MAX_FILE_BYTES,
+  pagesOfFolder,
+  pagesOver,
   readFile,
   snapshot,
   streamFile,
   verifyContent,
   walk,
-} from '../../dist/workspace/index.js'
+} from '#internal'
 import { collect, rejects } from '../support/async.js'
 import { scratch, writeTree } from '../support/files.js'
 import { checkedOut, damagePacks, describe, elsewhere, memoryStore, noise, noRoots, storedBytes } from './support.js'

@@ -1,5 +1,5 @@
 import * as assert from 'uvu/assert'
-import { collectContent, hasSnapshot, listSnapshots, snapshot } from '../../dist/workspace/index.js'
+import { collectContent, hasSnapshot, listSnapshots, snapshot } from '#internal'
 import { writeTree } from '../support/files.js'
 import { eachStore } from '../support/stores.js'
 import { noRoots } from './support.js'

@@ -13,7 +13,7 @@ import {
   removeSnapshot,
   snapshot,
   verifyContent,
-} from '../../dist/workspace/index.js'
+} from '#internal'
 import { collect, gate, rejects } from '../support/async.js'
 import { scratch, writeTree } from '../support/files.js'
 import { eachStore } from '../support/stores.js'

@@ -11,7 +11,7 @@ import { filesMarked, loadCaptured } from '#internal'
 import { inventoryOf, rewriteLog } from '../history/support.js'
 import { collect, rejects } from '../support/async.js'
 import { scratch, writeTree } from '../support/files.js'
-import { startNats } from '../support/nats.js'
+import { PATIENTLY, startNats } from '../support/nats.js'
 import { DATED_SECONDS, rigOn, SEED, VALUE } from './scenario.js'
 
 process.env.BELAY_CACHE = scratch()
@@ -32,11 +32,11 @@ async function onJetStream(set, metadata, work) {
   const server = await startNats()
   const connection = await connect({ servers: server.url })
   try {
-    const { streams } = await connection.jetstreamManager()
+    const { streams } = await connection.jetstreamManager(PATIENTLY)
     for (const line of fs.readFileSync(join(set, 'jetstream.jsonl'), 'utf8').trim().split('\n')) {
       const { config, subject, data } = JSON.parse(line)
       if (config) await streams.add({ ...config, metadata: { ...config.metadata, ...metadata } })
-      else await connection.jetstream().publish(subject, Buffer.from(data, 'base64'))
+      else await connection.jetstream(PATIENTLY).publish(subject, Buffer.from(data, 'base64'))
     }
     await work(server.url, async () =>
       (await collect(streams.list())).map(({ config, state }) => [config, state.last_seq]),

@@ -6,7 +6,7 @@ import { test } from 'uvu'
 import * as assert from 'uvu/assert'
 import { collect, collectPages, rejects, until, withRetry } from '../support/async.js'
 import { scratch } from '../support/files.js'
-import { operatorOf, startNats } from '../support/nats.js'
+import { operatorOf, PATIENTLY, startNats } from '../support/nats.js'
 import { freePort } from '../support/ports.js'
 import { rigOf } from '../support/sessions.js'
 import { appendAll, batch, count, tidy } from './support.js'
@@ -30,7 +30,7 @@ test('reads are current beside mirrors, which lag and keep what was removed', as
     await until(async () => (await streams.info(part)).state.messages === messages)
   }
   await until(async () => {
-    const { headers } = await client.request('$JS.API.DIRECT.GET.belay-default-records', '{"seq":1}')
+    const { headers } = await client.request('$JS.API.DIRECT.GET.belay-default-records', '{"seq":1}', PATIENTLY)
     return headers.get('Nats-Stream') === 'records'
   })
 

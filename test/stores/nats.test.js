@@ -7,7 +7,7 @@ import * as assert from 'uvu/assert'
 import { FrameCache } from '#internal'
 import { collect, collectPages, rejects, until, withRetry } from '../support/async.js'
 import { scratch } from '../support/files.js'
-import { runNats, startNats } from '../support/nats.js'
+import { PATIENTLY, runNats, startNats } from '../support/nats.js'
 import { freePort } from '../support/ports.js'
 import { appendAll, batch, count, inProcess, take, tidy } from './support.js'
 
@@ -20,7 +20,7 @@ async function setUp(options) {
   const server = await own(startNats(options))
   const store = await open(server.url)
   const client = await connect({ port: server.port, reconnect: false })
-  const { streams } = await client.jetstreamManager()
+  const { streams } = await client.jetstreamManager(PATIENTLY)
   /** The subjects of the requests that stores send while `action` runs. */
   async function requestsOf(action) {
     const subjects = []
@@ -95,8 +95,9 @@ test('a tombstone that a crash left counts as absent, and compacting removes it 
   const { store, client, streams } = await setUp()
   const removed = headers()
   removed.set('Belay-Removed', 'true')
-  for (const name of ['a', 'b']) await client.request(`belay.default.records.in.${name}`, '', { headers: removed })
-  await client.request('belay.default.blobs.frame.underway.0', 'frame')
+  for (const name of ['a', 'b'])
+    await client.request(`belay.default.records.in.${name}`, '', { ...PATIENTLY, headers: removed })
+  await client.request('belay.default.blobs.frame.underway.0', 'frame', PATIENTLY)
   assert.is(await store.records.get('in/a'), undefined)
   assert.equal(await collect(store.records.list('in/')), [])
   assert.ok(await store.records.put('in/a', Buffer.from(''), 0))
@@ -108,7 +109,7 @@ test('a tombstone that a crash left counts as absent, and compacting removes it 
 test('compacting removes the frames of an upload that was never finished, once they are old', async () => {
   const { store, client, blobMessages } = await setUp()
   await store.blobs.put('a', Buffer.alloc(600_000))
-  await client.request('belay.default.blobs.frame.abandoned.0', 'frame')
+  await client.request('belay.default.blobs.frame.abandoned.0', 'frame', PATIENTLY)
   // Ages come from the server's clock. Read like this, each of its milliseconds is more than a day.
   const parse = Date.parse
   Date.parse = (time) => parse(time) * 1e8
@@ -211,8 +212,8 @@ test('a server that cannot hold a store says why', async () => {
 test('a message that Belay did not write is named, and deleting it mends the store', async () => {
   const { store, client, streams, requestsOf } = await setUp()
   const [subject] = await requestsOf(() => store.logs.append('a', batch(1)))
-  await client.request(subject.replace('.first.', '.next.'), 'junk')
-  await client.request('belay.default.blobs.head.b.junk', 'junk')
+  await client.request(subject.replace('.first.', '.next.'), 'junk', PATIENTLY)
+  await client.request('belay.default.blobs.head.b.junk', 'junk', PATIENTLY)
   for (const read of [() => store.logs.last('a'), () => collect(store.blobs.list('b/'))]) {
     const { message } = await rejects(read(), 'damaged')
     const [, seq, stream] = message.match(/^Message (\d+) .* Delete it from the stream (.*)\.$/)

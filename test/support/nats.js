@@ -3,7 +3,7 @@ import { once } from 'node:events'
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { connect } from 'nats'
-import { until } from './async.js'
+import { PATIENCE, until } from './async.js'
 import { scratch } from './files.js'
 import { natsServerPath } from './nats-binary.js'
 import { freePort } from './ports.js'
@@ -114,10 +114,13 @@ export async function startCluster(size = 3, { config = '', jetstream, hosts = A
   }
 }
 
+/** For the test's own requests, which the client would give up within seconds. */
+export const PATIENTLY = { timeout: PATIENCE }
+
 /** A client of the test's own, with which to do what an operator would. `kill` closes it. */
 export async function operatorOf({ port }) {
   const client = await connect({ port, reconnect: false })
-  return { client, streams: (await client.jetstreamManager()).streams, kill: () => client.close() }
+  return { client, streams: (await client.jetstreamManager(PATIENTLY)).streams, kill: () => client.close() }
 }
 
 /** The lines of a configuration that put clients without a login in an account with these JetStream limits. */

@@ -3,6 +3,7 @@ import { connect, createSupervisor } from 'belay'
 import * as assert from 'uvu/assert'
 import { inLanes } from '#internal'
 import { gate, rejects, until } from '../support/async.js'
+import { withClockStopped } from '../support/clock.js'
 import { scratch, writeTree } from '../support/files.js'
 import { eventOf, recordsOf, rigOf, simulate } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'
@@ -46,7 +47,10 @@ eachStore('bounds', (test, { open }) => {
       await inLanes(Array(9989).keys(), 256, (n) => store.records.put(`${name}${n}`, value))
 
       const client = await open()
-      const results = await Promise.allSettled(Array.from({ length: 30 }, () => send(connect(client, session.id))))
+      // A count of the mail lasts a second, and the next one would miss the messages that are still on their way.
+      const results = await withClockStopped(() =>
+        Promise.allSettled(Array.from({ length: 30 }, () => send(connect(client, session.id)))),
+      )
       assert.equal(
         results.flatMap(({ reason }) => reason?.kind ?? []),
         Array(20).fill('overloaded'),

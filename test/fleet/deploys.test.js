@@ -3,7 +3,8 @@ import { test as table } from 'uvu'
 import * as assert from 'uvu/assert'
 import { parkingTime } from '#internal'
 import { gate, rejects, until } from '../support/async.js'
-import { eventOf, eventsOf, rigOf } from '../support/sessions.js'
+import { withClockStopped } from '../support/clock.js'
+import { eventOf, eventsOf, leaveAsleep, rigOf } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'
 
 for (const [most, faults, ms] of [
@@ -89,26 +90,20 @@ eachStore('deploys', (test, { open }) => {
     const store = await open()
     let [isBroken, starts] = [false, 0]
     const start = () => {
-      if (isBroken && ++starts) throw new Error('no database')
+      if (isBroken && ++starts <= 3) throw new Error('no database')
     }
     const rig = rigOf(store, (turn) => turn.sleep(50).then(() => 'woke'), { start })
-    const session = await rig.newSession()
-    await session.submit(null, { key: 'k' })
-    await session.idle()
-    await session.shutdown()
+    const id = await leaveAsleep(await rig.newSession())
     isBroken = true
     await createSupervisor(rig, { ...QUICK, maxRestarts: 1 })
-    await until(async () => (await eventsOf(store, session.id, 'session.parked')).length === 2)
-    isBroken = false
-    assert.is((await eventOf(store, session.id, 'turn.completed')).output, 'woke')
-    assert.is(starts, 3)
+    assert.is((await eventOf(store, id, 'turn.completed')).output, 'woke')
+    assert.equal([(await eventsOf(store, id, 'session.parked')).length, starts], [2, 4])
   })
 
   test('a session whose deadline has passed is not idle, so it cannot be put to sleep before its timer fires', async () => {
     const rig = rigOf(await open(), (turn) => turn.sleep(300))
     const session = await rig.newSession()
-    await session.submit()
-    await session.idle()
+    await withClockStopped(() => session.submit().then(() => session.idle()))
     const [{ until: due }] = session.view.get().context.turn.sleeps
     Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, Math.max(due + 5 - Date.now(), 0))
     await session.idle()

@@ -24,7 +24,8 @@ import {
   toPromise,
 } from 'xstate'
 import { collect, gate, never, rejects, until } from '../support/async.js'
-import { eventOf, eventsOf } from '../support/sessions.js'
+import { HOUR, withClockSetBy } from '../support/clock.js'
+import { eventOf, eventsOf, recordsOf } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'
 import { KEY, own } from './support.js'
 
@@ -223,7 +224,8 @@ eachStore(
       assert.equal(await session.send(undefined, KEY), [1, 2, 3, 'a', 'b'])
     })
 
-    /** Tells a machine these events while nobody owns its session. A number is a pause in milliseconds. */
+    const PAUSE = Symbol('pause')
+    /** Tells a machine these events while nobody owns its session. A `PAUSE` between two of them lasts an hour. */
     async function afterDowntime(machine, before, events) {
       const [store, loop] = [await open(), machineLoop(machine)]
       const first = await own(store, loop)
@@ -231,8 +233,10 @@ eachStore(
       await eventOf(store, 's', 'ask.opened')
       for (const type of before) await loop.tell(first.session, { type })
       first.crash()
-      for (const event of events)
-        await (typeof event === 'number' ? sleep(event) : connect(store, 's').tell('event', event))
+      for (const [index, event] of events.entries()) {
+        const ago = index < events.indexOf(PAUSE) ? HOUR : 0
+        if (event !== PAUSE) await withClockSetBy(-ago, () => connect(store, 's').tell('event', event))
+      }
       return (await own(store, loop)).session
     }
     const takes = (type, target) => ({ on: { [type]: { target, actions: note(type) } } })
@@ -250,7 +254,7 @@ eachStore(
           },
           { on: { cancel: '.end' } },
         )
-        const session = await afterDowntime(machine, before, [...['pay', 'pack'].slice(before.length), 500, 'ship'])
+        const session = await afterDowntime(machine, before, [...['pay', 'pack'].slice(before.length), PAUSE, 'ship'])
         assert.equal(await session.send(undefined, KEY), ['pay', 'pack', 'ship'])
       })
 
@@ -260,16 +264,22 @@ eachStore(
       assert.equal(await session.send(undefined, KEY), ['pay', 'cancel'])
     })
 
-    const twice = (ms) =>
-      machineOf({ a: takes('approve', 'b'), b: works('c', () => sleep(ms)), c: takes('approve', 'end') })
+    const twice = (work) => machineOf({ a: takes('approve', 'b'), b: works('c', work), c: takes('approve', 'end') })
 
     test('a late repeat counts if its sender waited for longer than the work takes', async () => {
-      const patient = await afterDowntime(twice(0), [], ['approve', 1000, 'approve'])
+      const patient = await afterDowntime(twice(), [], ['approve', PAUSE, 'approve'])
       assert.equal(await patient.send(undefined, KEY), ['approve', 'approve'])
     })
 
     test('a late repeat that would have come during the work is ignored', async () => {
-      const hasty = await afterDowntime(twice(1500), [], ['approve', 'approve'])
+      const [store, working] = [await open(), gate()]
+      const hasty = await afterDowntime(
+        twice(() => working),
+        [],
+        ['approve', 'approve'],
+      )
+      await until(async () => (await recordsOf(store, 'mail/')).length === 0)
+      working.open()
       await hasty.idle()
       assert.equal(hasty.view.get().context.asks[0].data, { accepts: ['approve'] })
     })

@@ -1,20 +1,9 @@
 import { createSupervisor } from 'belay'
 import * as assert from 'uvu/assert'
 import { gate, until } from '../support/async.js'
+import { HOUR, withClockSetBy, withClockStopped } from '../support/clock.js'
 import { eventOf, rigOf } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'
-
-const HOUR = 3_600_000
-const realNow = Date.now
-
-async function withClockSetBy(ms, work) {
-  Date.now = () => realNow() + ms
-  try {
-    return await work()
-  } finally {
-    Date.now = realNow
-  }
-}
 
 const kindOf = ({ kind }) => kind
 const failsOnce = ({ attempt }) => (attempt === 1 ? Promise.reject(new Error('once')) : 'retried')
@@ -35,8 +24,9 @@ eachStore('a wall clock that is set', (test, { open }) => {
     test(`back does not delay ${String(what)}`, async () => {
       const store = await open()
       const session = await rigOf(store, turn).newSession()
-      const { result } = await session.submit()
-      await eventOf(store, session.id, type)
+      const [{ result }] = await withClockStopped(() =>
+        Promise.all([session.submit(), eventOf(store, session.id, type)]),
+      )
       assert.is(await withClockSetBy(-HOUR, () => result), output)
     })
   }
@@ -64,8 +54,8 @@ eachStore('a wall clock that is set', (test, { open }) => {
       return Promise.race([turn.sleep(HOUR / 2).then(() => 'long'), short])
     }
     const session = await rigOf(store, turn).newSession()
-    const { result } = await session.submit()
-    await until(() => session.view.get().context.turn?.steps.length === 1)
+    const isInStep = () => session.view.get().context.turn?.steps.length === 1
+    const [{ result }] = await withClockStopped(() => Promise.all([session.submit(), until(isInStep)]))
     assert.is(await withClockSetBy(-HOUR, () => (isSet.open(), result)), 'short')
   })
 })

@@ -4,6 +4,7 @@ import { createRig, createSupervisor, describeSession, openStore } from 'belay'
 import { shellLoop } from 'belay/shell'
 import * as assert from 'uvu/assert'
 import { rejects, until } from '../support/async.js'
+import { withClockStopped } from '../support/clock.js'
 import { scratch } from '../support/files.js'
 import { launch, recordsOf } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'
@@ -35,7 +36,8 @@ eachStore('hosts', (test, { open, location }) => {
       workspace,
       self,
       lease: LEASE,
-      script: 'touch began; sleep 1',
+      // It holds on until it is killed. Nobody here may end a command that runs elsewhere, so that ends with this file.
+      script: `touch began; while kill -0 ${process.pid}; do sleep 1; done`,
       ...rest,
     })
     await owner.next()
@@ -60,7 +62,8 @@ eachStore('hosts', (test, { open, location }) => {
   test('where locks do not reach, the heartbeat keeps another machine out', async () => {
     const [store, workspace] = [await open({ lease: LEASE }), exclusive()]
     const owner = await ownerAs(ELSEWHERE['the same hostname and another boot'], workspace, { locksFolders: false })
-    await isBusy(rigIn(store, workspace).newSession())
+    // Otherwise an owner that is only slow could outlast the lease.
+    await withClockStopped(() => isBusy(rigIn(store, workspace).newSession()))
     await owner.kill()
     await rigIn(store, workspace).newSession()
   })

@@ -1,6 +1,7 @@
 import { connect, replay, StepOutcomeUnknownError, StoreError, snapshot, withSeedSnapshot, withSessionId } from 'belay'
 import * as assert from 'uvu/assert'
 import { gate, never, rejects, until } from '../support/async.js'
+import { withClockStopped } from '../support/clock.js'
 import { readTree, scratch, writeTree } from '../support/files.js'
 import { eventOf, eventsOf, rigOf, simulate } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'
@@ -103,7 +104,7 @@ eachStore('recovery', (test, { open }) => {
     const store = await open()
     let nap = 300
     const turn = (turn) => Promise.all([turn.sleep(nap), turn.ask('q', null, { timeout: 1e9 })])
-    const { askId, until } = await crashAt(store, turn, 'ask.opened')
+    const { askId, until } = await withClockStopped(() => crashAt(store, turn, 'ask.opened'))
     nap = 1e9
     const session = await resume(store, turn)
     assert.equal(
@@ -127,7 +128,7 @@ eachStore('recovery', (test, { open }) => {
       await Promise.all([400, 200, 300].map((ms, index) => turn.sleep(ms).then(() => order.push(index))))
       return order
     }
-    await crashAt(store, turn, 'sleep.started')
+    await withClockStopped(() => crashAt(store, turn, 'sleep.started'))
     const sleeps = await eventsOf(store, 's', 'sleep.started')
     await until(() => sleeps.every((sleep) => Date.now() > sleep.until))
     const order = await (await resume(store, turn)).send('input', KEY)
@@ -200,7 +201,7 @@ eachStore('recovery', (test, { open }) => {
       await Promise.race([turn.ask('early'), turn.sleep(300).then(() => 'expired')]),
       await turn.ask('late', null, { fresh: true }),
     ]
-    const { until: deadline } = await crashAt(store, race, 'sleep.started')
+    const { until: deadline } = await withClockStopped(() => crashAt(store, race, 'sleep.started'))
     await until(() => Date.now() > deadline)
     for (const name of ['early', 'late']) await connect(store, 's').tell(name, 'told')
     assert.equal(await (await resume(store, race)).send('input', KEY), ['expired', 'told'])
@@ -209,7 +210,7 @@ eachStore('recovery', (test, { open }) => {
   test('a question whose deadline passed while nobody ran its session takes no answer', async () => {
     const store = await open()
     const turn = (turn) => turn.ask('q', null, { timeout: 30 }).catch(({ kind }) => kind)
-    const { askId, until: deadline } = await crashAt(store, turn, 'ask.opened')
+    const { askId, until: deadline } = await withClockStopped(() => crashAt(store, turn, 'ask.opened'))
     await until(() => Date.now() > deadline)
     await rejects(connect(store, 's').answer(askId, 'late'), 'ask_not_open')
     assert.is(await (await resume(store, turn)).send('input', KEY), 'ask_timeout')

@@ -14,26 +14,24 @@ eachStore('a step that crashes its process', (test, { open }) => {
     globalThis.setTimeout = (callback, ms) =>
       ms > 50_000 ? realTimeout(() => ((skipped += 100 * ms), callback()), 5) : realTimeout(callback, ms)
     try {
-      let [process, isOver, slowRuns] = [undefined, false, 0]
+      let isOver = false
+      const runs = { slow: 0, guilty: 0 }
       const turn = (turn, role) =>
         turn.step(role, () => {
-          if (role === 'guilty') realTimeout(process.crash, 20)
-          else slowRuns++
+          runs[role]++
           return isOver ? 'done' : new Promise(() => {})
         })
       const ids = {}
       for (let round = 0; round < 7; round++) {
-        const rig = rigOf((process = await simulate(store, { lease: 1e9 })), turn)
-        let hasCrashed = false
-        const { crash } = process
-        process.crash = () => ((hasCrashed = true), crash())
+        const process = await simulate(store, { lease: 1e9 })
+        const rig = rigOf(process, turn)
         for (const role of ['slow', 'guilty']) {
           const session = await (round === 0 ? rig.newSession() : rig.resumeSession(ids[role]))
           ids[role] = session.id
           if (round === 0) void session.submit(role, { key: 'k' }).catch(() => {})
-          await until(() => slowRuns > round)
+          await until(() => runs[role] > round)
         }
-        await until(() => hasCrashed)
+        process.crash()
       }
       isOver = true
       const slow = await rigOf(await simulate(store), turn).resumeSession(ids.slow)

@@ -4,6 +4,7 @@ import { suite } from 'uvu'
 import * as assert from 'uvu/assert'
 import { edited, editorOf, inventoryOf } from '../history/support.js'
 import { collect, gate, rejects } from '../support/async.js'
+import { withClockStopped } from '../support/clock.js'
 import { readTree, scratch, writeTree } from '../support/files.js'
 import { startNats } from '../support/nats.js'
 import { simulate } from '../support/sessions.js'
@@ -109,16 +110,22 @@ eachStore(
       const ref = await snapshot(store, writeTree(FILES))
       const warnings = []
       let writes = Infinity
-      const other = await simulate(store, {
-        patience: 1000,
-        onWarning: ({ kind }) => warnings.push(kind),
-        intercept: (call, proceed) =>
-          /put|append|remove/.test(call) && writes-- <= 0 ? Promise.reject(down()) : proceed(),
+      await withClockStopped(async (advance) => {
+        const other = await simulate(store, {
+          patience: 1000,
+          onWarning: ({ kind }) => warnings.push(kind),
+          intercept(call, proceed) {
+            if (!/put|append|remove/.test(call) || writes-- > 0) return proceed()
+            // Only failures take time, so none passes between one call's giving up and the next call.
+            advance(250)
+            return Promise.reject(down())
+          },
+        })
+        writes = 3
+        await editorOf(other, { placement: 'exclusive' })
+          .newSession(withSeedSnapshot(ref))
+          .then(assert.unreachable, ({ message }) => assert.match(message, 'It is down'))
       })
-      writes = 3
-      await editorOf(other, { placement: 'exclusive' })
-        .newSession(withSeedSnapshot(ref))
-        .then(assert.unreachable, ({ message }) => assert.match(message, 'It is down'))
       assert.equal(
         warnings.filter((kind) => kind === 'store_waiting'),
         ['store_waiting'],
@@ -170,7 +177,8 @@ test('opening waits for it', async () => {
 test('snapshot, checkout, export, import and a seed wait for it', async () => {
   let store
   await acrossRestart(async (onWarning) => {
-    store = await openStore(server.url, { onWarning })
+    // No heartbeat falls due, whose failure would be a warning too.
+    store = await openStore(server.url, { onWarning, lease: 1e9 })
     const works = []
     for (const prepare of Object.values(OPERATIONS)) works.push(await prepare(store))
     return () => Promise.all(works.map((work) => work(store)))

@@ -14,8 +14,9 @@ import {
 } from 'belay'
 import * as assert from 'uvu/assert'
 import { collect, gate, never, rejects, until } from '../support/async.js'
+import { HOUR } from '../support/clock.js'
 import { readTree, scratch, writeTree } from '../support/files.js'
-import { eventOf, eventsOf, recordsOf, rigOf, simulate } from '../support/sessions.js'
+import { eventOf, eventsOf, leaveAsleep, recordsOf, rigOf, simulate } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'
 
 const remembering = (turn, input) => (turn.remember(input), [...turn.memory])
@@ -59,12 +60,9 @@ eachStore('supervisors', (test, { open }) => {
   test('a deadline wakes a session under a supervisor that never had it', async () => {
     const store = await open()
     const turn = (turn) => turn.sleep(150)
-    const session = await rigOf(store, turn).newSession()
-    await session.submit()
-    await session.idle()
-    await session.shutdown()
+    const id = await leaveAsleep(await rigOf(store, turn).newSession())
     await createSupervisor(rigOf(await open(), turn))
-    await eventOf(store, session.id, 'turn.completed')
+    await eventOf(store, id, 'turn.completed')
   })
 
   test('at the limit the longest idle session sleeps, load waits in a bounded queue, and more is refused', async () => {
@@ -126,7 +124,7 @@ eachStore('supervisors', (test, { open }) => {
     const turn = (turn) => turn.step('s', ({ attempt }) => (attempt === 1 ? never() : attempt))
     const session = await rigOf(frozen, turn).newSession()
     await session.submit()
-    frozen.freeze()
+    await frozen.freeze()
     await createSupervisor(rigOf(await simulate(store, { lease: 300 }), turn))
     assert.is((await eventOf(store, session.id, 'turn.completed')).output, 2)
     frozen.thaw()
@@ -157,7 +155,9 @@ eachStore('supervisors', (test, { open }) => {
     const start = ({ labels }) => {
       if (isBroken && labels.fragile) throw new Error('no licence')
     }
-    const options = { ...QUICK, maxRestarts: 2, idleAfter: 1, onFault: ({ parked }) => faults.push(parked) }
+    // A parked session is tried again after the longest backoff, which would be a further fault.
+    const backoff = { first: 1, most: HOUR }
+    const options = { backoff, maxRestarts: 2, idleAfter: 1, onFault: ({ parked }) => faults.push(parked) }
     const supervisor = await createSupervisor(rigOf(store, remembering, { start }), options)
     const [fragile, sturdy] = [await supervisor.spawn(withLabels({ fragile: 'yes' })), await supervisor.spawn()]
     await asleep(store, fragile.id)

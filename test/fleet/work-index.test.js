@@ -80,7 +80,7 @@ test("a silent owner's idle session is fenced before it leaves the agenda, and n
   const frozen = await simulate(store, { lease: 200 })
   const session = await rigOf(frozen, echo, { workspace }).newSession()
   await session.send('first')
-  frozen.freeze()
+  await frozen.freeze()
   const supervisor = await createSupervisor(rigOf(await simulate(store, { lease: 200 }), echo, { workspace }))
   await until(async () => (await recordsOf(store, 'agenda/')).length === 0)
   assert.is((await loadState(store, session.id)).state, 'stopped')

@@ -168,7 +168,7 @@ eachStore('gc', (test, { open }) => {
     const intercept = (call, proceed) =>
       proceed().finally(() => {
         if (call !== 'blobs.put') return
-        owner.freeze()
+        void owner.freeze()
         stored.open()
       })
     const owner = await simulate(store, { intercept })

@@ -91,7 +91,7 @@ eachStore('ownership', (test, { open, location }) => {
     const workspace = { placement: 'per-session', dir: scratch() }
     const frozen = await simulate(store, { lease: LEASE })
     const { id, root } = await rigOf(frozen, () => {}, workspace).newSession()
-    frozen.freeze()
+    await frozen.freeze()
     const rig = rigOf(await simulate(store, { lease: LEASE }), () => {}, workspace)
     const second = await rig.resumeSession(id)
     await second.shutdown({ discard: true })
@@ -114,7 +114,7 @@ eachStore('ownership', (test, { open, location }) => {
       key: 'k',
     })
     await running
-    frozen.freeze()
+    await frozen.freeze()
     const rig = rigOf(await simulate(store, { lease: LEASE }), turn, { placement: 'exclusive', dir })
     assert.match((await rejects(rig.resumeSession('s'), 'session_busy')).message, 'force')
     // A person's files stay as they are found.

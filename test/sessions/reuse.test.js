@@ -13,7 +13,7 @@ import {
 } from 'belay'
 import * as assert from 'uvu/assert'
 import { collect, gate, rejects, until } from '../support/async.js'
-import { eventsOf, recordsOf, rigOf, simulate } from '../support/sessions.js'
+import { eventsOf, leaveAsleep, recordsOf, rigOf, simulate } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'
 
 const echo = (turn, input) => turn.step('echo', () => input)
@@ -24,7 +24,7 @@ eachStore('reusing an id', (test, { open }) => {
     const store = await open()
     const stale = await simulate(store)
     const old = await rigOf(stale, echo).newSession(ID)
-    stale.freeze()
+    await stale.freeze()
     await removeSession(store, 's', { force: true })
     const fresh = await rigOf(store, echo).newSession(ID)
     assert.is(fresh.view.get().context.seq, old.view.get().context.seq)
@@ -168,10 +168,7 @@ eachStore('reusing an id', (test, { open }) => {
     await until(() => supervisor.stats().parked === 1)
     isBroken = false
     await removeSession(store, 's', { force: true })
-    const fresh = await rig.newSession(ID)
-    await fresh.submit(null, { key: 'k' })
-    await fresh.idle()
-    await fresh.shutdown()
+    await leaveAsleep(await rig.newSession(ID))
     const { output } = await until(async () => (await eventsOf(store, 's', 'turn.completed'))[0])
     assert.is(output, 'woke')
   })

@@ -20,6 +20,7 @@ export const withClockSetBy = (ms, work) => withClocks(() => realNow() + ms, rea
 /**
  * Runs `work` while no time passes in this process, except by `advance(ms)`, which it is given. Timers still fire, but
  * Belay checks them against the clocks. So no sleep, timeout, lease or patience runs out, however slow the machine is.
+ * Nor does a supervisor look at a session again, so `work` must not wait for one.
  */
 export function withClockStopped(work) {
   const [now, ticks] = [Date.now(), performance.now()]

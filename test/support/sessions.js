@@ -1,5 +1,5 @@
 import { fork } from 'node:child_process'
-import { once } from 'node:events'
+import { once, setMaxListeners } from 'node:events'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { createRig, defineLoop, openStore, readEvents, StoreError, subscribe } from 'belay'
 import { CAPTURE_KEY } from '#internal'
@@ -40,14 +40,21 @@ let pids = 0
 
 /**
  * Another process's handle on a store, simulated. `intercept(call, proceed, args)` stands before each call, named like
- * 'logs.append'. After `freeze`, calls wait until `thaw`. After `crash` they wait for ever, and the process counts as
- * dead.
+ * 'logs.append'. After `freeze`, calls wait until `thaw`, and it resolves once those that were under way have landed.
+ * After `crash` they wait for ever, and the process counts as dead.
  */
 export async function simulate(store, { intercept = (_, proceed) => proceed(), ...settings } = {}) {
   const self = { ...store.processes.self, pid: --pids }
   const processes = { self, isProvablyDead: ({ pid }) => deadPids.has(pid) }
   let frozen
   let thaw
+  const underWay = new Set()
+  function track(call) {
+    const forget = () => underWay.delete(call)
+    underWay.add(call)
+    call.then(forget, forget)
+    return call
+  }
   const wrap = (port, ...calls) => ({
     ...Object.fromEntries(methodsOf(store[port]).map((call) => [call, (...args) => store[port][call](...args)])),
     ...Object.fromEntries(
@@ -56,7 +63,7 @@ export async function simulate(store, { intercept = (_, proceed) => proceed(), .
         async (...args) => {
           await frozen
           if (store.signal.aborted) throw new StoreError('store_closed', 'The simulation is over.')
-          const result = await intercept(`${port}.${call}`, () => store[port][call](...args), args)
+          const result = await intercept(`${port}.${call}`, () => track(store[port][call](...args)), args)
           await frozen
           return result
         },
@@ -73,13 +80,18 @@ export async function simulate(store, { intercept = (_, proceed) => proceed(), .
   const simulated = await openStore(adapter, { ...settings, processes })
   const freeze = () => (frozen ??= new Promise((resolve) => (thaw = resolve)))
   store.onClose(() => !frozen && simulated.close())
+  // A test may simulate many processes on one store, which Node would take for a leak.
+  setMaxListeners(0, store.signal)
   // The open turns of one that is still frozen at the end would keep this process alive. They stop without a store.
   store.signal.addEventListener('abort', () => {
     thaw?.()
     void simulated.close()
   })
   return Object.assign(simulated, {
-    freeze: () => void freeze(),
+    async freeze() {
+      void freeze()
+      await Promise.allSettled(underWay)
+    },
     thaw() {
       frozen = undefined
       thaw()

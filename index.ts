@@ -23,9 +23,8 @@ export type {
   WaitOptions,
 } from './actors/loop.js'
 export { defineLoop } from './actors/loop.js'
-export type { ResumeOptions, RigOptions } from './actors/parts.js'
 export { connect } from './actors/remote.js'
-export type { Rig } from './actors/rig.js'
+export type { ResumeOptions, Rig, RigOptions } from './actors/rig.js'
 export { createRig } from './actors/rig.js'
 export type { SessionOption } from './actors/session/options.js'
 export { withForkOf, withLabels, withSeedSnapshot, withSessionId, withSignal } from './actors/session/options.js'

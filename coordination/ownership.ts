@@ -15,6 +15,8 @@ import { entryToWakeAt, indexEntryOf, setEntry } from './work-index.js'
 // A session belongs to whoever appended its last claim. Every append names the seq that it expects to follow, so any
 // append by someone else, be it a new claim or a `fence`, makes all of the former owner's fail.
 
+export type OwnerListener = Required<Omit<JournalListener, 'overtaken'>>
+
 /** This process's claim on one session, from before its first append until it lets go. */
 export class Ownership {
   readonly journal: Journal
@@ -26,7 +28,7 @@ export class Ownership {
   #revision: number | undefined
 
   /** Marks the session as this process's, so that no second start or resume in it gets as far as the journal. */
-  constructor(store: Store, cache: StateCache, listener: Required<Omit<JournalListener, 'overtaken'>>) {
+  constructor(store: Store, cache: StateCache, listener: OwnerListener) {
     const { id, seq } = cache.state
     const { owner, running } = heartbeatOf(store)
     if (running.has(id)) {

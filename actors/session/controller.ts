@@ -11,9 +11,9 @@ import { rememberCapture } from '../../workspace/index.js'
 import { checkQueue } from '../backlog.js'
 import { checkSendOptions, checkTurnId, RESTORE_OPTIONS } from '../checks.js'
 import type { RestoreOptions, SendOptions, Session, SessionHandle, ShutdownOptions, Submission } from '../handles.js'
-import type { SessionHooks } from '../parts.js'
 import { mailboxHandle } from '../remote.js'
 import { isTurnEnd, outputOf, type TurnEnd } from '../results.js'
+import type { SessionHooks } from '../rig.js'
 import { caller, callerIn, checkOutsideTurn } from '../turn/caller.js'
 import { freeze } from '../turn/memory.js'
 import type { Turns } from '../turn/turns.js'
@@ -45,7 +45,7 @@ export class Controller implements Session {
   #shutdown: Promise<void> | undefined
 
   constructor(life: Lifecycle, hooks: SessionHooks = {}) {
-    const { journal, files } = life.parts
+    const { journal, files } = life.session
     this.id = journal.state.id
     this.root = files?.workspace.root
     this.#life = life
@@ -68,7 +68,7 @@ export class Controller implements Session {
   }
 
   get view() {
-    const view = (this.#view ??= createView(this.#life.parts.journal.cache.state))
+    const view = (this.#view ??= createView(this.#life.session.journal.cache.state))
     return {
       get: () => view.get(),
       getSnapshot: () => view.getSnapshot(),
@@ -105,19 +105,19 @@ export class Controller implements Session {
   }
 
   get #store() {
-    return this.#life.parts.rig.store
+    return this.#life.session.rig.store
   }
 
   #closedError() {
     return new SessionError('session_closed', `Session ${this.id} was shut down here. Resume it to carry on.`)
   }
 
-  /** Throws why the session is not live, or else returns its parts. */
+  /** Throws why the session is not live, or else returns its resources. */
   #checkLive() {
-    const { isLive, parts, actor } = this.#life
-    if (isLive) return parts
+    const { isLive, session, actor } = this.#life
+    if (isLive) return session
     const reason = actor.getSnapshot().context.ending?.error as Error | undefined
-    throw parts.journal.failure ?? reason ?? this.#closedError()
+    throw session.journal.failure ?? reason ?? this.#closedError()
   }
 
   #endOf(turnId: string): Promise<TurnEnd> {
@@ -130,7 +130,7 @@ export class Controller implements Session {
   get #byMailbox() {
     const life = this.#life
     return (this.#mail ??= mailboxHandle(this.#store, this.id, {
-      look: () => (life.isLive ? life.parts.journal.cache : undefined),
+      look: () => (life.isLive ? life.session.journal.cache : undefined),
       posted: () => (life.isLive ? life.inbox?.read() : undefined),
     }))
   }
@@ -163,7 +163,7 @@ export class Controller implements Session {
 
   async submit(input: unknown, options?: SendOptions): Promise<Submission<unknown>> {
     const { turnId, end } = await this.#take(input, options)
-    await this.#life.parts.journal.durable()
+    await this.#life.session.journal.durable()
     return { turnId, result: handled(end.then(outputOf)) }
   }
 
@@ -183,16 +183,16 @@ export class Controller implements Session {
 
   async interrupt(given?: string): Promise<void> {
     checkTurnId(given)
-    const { isLive, inbox, parts } = this.#life
+    const { isLive, inbox, session } = this.#life
     if (!isLive) return this.#byMailbox.interrupt(given)
     if (inbox?.isBusy) await inbox.inOrder(async () => {})
-    const turnId = given ?? currentTurn(parts.journal.state)?.turnId
-    if (!turnId || !isUnfinished(parts.journal.state, turnId)) return
+    const turnId = given ?? currentTurn(session.journal.state)?.turnId
+    if (!turnId || !isUnfinished(session.journal.state, turnId)) return
     this.#checkLive()
     const end = this.#endOf(turnId)
     inbox?.record({ type: 'interrupt', turnId })
     // A turn that interrupts itself cannot wait for its own end.
-    await (callerIn(this.#store, this.id) ? parts.journal.durable() : end)
+    await (callerIn(this.#store, this.id) ? session.journal.durable() : end)
   }
 
   async idle(): Promise<void> {
@@ -247,13 +247,13 @@ export class Controller implements Session {
   }
 
   async advance(): Promise<SessionState> {
-    const { turns, parts } = this.#life
+    const { turns, session } = this.#life
     this.#pausedTurn()
     return (this.#advances ??= new Lock()).hold(async () => {
       await this.idle()
       turns?.run?.advance()
       await this.idle()
-      return parts.journal.cache.state
+      return session.journal.cache.state
     })
   }
 
@@ -267,8 +267,8 @@ export class Controller implements Session {
 
   /** For a supervisor that is about to shut it down: begins no more turns, and waits so long for the open one. */
   async finishTurn(ms: number): Promise<void> {
-    const { isLive, turns, parts } = this.#life
-    const { turn } = parts.journal.state
+    const { isLive, turns, session } = this.#life
+    const { turn } = session.journal.state
     turns?.beginNoMore()
     if (isLive && turn && !turn.paused) await settlesWithin(this.#endOf(turn.turnId), ms)
   }

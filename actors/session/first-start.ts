@@ -16,7 +16,7 @@ export class FirstStart implements Opening {
   private acquired: Acquired | undefined
 
   constructor(
-    private readonly parts: SessionResources,
+    private readonly session: SessionResources,
     private readonly parsed: ParsedOptions,
   ) {}
 
@@ -25,37 +25,37 @@ export class FirstStart implements Opening {
   }
 
   async resolveOptions(start: Cancellation): Promise<void> {
-    const { rig } = this.parts
+    const { rig } = this.session
     this.plan = await rig.store.retry(() => resolveOptions(rig, this.parsed), start)
   }
 
   async allocate(start: Cancellation): Promise<void> {
-    const { parts, plan } = this
-    const { store, workspace } = parts.rig
+    const { session, plan } = this
+    const { store, workspace } = session.rig
     const id = plan.id ?? newSessionId()
-    await parts.open(new StateCache(store, blankState(id)), start)
+    await session.open(new StateCache(store, blankState(id)), start)
     if (!workspace) return
     // The first append would refuse it too, but only after all the files had been written.
     if (plan.id !== undefined && (await store.retry(() => store.logs.last(id), start)) > 0) throw sessionExists(id)
-    const acquired = await store.retryEach(() => acquire(parts.holder, workspace, plan.seed?.ref), start)
+    const acquired = await store.retryEach(() => acquire(session.holder, workspace, plan.seed?.ref), start)
     this.acquired = acquired
-    parts.openFiles(acquired.workspace, plan.formerRoots ?? [])
+    session.openFiles(acquired.workspace, plan.formerRoots ?? [])
   }
 
   async materialize(start: Cancellation): Promise<void> {
     const { seed } = this.plan
     if (seed !== undefined)
-      await this.parts.files?.folder.seed(seed.ref, {
+      await this.session.files?.folder.seed(seed.ref, {
         capture: seed.capture,
         signal: start.signal,
-        onProgress: this.parts.rig.onProgress,
+        onProgress: this.session.rig.onProgress,
         onStaged: this.acquired?.onStaged,
       })
   }
 
   async checkpoint(start: Cancellation, entered: Readonly<Record<EarlyPhase, number>>): Promise<void> {
-    const { parts } = this
-    const { journal, files, rig } = parts
+    const { session } = this
+    const { journal, files, rig } = session
     const { seed, fork, parent, labels, formerRoots } = this.plan
     const opening: Fact[] = []
     if (files) {

@@ -4,10 +4,11 @@ import { isUnfinished } from '../../events/state.js'
 import { storeError } from '../../events/stored-error.js'
 import type { SessionEvent } from '../../events/types.js'
 import { perStore, type Store } from '../../store-adapters/store.js'
-import type { RigOptions, SessionParts } from '../parts.js'
 import { findKeyed, findTurn, type TurnEnd } from '../results.js'
+import type { RigOptions } from '../rig.js'
 import { interrupted } from '../turn/run.js'
 import { LateEvents } from './late-events.js'
+import type { SessionResources } from './resources.js'
 
 const MESSAGES_AT_ONCE = 256
 
@@ -51,7 +52,7 @@ export class Inbox {
 
   /** `isWaiting` says whether the turn can go on only with something from outside. */
   constructor(
-    readonly session: SessionParts,
+    readonly session: SessionResources,
     isWaiting: () => boolean,
   ) {
     const { rig, journal } = session

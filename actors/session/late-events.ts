@@ -2,7 +2,7 @@ import { countdownOf, whenDue } from '../../async/waiting.js'
 import type { Posted } from '../../coordination/mailbox.js'
 import { isUnfinished, type SessionState } from '../../events/state.js'
 import { readEvents } from '../../journal/read.js'
-import type { SessionParts } from '../parts.js'
+import type { SessionResources } from './resources.js'
 
 // A state machine ignores an event that comes while it is busy. The events that were told while no process ran it would
 // all come at once, and most would be ignored although the machine would long have been ready for them. So they stay in
@@ -36,7 +36,7 @@ export class LateEvents {
   private callOff: (() => void) | undefined
 
   constructor(
-    private readonly session: SessionParts,
+    private readonly session: SessionResources,
     private readonly isWaiting: () => boolean,
     private readonly deliver: (told: Told) => void,
   ) {}

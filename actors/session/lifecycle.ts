@@ -7,7 +7,7 @@ import { storeError } from '../../events/stored-error.js'
 import type { EarlyPhase, Phase, SessionEvent } from '../../events/types.js'
 import { type Effect, type Ending, type SessionChartEvent, sessionMachine } from '../../machines/session.js'
 import { Hosts } from '../hosts.js'
-import type { Opener, RigOptions } from '../parts.js'
+import type { Opener, RigOptions } from '../rig.js'
 import { SETTLE_TIME } from '../turn/attempt.js'
 import { maskerFor } from '../turn/secrets.js'
 import { runAs } from '../turn/stray-errors.js'
@@ -42,7 +42,7 @@ const machine = sessionMachine.provide({
 /** Supplies the session statechart with its effects, for one start or resume of one session. */
 export class Lifecycle {
   readonly actor: Actor<typeof machine>
-  readonly parts: SessionResources
+  readonly session: SessionResources
   /** `faults` are the releases that failed. */
   readonly closed = deferred<{ error?: Error; faults: unknown[] }>()
   state: Phase = 'resolvingOptions'
@@ -60,24 +60,25 @@ export class Lifecycle {
   constructor(
     rig: RigOptions,
     opener: Opener,
-    makeOpening: (parts: SessionResources) => Opening,
+    makeOpening: (session: SessionResources) => Opening,
     private readonly role: { isPassive?: boolean; isOwed?: boolean },
   ) {
-    this.parts = new SessionResources(rig, opener, {
+    this.session = new SessionResources(rig, opener, {
       recorded: (events) => {
         for (const event of events) {
-          this.parts.telemetry?.recorded(event)
+          this.session.telemetry?.recorded(event)
           this.turns?.recorded(event)
           this.inbox?.recorded(event)
         }
       },
-      committed: (events, state) => {
+      committed: (events, state, ms) => {
+        this.session.telemetry?.took('appends', ms)
         for (const event of events) this.inbox?.committed(event)
         this.onCommit?.(events, state)
       },
       failed: (error) => this.send({ type: 'fail', ...this.trouble(error) }),
     })
-    this.opening = makeOpening(this.parts)
+    this.opening = makeOpening(this.session)
     const input = { isResume: this.opening.isResume, isOwed: !!role.isOwed, hasClaimed: () => this.hasClaimed }
     this.actor = createActor(machine, { input, inspect: rig.inspect })
     hosts.set(this.actor, this)
@@ -89,9 +90,9 @@ export class Lifecycle {
 
   /** Resolves in `live`, or rejects once all has been given back. The signals cancel only that much. */
   async open(signals: readonly AbortSignal[]): Promise<void> {
-    const { actor, parts } = this
+    const { actor, session } = this
     const abort = () => this.send({ type: 'abort', ...this.trouble(signals.find(({ aborted }) => aborted)?.reason) })
-    const forgetStore = parts.rig.store.onClose(() => {
+    const forgetStore = session.rig.store.onClose(() => {
       this.send({ type: 'storeClosing', error: new Error('The store was closed.'), isStoreAway: true })
       return this.closed.promise
     })
@@ -125,11 +126,11 @@ export class Lifecycle {
   }
 
   private trouble(error: unknown) {
-    return { error, isStoreAway: this.parts.rig.store.isClosing() || isOutage(error) }
+    return { error, isStoreAway: this.session.rig.store.isClosing() || isOutage(error) }
   }
 
   private get hasClaimed(): boolean {
-    return !!this.parts.ownership?.hasClaimed
+    return !!this.session.ownership?.hasClaimed
   }
 
   cancelStart(cause: unknown): void {
@@ -143,7 +144,7 @@ export class Lifecycle {
 
   /** Journals the state that has been entered, does its work, and tells the chart how that went. */
   perform(state: Phase, effect: Effect, ending: Ending | undefined): void {
-    const { journal } = this.parts
+    const { journal } = this.session
     this.trace(state, ending?.error)
     this.state = state
     if (state in this.entered) this.entered[state as EarlyPhase] = Date.now()
@@ -164,23 +165,23 @@ export class Lifecycle {
   }
 
   private trace(state: Phase | undefined, error?: unknown) {
-    const { telemetry, journal, rig } = this.parts
+    const { telemetry, journal, rig } = this.session
     telemetry?.enter(state, journal?.state.id, error ? storeError(error, maskerFor(rig).text) : undefined)
   }
 
   private async startLoop() {
-    const { parts, start } = this
+    const { session, start } = this
     const { isPassive } = this.role
-    const { journal, rig } = parts
+    const { journal, rig } = session
     if (rig.loop.version !== undefined) await rig.store.retry(() => registerVersion(rig.store, rig.loop))
     const resources = !isPassive && (rig.loop.start || rig.loop.stop) ? await this.startResources() : undefined
-    const turns = new Turns(parts, resources, () => {
+    const turns = new Turns(session, resources, () => {
       this.inbox?.late.release()
       this.onActivity?.()
     })
     if (!isPassive && journal.state.turn) await turns.recall()
     this.turns = turns
-    if (!isPassive) this.inbox = new Inbox(parts, () => turns.isIdle)
+    if (!isPassive) this.inbox = new Inbox(session, () => turns.isIdle)
     if (this.opening.mayHaveMail) await this.inbox?.read()
     if (start.reason) return
     // Journaled before the chart moves, so that a live actor is always a durably live session.
@@ -189,16 +190,16 @@ export class Lifecycle {
   }
 
   private async startResources(): Promise<unknown> {
-    const { parts, start } = this
-    const { journal, files, rig } = parts
+    const { session, start } = this
+    const { journal, files, rig } = session
     const { id, labels } = journal.state
     if (rig.loop.start) await journal.durable()
     if (start.reason) throw start.reason
     const context = { id, root: files?.workspace.root, labels: { ...labels }, signal: start.signal }
-    const starting = handled(runAs({ session: parts }, async () => rig.loop.start?.(context)))
-    parts.onRelease(async () => {
+    const starting = handled(runAs({ session }, async () => rig.loop.start?.(context)))
+    session.onRelease(async () => {
       // Resources that come after an abort are freed too, but a start that hangs cannot hold up the rest.
-      const stop = (resources: unknown) => runAs({ session: parts }, () => rig.loop.stop?.(resources))
+      const stop = (resources: unknown) => runAs({ session }, () => rig.loop.stop?.(resources))
       const stopping = handled(starting.then(stop, ignore))
       if (await settlesWithin(starting, SETTLE_TIME)) await stopping
     })
@@ -211,7 +212,7 @@ export class Lifecycle {
     this.live.resolve()
     if (this.role.isPassive) return
     // Whoever resumes a session gets to interrupt its open turn before that is replayed.
-    if (currentTurn(this.parts.journal.state)) setImmediate(() => this.turns?.start())
+    if (currentTurn(this.session.journal.state)) setImmediate(() => this.turns?.start())
     else this.turns?.start()
   }
 
@@ -222,28 +223,28 @@ export class Lifecycle {
 
   /** Never rejects. */
   private async unwind(ending: Ending): Promise<void> {
-    const { parts, outcome, opening } = this
-    outcome.error = errorOf(ending, opening.isResume, ending.error === parts.journal?.failure)
+    const { session, outcome, opening } = this
+    outcome.error = errorOf(ending, opening.isResume, ending.error === session.journal?.failure)
     // The effect that was left may still acquire something.
     await this.effect?.catch(ignore)
     this.inbox?.close()
     await this.turns?.stop(outcome.error ? undefined : ending.grace)
     // Whether the session exists, and is still ours, decides what may be done to its files.
-    if (this.hasClaimed) await parts.journal.durable().catch(ignore)
-    const hasFailed = ending.isFailedStart || parts.journal?.failure?.kind === 'session_exists'
-    outcome.faults = await parts.releaseAll({ ...ending, isFailedStart: hasFailed })
+    if (this.hasClaimed) await session.journal.durable().catch(ignore)
+    const hasFailed = ending.isFailedStart || session.journal?.failure?.kind === 'session_exists'
+    outcome.faults = await session.releaseAll({ ...ending, isFailedStart: hasFailed })
 
     const wakeAt = hasFailed ? undefined : this.wakeAt
     const noteFault = (fault: unknown) => outcome.faults.push(fault)
-    if (this.hasClaimed && !parts.journal.isLost) {
+    if (this.hasClaimed && !session.journal.isLost) {
       const reason = outcome.error ?? outcome.faults[0]
-      const error = reason ? storeError(reason, maskerFor(parts.rig).text) : undefined
+      const error = reason ? storeError(reason, maskerFor(session.rig).text) : undefined
       const state = hasFailed ? 'failed' : 'stopped'
-      parts.journal.record({ type: 'session.entered', state, error, files: parts.filesLeft, wakeAt })
-      await parts.journal.durable().catch(noteFault)
+      session.journal.record({ type: 'session.entered', state, error, files: session.filesLeft, wakeAt })
+      await session.journal.durable().catch(noteFault)
     }
     // Trouble may have been only the first sign of a takeover or a removal, after which there is nothing to resume.
-    if (hasKind(outcome.error, 'session_suspended') && parts.journal.isLost) outcome.error = parts.journal.failure
-    await parts.ownership?.release(wakeAt).catch(noteFault)
+    if (hasKind(outcome.error, 'session_suspended') && session.journal.isLost) outcome.error = session.journal.failure
+    await session.ownership?.release(wakeAt).catch(noteFault)
   }
 }

@@ -4,7 +4,7 @@ import { describeBadId, isSessionId } from '../../journal/ids.js'
 import { checkOptions, is } from '../../options.js'
 import { strategyOf } from '../../placement/index.js'
 import { type Captured, hasSnapshot, isRef, readCapture } from '../../workspace/index.js'
-import type { RigOptions } from '../parts.js'
+import type { RigOptions } from '../rig.js'
 import { findCapture } from './bare-refs.js'
 import { type Fork, readFork } from './fork.js'
 

@@ -1,25 +1,18 @@
 import type { Cancellation } from '../../async/waiting.js'
 import { heartbeatOf } from '../../coordination/heartbeat.js'
-import { Ownership } from '../../coordination/ownership.js'
+import { type OwnerListener, Ownership } from '../../coordination/ownership.js'
 import type { SessionError } from '../../errors.js'
-import type { SessionState } from '../../events/state.js'
-import type { FilesLeft, SessionEvent, Workspace } from '../../events/types.js'
+import type { FilesLeft, Workspace } from '../../events/types.js'
 import type { StateCache } from '../../journal/state-cache.js'
 import { type Journal, suspended } from '../../journal/writer.js'
 import type { Ending } from '../../machines/session.js'
 import type { Holder } from '../../placement/index.js'
-import type { Opener, RigOptions, SessionParts } from '../parts.js'
+import type { Opener, RigOptions } from '../rig.js'
 import { type Telemetry, telemetryFor } from '../telemetry.js'
 import { SessionFiles } from './files.js'
 
-export interface SessionListener {
-  recorded(events: readonly SessionEvent[]): void
-  committed(events: readonly SessionEvent[], state: SessionState): void
-  failed(error: SessionError): void
-}
-
 /** All that one start or resume has taken, and must give back: the session itself, its folder, the loop's resources. */
-export class SessionResources implements SessionParts {
+export class SessionResources {
   ownership: Ownership | undefined
   /** Set by `open`, which every start and resume calls before it takes anything else. */
   journal!: Journal
@@ -31,30 +24,26 @@ export class SessionResources implements SessionParts {
   constructor(
     readonly rig: RigOptions,
     readonly opener: Opener,
-    private readonly listener: SessionListener,
+    private readonly listener: OwnerListener,
   ) {
     this.telemetry = telemetryFor(rig.loop.name)
   }
 
   async open(cache: StateCache, start: Cancellation): Promise<Ownership> {
-    const { listener, telemetry, rig } = this
-    const ownership = new Ownership(rig.store, cache, {
-      ...listener,
-      committed(events, state, ms) {
-        telemetry?.took('appends', ms)
-        listener.committed(events, state)
-      },
-    })
+    const { rig } = this
+    const ownership = new Ownership(rig.store, cache, this.listener)
     this.ownership = ownership
     this.journal = ownership.journal
     await rig.store.retry(() => heartbeatOf(rig.store).announce(), start)
     return ownership
   }
 
+  /** Reports trouble that is Belay's and not the loop's. The session stops, and stays resumable. */
   suspend(cause: unknown): void {
     this.stop(suspended(this.journal.state.id, cause))
   }
 
+  /** The same, for trouble that has a kind of its own. */
   stop(error: SessionError): void {
     this.listener.failed(error)
   }

@@ -6,9 +6,9 @@ import { suspended } from '../../journal/writer.js'
 import { strategyOf } from '../../placement/index.js'
 import { holdSnapshot, treesOf } from '../../workspace/index.js'
 import type { Restored, RestoreOptions } from '../handles.js'
-import type { SessionParts } from '../parts.js'
 import { findCapture } from './bare-refs.js'
 import { readBoundary } from './moments.js'
+import type { SessionResources } from './resources.js'
 
 export function checkCanRestore(state: SessionState, isStepRunning = false): void {
   const { id, workspace } = state
@@ -27,7 +27,7 @@ export function checkCanRestore(state: SessionState, isStepRunning = false): voi
 
 /** Makes the files equal the target's ref, journaling `facts` in the same append as the intent. */
 async function restore(
-  session: SessionParts,
+  session: SessionResources,
   target: Fact<'workspace.restoring'> | undefined,
   facts: Fact[],
   { dryRun }: RestoreOptions,
@@ -56,13 +56,13 @@ async function restore(
   })
 }
 
-export async function restoreRef(session: SessionParts, ref: string, options: RestoreOptions) {
+export async function restoreRef(session: SessionResources, ref: string, options: RestoreOptions) {
   const { journal, rig } = session
   const capture = await findCapture(rig.store, ref, journal.state.id)
   return restore(session, { type: 'workspace.restoring', ref, capture, cause: 'restore' }, [], options)
 }
 
-export async function rewind(session: SessionParts, seq: number, options: RestoreOptions) {
+export async function rewind(session: SessionResources, seq: number, options: RestoreOptions) {
   const { journal, rig } = session
   const { id, memory } = journal.state
   await journal.durable()

@@ -9,8 +9,8 @@ import { canMove, recover, strategyOf } from '../../placement/index.js'
 import { killTrees } from '../../process/index.js'
 import { hasRebootedSince } from '../../processes.js'
 import type { Capture } from '../../workspace/index.js'
-import type { Resumption } from '../parts.js'
 import { failedSession } from '../results.js'
+import type { Resumption } from '../rig.js'
 import type { Opening } from './lifecycle.js'
 import type { SessionResources } from './resources.js'
 
@@ -26,7 +26,7 @@ export class Resuming implements Opening {
   private found: Capture | undefined
 
   constructor(
-    private readonly parts: SessionResources,
+    private readonly session: SessionResources,
     private readonly id: string,
     private readonly options: Resumption,
   ) {}
@@ -36,11 +36,11 @@ export class Resuming implements Opening {
   }
 
   resolveOptions(start: Cancellation): Promise<void> {
-    return this.parts.rig.store.retry(() => this.loadAndCheck(start), start)
+    return this.session.rig.store.retry(() => this.loadAndCheck(start), start)
   }
 
   private async loadAndCheck({ signal }: Cancellation): Promise<void> {
-    const { store, workspace } = this.parts.rig
+    const { store, workspace } = this.session.rig
     const judging = { sessionId: this.id, wait: !this.options.refusesAtOnce, signal }
     for (;;) {
       this.cache = await StateCache.load(store, this.id)
@@ -63,7 +63,7 @@ export class Resuming implements Opening {
   }
 
   private checkRig() {
-    const { loop, workspace } = this.parts.rig
+    const { loop, workspace } = this.session.rig
     const { before } = this
     const mismatch = (has: string) =>
       new SessionError('rig_mismatch', `Session ${this.id} has ${has}. Resume it with a matching rig, or fork it.`)
@@ -73,7 +73,7 @@ export class Resuming implements Opening {
   }
 
   private async checkVersion() {
-    const { store, loop } = this.parts.rig
+    const { store, loop } = this.session.rig
     if (this.options.isPassive || !(await needsLaterVersion(store, this.before, loop))) return
     throw new SessionError(
       'rig_mismatch',
@@ -83,14 +83,14 @@ export class Resuming implements Opening {
   }
 
   async allocate(start: Cancellation): Promise<void> {
-    const { parts } = this
-    const { store, workspace: wanted } = parts.rig
-    const ownership = await parts.open(this.cache, start)
+    const { session } = this
+    const { store, workspace: wanted } = session.rig
+    const ownership = await session.open(this.cache, start)
     const recovered =
-      wanted && (await store.retryEach(() => recover(parts.holder, wanted, this.before, this.options.force), start))
+      wanted && (await store.retryEach(() => recover(session.holder, wanted, this.before, this.options.force), start))
     const workspace = recovered?.workspace
     this.isBare = !!recovered?.isBare
-    const { journal } = parts
+    const { journal } = session
     // The fence: from here on, the last owner's appends name the wrong seq.
     journal.record(
       { type: 'session.claimed', owner: ownership.owner, workspace },
@@ -99,11 +99,11 @@ export class Resuming implements Opening {
     await journal.durable()
     ownership.register()
     await killTrees(leadersOf(journal.state))
-    if (workspace) parts.openFiles(workspace, journal.state.formerRoots)
+    if (workspace) session.openFiles(workspace, journal.state.formerRoots)
   }
 
   async materialize({ signal }: Cancellation): Promise<void> {
-    const { files, journal, rig } = this.parts
+    const { files, journal, rig } = this.session
     const { ref, capture, restoring, filesLeft, owner } = this.before
     const wanted = filesOf(this.before)
     if (!files || !wanted) return
@@ -136,7 +136,7 @@ export class Resuming implements Opening {
   }
 
   async checkpoint(): Promise<void> {
-    const { files, journal } = this.parts
+    const { files, journal } = this.session
     if (files && this.found && !files.isJournaled(this.found)) journal.record(files.checkpointOf(this.found, 'found'))
   }
 }

@@ -9,10 +9,10 @@ import type { Fact } from '../../events/types.js'
 import { newIncarnation, newSessionId } from '../../journal/ids.js'
 import { findState } from '../../journal/state-cache.js'
 import { checkStore, type Store } from '../../store-adapters/store.js'
-import type { Session, SessionHandle } from '../handles.js'
+import type { SessionHandle } from '../handles.js'
 import { checkLoop } from '../loop.js'
-import type { RigOptions, SessionHooks } from '../parts.js'
 import { mailboxHandle } from '../remote.js'
+import type { RigOptions, SessionHooks } from '../rig.js'
 import { opener } from '../rig.js'
 import {
   readOptions,
@@ -54,7 +54,7 @@ export async function requestSession<Input = unknown, Output = unknown>(
 }
 
 /** Resumes a session, or starts it if it has only been asked for. */
-export async function adopt(rig: RigOptions, id: string, hooks: SessionHooks): Promise<Session> {
+export async function adopt(rig: RigOptions, id: string, hooks: SessionHooks) {
   try {
     return await opener.resume(rig, id, { refusesAtOnce: true }, hooks)
   } catch (error) {

@@ -6,14 +6,14 @@ import { isAtRest, type SessionState } from '../../events/state.js'
 import { DEFAULT_GRACE } from '../../machines/session.js'
 import type { RestartPolicy } from '../../machines/supervisor.js'
 import { FolderCache, strategyOf, warnOfLeftover } from '../../placement/index.js'
-import type { RigOptions, SessionHooks } from '../parts.js'
+import type { RigOptions, SessionHooks } from '../rig.js'
 import { opener } from '../rig.js'
 import type { Controller } from '../session/controller.js'
 import { readMailboxOf } from '../session/inbox.js'
 import { evictFolder } from '../stopped-sessions.js'
 import type { Locals } from './handle.js'
 import { adopt, recordParked } from './requests.js'
-import { type Pool, SupervisedSession, type SupervisedState } from './supervised-session.js'
+import { SupervisedSession, type SupervisedState } from './supervised-session.js'
 
 export interface SessionFault {
   readonly id: string
@@ -35,7 +35,7 @@ export const supervisorStopped = () =>
   new SessionError('session_closed', 'The supervisor has stopped. Spawn the session on another.')
 
 /** Gives sessions their places, within the limits. Each one's own story is its session's. */
-export class SessionPool implements Pool, Locals {
+export class SessionPool implements Locals {
   readonly policy: RestartPolicy
   readonly reconciler: Reconciler
   /** Only where the folders are Belay's own. */
@@ -105,6 +105,7 @@ export class SessionPool implements Pool, Locals {
     return supervised
   }
 
+  /** Told whenever a session has moved to another state. */
   moved(supervised: SupervisedSession): void {
     const { id, state, root, error } = supervised
     for (const [other, sessions] of Object.entries(this.sessions)) if (other !== state) sessions.delete(supervised)
@@ -163,6 +164,7 @@ export class SessionPool implements Pool, Locals {
     return id ? adopt(this.rig, id, hooks) : opener.start(this.rig, options, hooks)
   }
 
+  /** Resolves to whether the journal now says so. */
   async park(id: string, error: unknown): Promise<boolean> {
     try {
       return await recordParked(this.rig, id, error)

@@ -1,22 +1,10 @@
 import { type Actor, createActor } from 'xstate'
 import { deferred, ignore } from '../../async/waiting.js'
 import { hasKind, isCausedBy, isOutage, SessionOptionError } from '../../errors.js'
-import { parkingTime, type RestartPolicy, supervisedSessionMachine } from '../../machines/supervisor.js'
-import type { Session } from '../handles.js'
+import { parkingTime, supervisedSessionMachine } from '../../machines/supervisor.js'
 import { Hosts } from '../hosts.js'
-import type { SessionHooks } from '../parts.js'
 import type { Controller } from '../session/controller.js'
-
-/** What a session needs from its supervisor. */
-export interface Pool {
-  readonly policy: RestartPolicy
-  /** Told whenever a session has moved to another state. */
-  moved(supervised: SupervisedSession): void
-  open(supervised: SupervisedSession, hooks: SessionHooks): Promise<Session>
-  shutDown(session: Controller): Promise<void>
-  /** Resolves to whether the journal now says so. */
-  park(id: string, error: unknown): Promise<boolean>
-}
+import type { SessionPool } from './session-pool.js'
 
 export type SupervisedState =
   'waiting' | 'opening' | 'busy' | 'idle' | 'closing' | 'backingOff' | 'parking' | 'parked' | 'gone'
@@ -45,7 +33,7 @@ function faultOf(error: unknown) {
 /** One session in a supervisor's care. */
 export class SupervisedSession {
   state: SupervisedState = 'waiting'
-  session: Session | undefined
+  session: Controller | undefined
   /** The last folder that the session had here. */
   root: string | undefined
   /** Whether there was news of the session that this session may not have acted on. */
@@ -53,7 +41,7 @@ export class SupervisedSession {
   /** Whether mail has come since it last tried to open the session. */
   hasUnreadMail = false
   /** The outcome of the first try to open the session. */
-  readonly opened = deferred<Session>()
+  readonly opened = deferred<Controller>()
   readonly done = deferred()
   error: unknown
   /** Once it is parked: the milliseconds after which it is worth another try, if it ever is. */
@@ -62,7 +50,7 @@ export class SupervisedSession {
 
   /** A new session has `options`, and no id until it has started. */
   constructor(
-    private readonly pool: Pool,
+    private readonly pool: SessionPool,
     public id: string | undefined,
     readonly options: readonly unknown[] | undefined,
     faults: number,
@@ -115,7 +103,7 @@ export class SupervisedSession {
 
   shutDown(): void {
     // What goes wrong in a shutdown is in the journal, and the next owner takes it as a crash.
-    if (this.session) this.pool.shutDown(this.session as Controller).catch(ignore)
+    if (this.session) this.pool.shutDown(this.session).catch(ignore)
   }
 
   async park(): Promise<void> {

@@ -24,7 +24,7 @@ const ASK_OPTIONS: Rules<AskOptions> = { timeout: is.duration, fresh: is.boolean
 
 function attemptIn(run: TurnRun) {
   const calling = caller.getStore()
-  return calling?.host === run ? calling.attempt : undefined
+  return calling?.run === run ? calling.attempt : undefined
 }
 
 function checkOutsideSteps(run: TurnRun, call: string) {

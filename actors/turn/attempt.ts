@@ -6,10 +6,10 @@ import { checkOptions } from '../../options.js'
 import type { Copy } from '../../placement/earlier-paths.js'
 import { sharedGetters } from '../getters.js'
 import type { ProcessOptions, StepContext, StepOptions } from '../loop.js'
-import type { SessionParts } from '../parts.js'
 import type { SessionFiles } from '../session/files.js'
+import type { SessionResources } from '../session/resources.js'
 import { checkCommand, PROCESS_OPTIONS, runProcess } from './exec.js'
-import type { StepHost } from './host.js'
+import type { TurnRun } from './run.js'
 import { runAs } from './stray-errors.js'
 
 /** How long code that was told to stop is waited for. */
@@ -26,7 +26,7 @@ const withSignal = sharedGetters<Cancellation, Pick<StepContext, 'signal'>>({ si
 
 type Result = { value: unknown } | { error: unknown; isUnstorable?: boolean }
 
-function copyOf({ files, journal: { state }, rig }: SessionParts): Copy | undefined {
+function copyOf({ files, journal: { state }, rig }: SessionResources): Copy | undefined {
   if (!files) return undefined
   return {
     store: rig.store,
@@ -45,12 +45,12 @@ export class Attempt extends Cancellation {
   isVoid = false
   /** Set by Belay's own steps whose value names a snapshot. */
   keeps: string | undefined
-  /** Ends it as if its function had thrown. Set by `run`. */
+  /** Ends it as if its function had thrown. Set by `perform`. */
   fail!: (error: unknown) => void
   private readonly processes: Promise<unknown>[] = []
 
   constructor(
-    readonly host: StepHost,
+    readonly run: TurnRun,
     readonly stepId: number,
     readonly number: number,
   ) {
@@ -58,19 +58,19 @@ export class Attempt extends Cancellation {
   }
 
   emit(name: string, data: unknown): void {
-    const { host, stepId, number: attempt } = this
-    if (this.isOver || host.isAbandoned) return
-    host.session.journal.recordProgress({ type: 'turn.emitted', turnId: host.turnId, stepId, attempt, name, data })
+    const { run, stepId, number: attempt } = this
+    if (this.isOver || run.isAbandoned) return
+    run.session.journal.recordProgress({ type: 'turn.emitted', turnId: run.turnId, stepId, attempt, name, data })
   }
 
   /** For Belay's own steps: records no outcome, since `trouble`, or the session's leaving, is not the loop's business. */
   void(trouble?: unknown): void {
     this.isVoid = true
-    if (trouble) this.host.session.suspend(trouble)
+    if (trouble) this.run.session.suspend(trouble)
   }
 
   /** Resolves when the function has settled, or when it has been cancelled and waited for long enough. */
-  async run({ name, fn, timeout }: StepSpec, files: SessionFiles | undefined): Promise<Result> {
+  async perform({ name, fn, timeout }: StepSpec, files: SessionFiles | undefined): Promise<Result> {
     const timedOut = () => this.cancel(new StepError('step_timeout', `Step "${name}" took longer than ${timeout} ms.`))
     const callOff = timeout === undefined ? undefined : whenDue(countdownOf(timeout), timedOut)
     const running = new Promise<Result>((resolve) => {
@@ -98,10 +98,10 @@ export class Attempt extends Cancellation {
     let value: unknown
     try {
       if (this.reason) throw this.reason
-      const { host } = this
-      const run = () => runAs({ session: host.session, host, attempt: this }, () => fn(this.context(), this))
-      const { telemetry } = host.session
-      value = await (telemetry ? telemetry.inStep(this.stepId, run) : run())
+      const { run } = this
+      const call = () => runAs({ session: run.session, run, attempt: this }, () => fn(this.context(), this))
+      const { telemetry } = run.session
+      value = await (telemetry ? telemetry.inStep(this.stepId, call) : call())
     } catch (error) {
       return { error }
     }
@@ -113,21 +113,21 @@ export class Attempt extends Cancellation {
   }
 
   private context(): StepContext {
-    const { host, stepId, number: attempt } = this
-    const key = stepKey(host.session.journal.state, { turnId: host.turnId, stepId })
+    const { run, stepId, number: attempt } = this
+    const key = stepKey(run.session.journal.state, { turnId: run.turnId, stepId })
     const context = { attempt, key, exec: this.exec.bind(this), flush: () => this.flush() }
     return withSignal(this, context)
   }
 
   /** A store that fails is not the step's to hear of: the session stops, and cancels it. */
   private async flush(): Promise<void> {
-    await this.until(this.host.session.journal.durable().catch(never))
+    await this.until(this.run.session.journal.durable().catch(never))
     if (this.reason) throw this.reason
   }
 
   private async exec(command: string, args: readonly string[] = [], options: ProcessOptions = {}) {
-    const { host, stepId } = this
-    const { turnId, session } = host
+    const { run, stepId } = this
+    const { turnId, session } = run
     if (this.reason || this.isOver) throw this.reason ?? new StepError('cancelled', 'This step has ended.')
     checkCommand(command, args)
     checkOptions("A step's exec", options, PROCESS_OPTIONS)
@@ -135,9 +135,9 @@ export class Attempt extends Cancellation {
       {
         copy: copyOf(session),
         cancellation: this,
-        masker: host.masker,
+        masker: run.masker,
         spawned: (leader) =>
-          host.isAbandoned || session.journal.record({ type: 'step.spawned', turnId, stepId, leader }),
+          run.isAbandoned || session.journal.record({ type: 'step.spawned', turnId, stepId, leader }),
         emit: (name, data) => this.emit(name, data),
         durable: () => session.journal.durable(),
       },

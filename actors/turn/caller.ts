@@ -1,30 +1,24 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
 import { UsageError } from '../../errors.js'
 import type { Store } from '../../store-adapters/store.js'
-import type { SessionParts } from '../parts.js'
-import type { StepHost } from './host.js'
+import type { SessionResources } from '../session/resources.js'
+import type { Attempt } from './attempt.js'
+import type { TurnRun } from './run.js'
 
-/** What a step's function can do through its turn. */
-interface CallingAttempt {
-  readonly isOver: boolean
-  emit(name: string, data: unknown): void
-  fail(error: unknown): void
-}
-
-/** Whose code is running: a session's `start` or `stop`, or with `host` its turn, or with `attempt` too a step. */
+/** Whose code is running: a session's `start` or `stop`, or with `run` its turn, or with `attempt` too a step. */
 export interface Calling {
-  readonly session: SessionParts
-  readonly host?: StepHost
-  readonly attempt?: CallingAttempt
+  readonly session: SessionResources
+  readonly run?: TurnRun
+  readonly attempt?: Attempt
 }
 
 export const caller = new AsyncLocalStorage<Calling | undefined>()
 
 /** Which part of a session's open turn is calling. A callback that has outlived its step is no part of it. */
 export function callerIn(store: Store, id: string): 'turn' | 'step' | undefined {
-  const { host, attempt } = caller.getStore() ?? {}
-  if (!host || host.isAbandoned || attempt?.isOver) return undefined
-  const { rig, journal } = host.session
+  const { run, attempt } = caller.getStore() ?? {}
+  if (!run || run.isAbandoned || attempt?.isOver) return undefined
+  const { rig, journal } = run.session
   if (journal.state.id !== id || rig.store.id !== store.id) return undefined
   return attempt ? 'step' : 'turn'
 }

@@ -9,8 +9,8 @@ import { segmentOf } from '../../store-adapters/records.js'
 import { applyToSaved, type Change } from '../../workspace/index.js'
 import type { Session } from '../handles.js'
 import { type ChildSession, checkLoop, type Loop, type Turn } from '../loop.js'
-import type { RigOptions } from '../parts.js'
 import { connect } from '../remote.js'
+import type { RigOptions } from '../rig.js'
 import {
   readOptions,
   resolveOptions,
@@ -21,7 +21,7 @@ import {
   withSessionId,
 } from '../session/options.js'
 import type { Attempt } from './attempt.js'
-import type { Dependant, TurnRun } from './run.js'
+import type { TurnRun } from './run.js'
 import { callStep } from './step.js'
 
 const KEY = 'task'
@@ -33,7 +33,7 @@ type Spawned = { id: string; seed: string | undefined; capture: string | undefin
  * Runs a child in the process that runs its parent, so that children need no supervisor and cannot starve for one.
  * Its id is recorded and its input's key is fixed, so doing any of this again after a crash finds what was done before.
  */
-class Child implements Dependant {
+export class Child {
   private opening: Promise<Session | undefined> | undefined
   private isReleased = false
 
@@ -101,6 +101,7 @@ class Child implements Dependant {
     await this.close()
   }
 
+  /** Lets go of it, leaving its turn open. */
   async release(grace: number): Promise<void> {
     this.isReleased = true
     const session = await this.opening
@@ -143,7 +144,7 @@ export async function spawnChild<Input, Output>(
   if (seed !== undefined) options.push(withSeedSnapshot(seed, { capture }))
 
   const child = new Child(run, childRig, ownId)
-  run.dependants.add(child)
+  run.children.add(child)
   const ended = callStep<{ output: Output; ref: string | undefined }>(run, {
     name: `await ${loop.name}`,
     input: { id: ownId },
@@ -152,7 +153,7 @@ export async function spawnChild<Input, Output>(
     fn: (_, attempt) => child.outcome(options, input, attempt),
   })
   // A child whose outcome is a cancellation is still running, and is interrupted when the turn ends.
-  void ended.then(() => run.dependants.delete(child), ignore)
+  void ended.then(() => run.children.delete(child), ignore)
 
   async function apply(): Promise<Change[]> {
     const { ref } = await ended

@@ -6,31 +6,28 @@ import type { TurnRecord } from '../../events/timeline.js'
 import type { Fact } from '../../events/types.js'
 import { copyValue } from '../../events/value.js'
 import { nextWorkAt } from '../../machines/reconcile.js'
-import type { SessionParts } from '../parts.js'
+import type { SessionResources } from '../session/resources.js'
 import { SETTLE_TIME } from './attempt.js'
-import type { StepHost } from './host.js'
+import type { Child } from './children.js'
 import { TurnMemory } from './memory.js'
 import { type Operation, Replayer } from './replayer.js'
 import { type Masker, maskerFor } from './secrets.js'
 import { countdownTo } from './waits.js'
 
-/** A child session that a turn has started and has no result from. */
-export interface Dependant {
-  interrupt(): Promise<void>
-  /** Lets go of it, leaving its turn open. */
-  release(grace: number): Promise<void>
-}
-
 export const interrupted = (turnId: string) => new TurnError('interrupted', `Turn ${turnId} was interrupted.`)
 
 /** One run of a turn's code under one owner. The turn statechart calls its methods, and `notify` answers it. */
-export class TurnRun implements StepHost {
+export class TurnRun {
   readonly turnId: string
   readonly replayer: Replayer
   readonly memory: TurnMemory
+  /** Cancelled when the turn is abandoned, or ends with calls open. */
   readonly cancellation = new Cancellation()
+  /** The attempts that have started and have no outcome yet. */
   readonly attempts = new Set<Promise<unknown>>()
-  readonly dependants = new Set<Dependant>()
+  /** The child sessions that it has started and has no result from. */
+  readonly children = new Set<Child>()
+  /** Once true, nothing more may be recorded: the turn is left as a crash would leave it. */
   isAbandoned = false
   /** Emits outside steps that the journal already has. */
   emitsToSkip: number
@@ -44,7 +41,7 @@ export class TurnRun implements StepHost {
   private readonly advanced = new WeakSet<Operation>()
 
   constructor(
-    readonly session: SessionParts,
+    readonly session: SessionResources,
     readonly turn: OpenTurn,
     earlier: TurnRecord | undefined,
     private readonly notify: (type: 'caughtUp' | 'returned' | 'stepsFinished' | 'closed') => void,
@@ -64,6 +61,7 @@ export class TurnRun implements StepHost {
     return (this.ownMasker ??= maskerFor(this.session.rig))
   }
 
+  /** Resolves once this owner has ended the turn, or let go of it. */
   get ended(): Promise<void> {
     return this.isAbandoned ? Promise.resolve() : (this.over ??= deferred()).promise
   }
@@ -112,11 +110,13 @@ export class TurnRun implements StepHost {
     this.notify('returned')
   }
 
+  /** Fails the turn in a way that its code cannot catch. */
   fail(error: unknown): void {
     this.result ??= { error }
     this.notify('returned')
   }
 
+  /** Undefined if an attempt may start now. Otherwise, a promise of when. */
   permit(operation: Operation): Promise<void> | undefined {
     if (this.isDraining) return never()
     if (!this.session.journal.state.turn?.paused || this.advanced.has(operation)) return undefined
@@ -140,7 +140,7 @@ export class TurnRun implements StepHost {
 
   async drain(grace: number): Promise<void> {
     this.isDraining = true
-    const releases = Array.from(this.dependants, (child) => child.release(grace))
+    const releases = Array.from(this.children, (child) => child.release(grace))
     await Promise.allSettled([...this.attempts, ...releases])
     // The last outcome may be all that the code needed to return.
     await new Promise(setImmediate)
@@ -155,7 +155,7 @@ export class TurnRun implements StepHost {
     this.replayer.mute()
     this.replayer.cancelAll(reason)
     this.cancellation.cancel(reason)
-    const releases = Array.from(this.dependants, (child) => child.release(0))
+    const releases = Array.from(this.children, (child) => child.release(0))
     await Promise.allSettled([...this.replayer.performing, ...releases])
   }
 
@@ -173,10 +173,10 @@ export class TurnRun implements StepHost {
     // Interrupted code gets a moment to see it, and to remember what it must.
     if (!this.result && this.code) await settlesWithin(this.code, SETTLE_TIME)
     replayer.mute()
-    if (this.dependants.size > 0) {
+    if (this.children.size > 0) {
       // If what ended this turn were lost in a crash, the next owner would still need the children.
       await session.journal.durable()
-      await Promise.all(Array.from(this.dependants, (child) => child.interrupt()))
+      await Promise.all(Array.from(this.children, (child) => child.interrupt()))
     }
 
     const { files, journal } = session

@@ -8,8 +8,8 @@ import { nextAttempt, retryDelay } from '../../machines/attempts.js'
 import { checkName } from '../checks.js'
 import type { RetryOptions, StepOptions } from '../loop.js'
 import { Attempt, type StepSpec } from './attempt.js'
-import type { StepHost } from './host.js'
 import type { Operation } from './replayer.js'
+import type { TurnRun } from './run.js'
 import { recentMaskerFor } from './secrets.js'
 import { Trial } from './trials.js'
 import { countdownTo } from './waits.js'
@@ -18,17 +18,17 @@ const retryOf = ({ retry = 0 }: StepOptions): RetryOptions =>
   typeof retry === 'number' ? { attempts: retry + 1 } : { ...retry }
 
 /** Gives a step its place in the turn, and resolves to its outcome, whether that is replayed or performed. */
-export function callStep<T>(host: StepHost, given: StepSpec): Promise<T> {
+export function callStep<T>(run: TurnRun, given: StepSpec): Promise<T> {
   checkName('A step', given.name)
-  const spec = { ...given, name: recentMaskerFor(host.session.rig).text(given.name) }
-  if (given.input !== undefined) spec.input = host.masker.value(copyValue(given.input, `input of step "${given.name}"`))
-  if (given.files) spec.files = host.session.files?.resolve(given.files)
+  const spec = { ...given, name: recentMaskerFor(run.session.rig).text(given.name) }
+  if (given.input !== undefined) spec.input = run.masker.value(copyValue(given.input, `input of step "${given.name}"`))
+  if (given.files) spec.files = run.session.files?.resolve(given.files)
   const call = { kind: 'step', name: spec.name } as const
-  return host.replayer.call(call, given.signal, (operation) => performStep(host, operation, spec))
+  return run.replayer.call(call, given.signal, (operation) => performStep(run, operation, spec))
 }
 
 /** What a step's `retry.when` says of an error. */
-function askWhen({ session, masker }: StepHost, spec: StepSpec, error: unknown): boolean | number {
+function askWhen({ session, masker }: TurnRun, spec: StepSpec, error: unknown): boolean | number {
   try {
     return retryOf(spec).when?.(error) ?? true
   } catch (thrown) {
@@ -40,8 +40,8 @@ function askWhen({ session, masker }: StepHost, spec: StepSpec, error: unknown):
 }
 
 /** Takes a step from wherever earlier owners left it to its recorded outcome. */
-async function performStep(host: StepHost, operation: Operation, spec: StepSpec): Promise<void> {
-  const { turnId, session } = host
+async function performStep(run: TurnRun, operation: Operation, spec: StepSpec): Promise<void> {
+  const { turnId, session } = run
   const { journal } = session
   const { stepId, earlier } = operation
   const { name } = spec
@@ -52,7 +52,7 @@ async function performStep(host: StepHost, operation: Operation, spec: StepSpec)
     turnId,
     stepId,
     name,
-    error: storeError(error, host.masker.text),
+    error: storeError(error, run.masker.text),
     retryAt,
   })
 
@@ -61,7 +61,7 @@ async function performStep(host: StepHost, operation: Operation, spec: StepSpec)
   if (next.do !== 'run') {
     if (operation.reason) return journal.record(failed(operation.reason))
     if (next.do === 'failTurn')
-      return host.fail(
+      return run.fail(
         new TurnError('crash_loop', `The process died ${next.crashes} times in step "${name}". Fix that step.`),
       )
     const doubt = `Step "${name}" was cut off, so it may or may not have had its effect. Find out before repeating it.`
@@ -78,24 +78,24 @@ async function performStep(host: StepHost, operation: Operation, spec: StepSpec)
     if (trial) await trial.begin(number)
     await journal.durable()
 
-    const run = new Attempt(host, stepId, number)
-    const forget = operation.onCancel((reason) => run.cancel(reason))
-    const result = await run.run(spec, files)
+    const current = new Attempt(run, stepId, number)
+    const forget = operation.onCancel((reason) => current.cancel(reason))
+    const result = await current.perform(spec, files)
     forget()
-    if (host.isAbandoned || run.isVoid) return false
+    if (run.isAbandoned || current.isVoid) return false
     const facts = files ? await files.changes('step', { turnId, stepId }, paths) : []
-    if (host.isAbandoned) return false
+    if (run.isAbandoned) return false
 
     if ('value' in result) {
       retryAt = undefined
-      const { keeps } = run
+      const { keeps } = current
       const capture = keeps === journal.state.ref ? journal.state.capture : undefined
       facts.push({ type: 'step.completed', turnId, stepId, name, value: result.value, keeps, capture })
     } else {
       const { error, isUnstorable } = result
-      const ownFailure = isUnstorable ? 'unstorable' : run.reason && error === run.reason ? 'timeout' : 'thrown'
+      const ownFailure = isUnstorable ? 'unstorable' : current.reason && error === current.reason ? 'timeout' : 'thrown'
       const wait = retryDelay(rules, operation.reason ? 'cancelled' : ownFailure, ++failures, () =>
-        askWhen(host, spec, error),
+        askWhen(run, spec, error),
       )
       retryAt = wait === undefined ? undefined : deadlinesOf(session.rig.store).in(journal.state.id, wait)
       facts.push(failed(result.error, retryAt))
@@ -106,7 +106,7 @@ async function performStep(host: StepHost, operation: Operation, spec: StepSpec)
   }
 
   // A step that is held in a paused turn must not keep the files from others meanwhile.
-  const hold = host.permit(operation)
+  const hold = run.permit(operation)
   if (hold) await operation.until(hold)
   if (hold && files) files.mayHaveDrifted = true
 
@@ -114,29 +114,29 @@ async function performStep(host: StepHost, operation: Operation, spec: StepSpec)
   const place = files?.lock.request()
   try {
     if (place) await operation.until(place.granted)
-    if (next.undecided !== undefined) await (trial = new Trial(host, operation)).awaitTurn(next.undecided)
+    if (next.undecided !== undefined) await (trial = new Trial(run, operation)).awaitTurn(next.undecided)
     for (let { number } = next; ; number++) {
-      if (retryAt !== undefined) await operation.untilDue(countdownTo(host, retryAt))
+      if (retryAt !== undefined) await operation.untilDue(countdownTo(run, retryAt))
       if (files?.straggler) await operation.until(files.straggler)
       if (files?.mayHaveDrifted && !operation.reason) {
         // A person's edits anywhere must not be taken for the turn's, or a rewind would undo them.
         const scope = files.strategy.isExclusive ? undefined : paths
         const found = await files.changes('found', { turnId }, scope)
-        if (!host.isAbandoned) journal.record(...found)
+        if (!run.isAbandoned) journal.record(...found)
       }
-      const permit = host.permit(operation)
+      const permit = run.permit(operation)
       if (permit) await operation.until(permit)
-      if (host.isAbandoned) return
+      if (run.isAbandoned) return
       if (operation.reason) return journal.record(failed(operation.reason))
 
       const running = attempt(number)
-      host.attempts.add(running)
-      if (!(await running.finally(() => host.attempts.delete(running)))) return
+      run.attempts.add(running)
+      if (!(await running.finally(() => run.attempts.delete(running)))) return
     }
   } catch (error) {
     // The files hold edits that have no outcome, so the next step must not get them before the turn is let go.
     session.suspend(error)
-    await host.cancellation.until(never())
+    await run.cancellation.until(never())
   } finally {
     trial?.end()
     if (place && files?.straggler) void files.straggler.then(place.release)

@@ -22,15 +22,15 @@ function onRejection(calling: Calling, reason: unknown, promise: Promise<unknown
   const pending = { report: (() => warn(calling, reason)) as (() => void) | undefined }
   unhandled.set(promise, pending)
   // Node tells of a late handler only at the end of the tick.
-  void (calling.host?.ended ?? Promise.resolve()).then(() => setImmediate(() => pending.report?.()))
+  void (calling.run?.ended ?? Promise.resolve()).then(() => setImmediate(() => pending.report?.()))
 }
 
 /** An exception from a callback fails the smallest thing that it belongs to and that is still running. */
 function onException(calling: Calling, error: unknown) {
-  const { session, host, attempt } = calling
+  const { session, run, attempt } = calling
   if (attempt && !attempt.isOver) attempt.fail(error)
-  else if (host && !attempt && !host.isAbandoned) host.fail(error)
-  else if (!host) session.suspend(error)
+  else if (run && !attempt && !run.isAbandoned) run.fail(error)
+  else if (!run) session.suspend(error)
   else warn(calling, error)
 }
 

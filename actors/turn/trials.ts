@@ -1,8 +1,8 @@
 import { Lock, settlesWithin } from '../../async/waiting.js'
 import { ACCOMPANIED } from '../../events/timeline.js'
 import { perStore } from '../../store-adapters/store.js'
-import type { StepHost } from './host.js'
 import type { Operation } from './replayer.js'
+import type { TurnRun } from './run.js'
 
 // A step that crashes the process takes its neighbours with it. So after three crashes a step is a suspect, and
 // suspects run one at a time. A slow one cannot hold up the others for ever, though: one that has waited long enough
@@ -14,16 +14,16 @@ const FIRST_WAIT = 60_000
 const trialsIn = perStore(() => ({ lock: new Lock(), running: new Set<() => Promise<void>>() }))
 
 export class Trial {
-  readonly #host: StepHost
+  readonly #run: TurnRun
   readonly #operation: Operation
   readonly #trials: ReturnType<typeof trialsIn>
   readonly #place: ReturnType<Lock['request']>
   #attempt = 0
 
-  constructor(host: StepHost, operation: Operation) {
-    this.#host = host
+  constructor(run: TurnRun, operation: Operation) {
+    this.#run = run
     this.#operation = operation
-    this.#trials = trialsIn(host.session.rig.store)
+    this.#trials = trialsIn(run.session.rig.store)
     this.#place = this.#trials.lock.request()
   }
 
@@ -45,7 +45,7 @@ export class Trial {
   }
 
   readonly #noteCompany = async () => {
-    const { turnId, session, isAbandoned } = this.#host
+    const { turnId, session, isAbandoned } = this.#run
     const [{ stepId }, attempt] = [this.#operation, this.#attempt]
     if (isAbandoned) return
     session.journal.record({ type: 'turn.emitted', turnId, stepId, attempt, name: ACCOMPANIED, data: undefined })

@@ -9,7 +9,7 @@ import { nextWorkAt } from '../../machines/reconcile.js'
 import { turnMachine } from '../../machines/turn.js'
 import { perStore } from '../../store-adapters/store.js'
 import { Hosts } from '../hosts.js'
-import type { SessionParts } from '../parts.js'
+import type { SessionResources } from '../session/resources.js'
 import { createTurn } from './api.js'
 import { TurnRun } from './run.js'
 import { runAs } from './stray-errors.js'
@@ -44,7 +44,7 @@ export class Turns {
   private stopped: Deferred | undefined
 
   constructor(
-    private readonly session: SessionParts,
+    private readonly session: SessionResources,
     private readonly resources: unknown,
     private readonly onActivity: () => void,
   ) {}
@@ -158,7 +158,7 @@ export class Turns {
     keepAlive(1)
     if (session.files) session.files.mayHaveDrifted = true
     const api = createTurn(run, this.resources)
-    run.start(() => runAs({ session, host: run }, () => session.rig.loop.turn(api, copyValue(turn.input))))
+    run.start(() => runAs({ session, run }, () => session.rig.loop.turn(api, copyValue(turn.input))))
     return run
   }
 

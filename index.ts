@@ -1,13 +1,5 @@
 export { checkStepOptions } from './actors/checks.js'
-export type {
-  Restored,
-  RestoreOptions,
-  SendOptions,
-  Session,
-  SessionHandle,
-  ShutdownOptions,
-  Submission,
-} from './actors/handles.js'
+export { connect } from './actors/handle.js'
 export type {
   AskOptions,
   ChildSession,
@@ -23,11 +15,19 @@ export type {
   WaitOptions,
 } from './actors/loop.js'
 export { defineLoop } from './actors/loop.js'
-export { connect } from './actors/remote.js'
 export type { ResumeOptions, Rig, RigOptions } from './actors/rig.js'
 export { createRig } from './actors/rig.js'
 export type { SessionOption } from './actors/session/options.js'
 export { withForkOf, withLabels, withSeedSnapshot, withSessionId, withSignal } from './actors/session/options.js'
+export type {
+  Restored,
+  RestoreOptions,
+  SendOptions,
+  Session,
+  SessionHandle,
+  ShutdownOptions,
+  Submission,
+} from './actors/session.js'
 export { rewindSession } from './actors/stopped-sessions.js'
 export { requestSession } from './actors/supervisor/requests.js'
 export type { SessionFault } from './actors/supervisor/session-pool.js'

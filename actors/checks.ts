@@ -1,6 +1,6 @@
 import { checkOptions, checkValue, is, type Rules, rule } from '../options.js'
-import type { RestoreOptions, SendOptions } from './handles.js'
 import type { RetryOptions, StepOptions } from './loop.js'
+import type { RestoreOptions, SendOptions } from './session.js'
 
 // What is refused in the same way by a live session, by a handle that works by mail, and inside a turn.
 

@@ -9,7 +9,7 @@ import { readEvent } from '../journal/read.js'
 import type { StateCache } from '../journal/state-cache.js'
 import { follow } from '../journal/subscribe.js'
 import type { Store } from '../store-adapters/store.js'
-import type { Submission } from './handles.js'
+import type { Submission } from './session.js'
 
 export type TurnEnd = SessionEvent<'turn.completed' | 'turn.failed'>
 

@@ -6,13 +6,13 @@ import { checkOptions, is, type Rules } from '../options.js'
 import { WORKSPACE_OPTIONS, type WorkspaceOptions } from '../placement/index.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
 import type { Progress } from '../workspace/index.js'
-import type { Session } from './handles.js'
 import { checkLoop, type Loop } from './loop.js'
 import { Controller } from './session/controller.js'
 import { FirstStart } from './session/first-start.js'
 import { Lifecycle } from './session/lifecycle.js'
 import { readOptions, type SessionOption, signalsIn } from './session/options.js'
 import { Resuming } from './session/resumption.js'
+import type { Session } from './session.js'
 
 export interface RigOptions<Input = unknown, Output = unknown> {
   readonly store: Store

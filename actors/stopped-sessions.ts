@@ -16,10 +16,10 @@ import {
 import type { Store } from '../store-adapters/store.js'
 import { type Change, identityOf, openFolder, planBetween } from '../workspace/index.js'
 import { RESTORE_OPTIONS } from './checks.js'
-import type { RestoreOptions, Session } from './handles.js'
 import { opener } from './rig.js'
 import { readBoundary } from './session/moments.js'
 import { checkCanRestore } from './session/restore.js'
+import type { RestoreOptions, Session } from './session.js'
 
 /** Owns a session for as long as `work` takes, without its loop: no turn runs, and no mail is read. */
 async function withStoppedSession<T>(

@@ -10,10 +10,10 @@ import { checkOptions, is } from '../../options.js'
 import { rememberCapture } from '../../workspace/index.js'
 import { checkQueue } from '../backlog.js'
 import { checkSendOptions, checkTurnId, RESTORE_OPTIONS } from '../checks.js'
-import type { RestoreOptions, SendOptions, Session, SessionHandle, ShutdownOptions, Submission } from '../handles.js'
-import { mailboxHandle } from '../remote.js'
+import { createHandle } from '../handle.js'
 import { isTurnEnd, outputOf, type TurnEnd } from '../results.js'
 import type { SessionHooks } from '../rig.js'
+import type { RestoreOptions, SendOptions, Session, SessionHandle, ShutdownOptions, Submission } from '../session.js'
 import { caller, callerIn, checkOutsideTurn } from '../turn/caller.js'
 import { freeze } from '../turn/memory.js'
 import type { Turns } from '../turn/turns.js'
@@ -41,7 +41,7 @@ export class Controller implements Session {
   #advances: Lock | undefined
   #idle: Deferred | undefined
   #view: ReturnType<typeof createView> | undefined
-  #mail: SessionHandle | undefined
+  #handle: SessionHandle | undefined
   #shutdown: Promise<void> | undefined
 
   constructor(life: Lifecycle, hooks: SessionHooks = {}) {
@@ -126,13 +126,9 @@ export class Controller implements Session {
     return end.promise
   }
 
-  /** Answers and the like go by mail even here, so that they meet those of other processes. */
+  /** Answers and the like go through the mailbox even here, so that they meet those of other processes. */
   get #byMailbox() {
-    const life = this.#life
-    return (this.#mail ??= mailboxHandle(this.#store, this.id, {
-      look: () => (life.isLive ? life.session.journal.cache : undefined),
-      posted: () => (life.isLive ? life.inbox?.read() : undefined),
-    }))
+    return (this.#handle ??= createHandle(this.#store, this.id, { owner: this.#life }))
   }
 
   async #take(given: unknown, options?: SendOptions): Promise<{ turnId: string; end: Promise<TurnEnd> }> {

@@ -45,7 +45,6 @@ export class Lifecycle {
   readonly session: SessionResources
   /** `faults` are the releases that failed. */
   readonly closed = deferred<{ error?: Error; faults: unknown[] }>()
-  state: Phase = 'resolvingOptions'
   turns: Turns | undefined
   inbox: Inbox | undefined
   onCommit: ((events: readonly SessionEvent[], state: SessionState) => void) | undefined
@@ -85,7 +84,12 @@ export class Lifecycle {
   }
 
   get isLive(): boolean {
-    return this.state === 'live'
+    return this.isIn('live')
+  }
+
+  private isIn(state: Phase): boolean {
+    const { value, status } = this.actor.getSnapshot()
+    return value === state && status === 'active'
   }
 
   /** Resolves in `live`, or rejects once all has been given back. The signals cancel only that much. */
@@ -106,9 +110,9 @@ export class Lifecycle {
     }
     // An actor that crashes skips its own unwinding.
     const unwindAnyway = (error: unknown) => {
-      const during = this.state
-      this.state = 'unwinding'
-      void this.unwind({ during, error, isFailedStart: !this.opening.isResume && during !== 'live' }).then(finish)
+      const during = actor.getSnapshot().value as Phase
+      const isFailedStart = !this.opening.isResume && !session.journal?.state.hasBeenLive
+      void this.unwind({ during, error, isFailedStart }).then(finish)
     }
     actor.subscribe({ complete: finish, error: unwindAnyway })
     for (const signal of signals) signal.addEventListener('abort', abort)
@@ -146,22 +150,18 @@ export class Lifecycle {
   perform(state: Phase, effect: Effect, ending: Ending | undefined): void {
     const { journal } = this.session
     this.trace(state, ending?.error)
-    this.state = state
     if (state in this.entered) this.entered[state as EarlyPhase] = Date.now()
     if (this.hasClaimed && !journal.isLost && journal.state.state !== state)
       journal.record({ type: 'session.entered', state })
 
     if (effect === 'serve') return this.serve()
-    const done = () => this.state === state && this.actor.send({ type: 'done' })
+    const done = () => this.isIn(state) && this.actor.send({ type: 'done' })
     if (effect === 'unwind') {
       void this.unwind(ending as Ending).then(done)
       return
     }
     this.effect = effect === 'startLoop' ? this.startLoop() : this.opening[effect](this.start, this.entered)
-    this.effect.then(
-      done,
-      (error: unknown) => this.state === state && this.send({ type: 'fail', ...this.trouble(error) }),
-    )
+    this.effect.then(done, (error: unknown) => this.isIn(state) && this.send({ type: 'fail', ...this.trouble(error) }))
   }
 
   private trace(state: Phase | undefined, error?: unknown) {

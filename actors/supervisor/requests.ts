@@ -9,9 +9,8 @@ import type { Fact } from '../../events/types.js'
 import { newIncarnation, newSessionId } from '../../journal/ids.js'
 import { findState } from '../../journal/state-cache.js'
 import { checkStore, type Store } from '../../store-adapters/store.js'
-import type { SessionHandle } from '../handles.js'
+import { createHandle } from '../handle.js'
 import { checkLoop } from '../loop.js'
-import { mailboxHandle } from '../remote.js'
 import type { RigOptions, SessionHooks } from '../rig.js'
 import { opener } from '../rig.js'
 import {
@@ -22,6 +21,7 @@ import {
   withSeedSnapshot,
   withSessionId,
 } from '../session/options.js'
+import type { SessionHandle } from '../session.js'
 import { maskerFor } from '../turn/secrets.js'
 
 /**
@@ -50,7 +50,7 @@ export async function requestSession<Input = unknown, Output = unknown>(
   ) {
     throw new SessionError('session_exists', `Session ${id} exists already. Send to it, or choose another id.`)
   }
-  return mailboxHandle(store, id, { loop })
+  return createHandle(store, id, { loop })
 }
 
 /** Resumes a session, or starts it if it has only been asked for. */

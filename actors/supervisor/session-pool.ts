@@ -11,7 +11,6 @@ import { opener } from '../rig.js'
 import type { Controller } from '../session/controller.js'
 import { readMailboxOf } from '../session/inbox.js'
 import { evictFolder } from '../stopped-sessions.js'
-import type { Locals } from './handle.js'
 import { adopt, recordParked } from './requests.js'
 import { SupervisedSession, type SupervisedState } from './supervised-session.js'
 
@@ -34,13 +33,12 @@ export interface PoolSettings {
 export const supervisorStopped = () =>
   new SessionError('session_closed', 'The supervisor has stopped. Spawn the session on another.')
 
-/** Gives sessions their places, within the limits. Each one's own story is its session's. */
-export class SessionPool implements Locals {
+/** Decides which sessions run, within the limits. What happens to each is up to its own statechart. */
+export class SessionPool {
   readonly policy: RestartPolicy
   readonly reconciler: Reconciler
   /** Only where the folders are Belay's own. */
   readonly folders: FolderCache | undefined
-  isStopping = false
   /** Each in the order of arrival, so the first idle session is the one that has been idle longest. */
   readonly sessions = Object.fromEntries(
     ['waiting', 'opening', 'busy', 'idle', 'closing', 'backingOff', 'parking'].map((state) => [
@@ -52,9 +50,7 @@ export class SessionPool implements Locals {
   readonly parked = new Map<string, { faults: number; left: Countdown }>()
   private readonly byId = new Map<string, SupervisedSession>()
   private isAdmitting = false
-  private grace = 0
-  private graceLeft: Countdown | undefined
-  private mustFinishTurns: Promise<boolean> | undefined
+  private handingOver: { grace: number; left: Countdown; mustFinishTurns: Promise<boolean> | false } | undefined
 
   constructor(
     private readonly rig: RigOptions,
@@ -71,6 +67,10 @@ export class SessionPool implements Locals {
       isExclusive: (workspace) => strategyOf(workspace).isExclusive,
       isParked: (id, state) => this.isParked(id, state),
     })
+  }
+
+  get isStopping(): boolean {
+    return this.handingOver !== undefined
   }
 
   private get places() {
@@ -177,16 +177,19 @@ export class SessionPool implements Locals {
 
   /** No step starts in the second half of the grace, so that one which started in the first has time to finish. */
   async shutDown(session: Controller): Promise<void> {
-    const { graceLeft } = this
-    if (graceLeft && (await this.mustFinishTurns)) await session.finishTurn(graceLeft() - this.grace / 2)
-    await session.shutdown({ grace: graceLeft && Math.max(graceLeft(), 0) })
+    if (!this.handingOver) return session.shutdown()
+    const { grace, left, mustFinishTurns } = this.handingOver
+    if (await mustFinishTurns) await session.finishTurn(left() - grace / 2)
+    await session.shutdown({ grace: Math.max(left(), 0) })
   }
 
+  /** The session, if it is live here. */
   live(id: string) {
     const supervised = this.byId.get(id)
     return supervised?.state === 'busy' || supervised?.state === 'idle' ? supervised.session : undefined
   }
 
+  /** Throws if there is no room for one more session to wait for a place. */
   checkRoom(id?: string): void {
     if (this.hasRoom || this.isStopping || (id && this.byId.has(id))) return
     const { maxLive, maxWaiting } = this.settings
@@ -196,6 +199,7 @@ export class SessionPool implements Locals {
     )
   }
 
+  /** A message has been posted to a session. Resolves once it has been read, if the session is live here. */
   posted(id: string) {
     if (!this.isHandled(id, true)) this.reconciler.look(id)
     return this.readMailbox(id)
@@ -207,12 +211,10 @@ export class SessionPool implements Locals {
 
   async handOver(grace = DEFAULT_GRACE): Promise<void> {
     const { store, loop } = this.rig
-    this.grace = grace
-    this.graceLeft = countdownOf(grace)
     // In a rollback, the workers that stay cannot take over the turns that this one began.
-    if (grace > 0 && loop.version !== undefined)
-      this.mustFinishTurns = hasEarlierSupervisor(store, loop).catch(() => false)
-    this.isStopping = true
+    const mustFinishTurns =
+      grace > 0 && loop.version !== undefined && hasEarlierSupervisor(store, loop).catch(() => false)
+    this.handingOver = { grace, left: countdownOf(grace), mustFinishTurns }
     const sessions = Object.values(this.sessions).flatMap((some) => [...some])
     for (const supervised of sessions) supervised.send('putAway')
     await Promise.all([this.reconciler.stop(), this.folders?.stop(), ...sessions.map(({ done }) => done.promise)])

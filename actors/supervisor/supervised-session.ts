@@ -32,11 +32,10 @@ function faultOf(error: unknown) {
 
 /** One session in a supervisor's care. */
 export class SupervisedSession {
-  state: SupervisedState = 'waiting'
   session: Controller | undefined
   /** The last folder that the session had here. */
   root: string | undefined
-  /** Whether there was news of the session that this session may not have acted on. */
+  /** Whether its index entry or mailbox changed while it was here, so that it must be reviewed once it has gone. */
   hasNews = false
   /** Whether mail has come since it last tried to open the session. */
   hasUnreadMail = false
@@ -57,11 +56,15 @@ export class SupervisedSession {
   ) {
     this.actor = createActor(machine, { input: { ...pool.policy, faults } })
     hosts.set(this.actor, this)
-    this.actor.subscribe(({ value, status }) => {
-      this.state = typeof value === 'string' ? value : value.watching
+    this.actor.subscribe(({ status }) => {
       pool.moved(this)
       if (status === 'done') this.done.resolve()
     })
+  }
+
+  get state(): SupervisedState {
+    const { value } = this.actor.getSnapshot()
+    return typeof value === 'string' ? value : value.watching
   }
 
   get faults(): number {

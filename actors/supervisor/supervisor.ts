@@ -8,10 +8,10 @@ import { type RestartPolicy, supervisorMachine } from '../../machines/supervisor
 import { checkOptions, is, type Rules } from '../../options.js'
 import { sweepStarts } from '../../placement/index.js'
 import type { Store } from '../../store-adapters/store.js'
-import type { SessionHandle } from '../handles.js'
+import { createHandle } from '../handle.js'
 import type { Rig, RigOptions } from '../rig.js'
 import type { SessionOption } from '../session/options.js'
-import { supervisedHandle } from './handle.js'
+import type { SessionHandle } from '../session.js'
 import { type PoolSettings, type SessionFault, SessionPool, supervisorStopped } from './session-pool.js'
 import type { SupervisedState } from './supervised-session.js'
 
@@ -113,10 +113,10 @@ export async function createSupervisor<Input, Output>(
   await running
 
   const stopped = toPromise(actor)
-  const get = (id: string) => supervisedHandle(store, id, pool) as SessionHandle<Input, Output>
+  const get = (id: string) => createHandle<Input, Output>(store, id, { pool })
   async function stop(given: { grace?: number } = {}) {
     const { grace } = checkOptions('stop', given, { grace: is.duration })
-    if (!pool.isStopping) actor.send({ type: 'stop', grace })
+    if (actor.getSnapshot().can({ type: 'stop' })) actor.send({ type: 'stop', grace })
     await stopped
     forgetStore()
   }

@@ -7,9 +7,8 @@ import { loadState } from '../../journal/state-cache.js'
 import { perSessionWorkspace } from '../../placement/index.js'
 import { segmentOf } from '../../store-adapters/records.js'
 import { applyToSaved, type Change } from '../../workspace/index.js'
-import type { Session } from '../handles.js'
+import { connect } from '../handle.js'
 import { type ChildSession, checkLoop, type Loop, type Turn } from '../loop.js'
-import { connect } from '../remote.js'
 import type { RigOptions } from '../rig.js'
 import {
   readOptions,
@@ -20,12 +19,14 @@ import {
   withSeedSnapshot,
   withSessionId,
 } from '../session/options.js'
+import type { Session } from '../session.js'
 import type { Attempt } from './attempt.js'
 import type { TurnRun } from './run.js'
 import { callStep } from './step.js'
 
 const KEY = 'task'
-const RETRY_MS = 250
+/** How often a parent checks whether the process that has its child has let go of it. */
+const OWNER_CHECK_MS = 250
 
 type Spawned = { id: string; seed: string | undefined; capture: string | undefined; parent: string }
 
@@ -72,7 +73,7 @@ export class Child {
       }
       // Whoever has it may finish it, or let go with nobody else to take it up.
       byMailbox ??= connect(store, this.id).send(input, { key: KEY })
-      if (await settlesWithin(byMailbox, RETRY_MS))
+      if (await settlesWithin(byMailbox, OWNER_CHECK_MS))
         return { output: await byMailbox, ref: (await store.retry(() => loadState(store, this.id))).ref }
     }
     return undefined

@@ -31,7 +31,6 @@ export class TurnRun {
   isAbandoned = false
   /** Emits outside steps that the journal already has. */
   emitsToSkip: number
-  private isDraining = false
   private result: { output: unknown } | { error: unknown } | undefined
   private code: Promise<void> | undefined
   private over: Deferred | undefined
@@ -44,6 +43,7 @@ export class TurnRun {
     readonly session: SessionResources,
     readonly turn: OpenTurn,
     earlier: TurnRecord | undefined,
+    private readonly isDraining: () => boolean,
     private readonly notify: (type: 'caughtUp' | 'returned' | 'stepsFinished' | 'closed') => void,
   ) {
     const { id, memory } = session.journal.state
@@ -118,7 +118,7 @@ export class TurnRun {
 
   /** Undefined if an attempt may start now. Otherwise, a promise of when. */
   permit(operation: Operation): Promise<void> | undefined {
-    if (this.isDraining) return never()
+    if (this.isDraining()) return never()
     if (!this.session.journal.state.turn?.paused || this.advanced.has(operation)) return undefined
     const { promise, resolve } = deferred()
     this.held.set(operation, resolve)
@@ -130,7 +130,7 @@ export class TurnRun {
   /** Lets the next step of a paused turn run, or all of them once it is no longer paused. */
   advance(): void {
     for (const [operation, proceed] of this.held) {
-      if (this.isDraining) return
+      if (this.isDraining()) return
       this.held.delete(operation)
       this.advanced.add(operation)
       proceed()
@@ -139,7 +139,6 @@ export class TurnRun {
   }
 
   async drain(grace: number): Promise<void> {
-    this.isDraining = true
     const releases = Array.from(this.children, (child) => child.release(grace))
     await Promise.allSettled([...this.attempts, ...releases])
     // The last outcome may be all that the code needed to return.

@@ -145,7 +145,8 @@ export class Turns {
   private runCode(earlier?: TurnRecord): TurnRun {
     const { session } = this
     const turn = session.journal.state.turn as OpenTurn
-    const run: TurnRun = new TurnRun(session, turn, earlier, (type) => {
+    const isDraining = () => this.actor?.getSnapshot().context.grace !== undefined
+    const run: TurnRun = new TurnRun(session, turn, earlier, isDraining, (type) => {
       if (this.run !== run) return
       if (type === 'closed') this.forgetRun()
       // Replay catches up once. After that it only means that the turn may now be waiting.

@@ -1,6 +1,6 @@
 import { Lock } from '../async/waiting.js'
 import { findMessage, post } from '../coordination/mailbox.js'
-import { SessionError } from '../errors.js'
+import { hasKind, SessionError } from '../errors.js'
 import { blankState, currentTurn, isUnfinished, type SessionState } from '../events/state.js'
 import { copyValue } from '../events/value.js'
 import { checkSessionId, turnIdFor } from '../journal/ids.js'
@@ -10,44 +10,46 @@ import { randomSegment } from '../store-adapters/records.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
 import { admitMessage } from './backlog.js'
 import { checkName, checkSendOptions, checkTurnId } from './checks.js'
-import type { SendOptions, SessionHandle, Submission } from './handles.js'
 import { failedSession, findKeyed, findTurn, followResult, lazySubmission, outputOf, parkedSession } from './results.js'
+import type { Lifecycle } from './session/lifecycle.js'
+import type { SendOptions, SessionHandle, Submission } from './session.js'
+import type { SessionPool } from './supervisor/session-pool.js'
 import { checkOutsideTurn } from './turn/caller.js'
 
-/** How a handle finds the session, and tells its owner that there is mail, if the owner is in this process. */
+/** What this process has of a session. With none of it, a handle works through the store alone. */
 export interface Route {
-  look?(): StateCache | undefined
-  posted?(): Promise<void> | undefined
+  /** Its owner, whose own handle this is. */
+  readonly owner?: Lifecycle
+  /** A supervisor's sessions, among which it may be live. */
+  readonly pool?: SessionPool
   /** The loop of a session that has been asked for and may not exist yet. */
-  loop?: string
+  readonly loop?: string
 }
 
-/** A handle's `send`, from its `submit`. */
-export const sender =
-  <Input, Output>(store: Store, id: string, submit: SessionHandle<Input, Output>['submit']) =>
-  async (input: Input, options?: SendOptions): Promise<Output> => {
-    checkOutsideTurn(store, id, 'send')
-    return (await submit(input, options)).result
-  }
+/** The session has left this process, and its turn goes on under its next owner. */
+const hasMovedOn = (error: unknown) =>
+  hasKind(error, 'session_closed', 'session_lost', 'session_suspended', 'replay_mismatch')
 
-/** A handle that works by mail, so that it needs neither the loop's code nor an owner. */
-export function mailboxHandle<Input, Output>(
+/** Reaches a session wherever it runs: directly if it is live in `pool`, and otherwise through its mailbox. */
+export function createHandle<Input, Output>(
   store: Store,
   id: string,
-  route: Route = {},
+  { owner, pool, loop }: Route = {},
 ): SessionHandle<Input, Output> {
   checkStore(store)
   checkSessionId(id)
   const inOrder = new Lock()
+  const ownCache = () => (owner?.isLive ? owner.session.journal.cache : undefined)
+  /** Resolves once a message has been read, if the session is live here. */
+  const posted = () => (owner?.isLive ? owner.inbox?.read() : pool?.posted(id))
 
   async function look(): Promise<StateCache> {
-    const cache = route.look?.() ?? (await store.retry(load))
+    const cache = ownCache() ?? (await store.retry(load))
     if (cache.state.state === 'failed') throw failedSession(id, cache.state.error)
     return cache
   }
 
   async function load(): Promise<StateCache> {
-    const { loop } = route
     // The message is looked for first, because it goes only after the journal has come.
     const isAskedFor = loop !== undefined && (await findMessage(store, { id, loop }, 'spawn'))
     return StateCache.load(store, id).catch((error: unknown) => {
@@ -66,33 +68,74 @@ export function mailboxHandle<Input, Output>(
     return { cache, turnId: (mailed ?? currentTurn(cache.state))?.turnId }
   }
 
-  async function submit(given: Input, options: SendOptions = {}): Promise<Submission<Output>> {
-    checkSendOptions(options)
-    const input = copyValue(given, 'input')
+  /** Undefined if the input has certainly not been taken. */
+  async function submitDirectly(input: unknown, options: SendOptions) {
+    // An input that another process has acknowledged may still be in the mailbox, and comes first.
+    await pool?.readMailbox(id)
+    const session = pool?.live(id)
+    if (!session) return undefined
+    const state = session.view.get().context
+    const submitted = await session.submit(input, options).catch((error: unknown) => {
+      const isUncertain = hasKind(error, 'session_suspended') && options.key === undefined
+      if (!hasMovedOn(error) || isUncertain) throw error
+    })
+    if (!submitted) return undefined
+    const { turnId, result } = submitted
+    return lazySubmission(turnId, () =>
+      result.catch((error: unknown) => {
+        if (!hasMovedOn(error)) throw error
+        return followResult(store, state, turnId)
+      }),
+    )
+  }
+
+  async function submitByMailbox(input: unknown, options: SendOptions) {
+    pool?.checkRoom(id)
     // Every message has a key, so that reading it twice does no harm.
     const key = options.key ?? randomSegment(12)
     const turnId = turnIdFor(key)
-    return inOrder.hold(async () => {
-      const cache = await look()
-      const { state } = cache
-      const sent = options.key !== undefined && (await findTurn(store, cache, turnId))
-      if (!sent) {
-        await admitMessage(store, state, 'input')
-        await post(store, state, { type: 'input', turnId, key, input })
-        await route.posted?.()
-      }
-      return lazySubmission(turnId, async () => {
-        if (typeof sent === 'object') return outputOf(sent) as Output
-        if (sent && state.parked) throw parkedSession(id, state.error)
-        return (await followResult(store, state, turnId)) as Output
-      })
+    const cache = await look()
+    const { state } = cache
+    const sent = options.key !== undefined && (await findTurn(store, cache, turnId))
+    if (!sent) {
+      await admitMessage(store, state, 'input')
+      await post(store, state, { type: 'input', turnId, key, input })
+      await posted()
+    }
+    return lazySubmission(turnId, async () => {
+      if (typeof sent === 'object') return outputOf(sent)
+      if (sent && state.parked) throw parkedSession(id, state.error)
+      return followResult(store, state, turnId)
     })
+  }
+
+  async function submit(given: Input, options: SendOptions = {}) {
+    checkSendOptions(options)
+    const input = copyValue(given, 'input')
+    const submitted = await inOrder.hold(
+      async () => (pool?.live(id) && (await submitDirectly(input, options))) ?? submitByMailbox(input, options),
+    )
+    return submitted as Submission<Output>
+  }
+
+  async function interruptByMailbox(given: string | undefined) {
+    const { cache, turnId: current } = await findCurrent()
+    const turnId = given ?? current
+    const { state } = cache
+    // Unless the journal has it open, it has either ended or is behind the current one in the mailbox.
+    if (!turnId || (!isUnfinished(state, turnId) && !current)) return
+    await post(store, state, { type: 'interrupt', turnId })
+    await posted()
   }
 
   return {
     id,
     submit,
-    send: sender(store, id, submit),
+
+    async send(input, options) {
+      checkOutsideTurn(store, id, 'send')
+      return (await submit(input, options)).result
+    },
 
     async answer(askId, given) {
       const value = copyValue(given, 'answer')
@@ -105,9 +148,9 @@ export function mailboxHandle<Input, Output>(
       if (!isOpen(state)) throw notOpen()
       // All answers meet at one message, the owner's own too. An earlier one that has left it is in the journal.
       if (!(await post(store, state, { type: 'answer', askId, value, by }))) throw notOpen()
-      const isOpenHere = () => route.look?.()?.state.asks.some((ask) => ask.askId === askId)
+      const isOpenHere = () => ownCache()?.state.asks.some((ask) => ask.askId === askId)
       const wasOpenHere = isOpenHere()
-      await route.posted?.()
+      await posted()
       // The owner here closed it while this message held the place, so thousands of answers need no read each.
       if (wasOpenHere && isOpenHere() === false) return
       await store.retry(async () => {
@@ -130,24 +173,23 @@ export function mailboxHandle<Input, Output>(
           throw new SessionError('turn_not_open', `Session ${id} has no turn to tell. Send it an input first.`)
         await admitMessage(store, cache.state, 'tell')
         await post(store, cache.state, { type: 'tell', turnId, name, value, key })
-        await route.posted?.()
+        await posted()
       })
     },
 
-    interrupt: (given) =>
-      inOrder.hold(async () => {
-        checkTurnId(given)
-        const { cache, turnId: current } = await findCurrent()
-        const turnId = given ?? current
-        const { state } = cache
-        // Unless the journal has it open, it has either ended or is behind the current one in the mail.
-        if (!turnId || (!isUnfinished(state, turnId) && !current)) return
-        await post(store, state, { type: 'interrupt', turnId })
-        await route.posted?.()
-      }),
+    async interrupt(turnId) {
+      checkTurnId(turnId)
+      const session = pool?.live(id)
+      try {
+        if (session) return await session.interrupt(turnId)
+      } catch (error) {
+        if (!hasMovedOn(error)) throw error
+      }
+      await inOrder.hold(() => interruptByMailbox(turnId))
+    },
   }
 }
 
 /** A handle on a stored session, for a process that has none of its loop's code. Its owner or a supervisor acts. */
 export const connect = <Input = unknown, Output = unknown>(store: Store, id: string): SessionHandle<Input, Output> =>
-  mailboxHandle(store, id)
+  createHandle(store, id)

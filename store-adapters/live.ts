@@ -27,7 +27,7 @@ export const readItems = <T, At>(pages: Pages<T, At>, from: At) => itemsOf(readP
 interface Audience {
   readonly wakers: Set<() => void>
   readonly stopListening: () => void
-  /** Reads in flight since the last ring, by position: a thousand followers in step cost one read. */
+  /** Reads in flight since the last notification, by position: a thousand followers in step cost one read. */
   reads: Map<unknown, Promise<unknown>>
 }
 
@@ -40,8 +40,8 @@ export interface Following {
 const RETRY_MS = 250
 
 /**
- * Turns pages into live iterables. A ring is only a hint to read again, so nothing is queued for a slow follower,
- * and a ring too many does no harm.
+ * Turns pages into live iterables. A notification is only a hint to read again, so nothing is queued for a slow
+ * follower, and one too many does no harm.
  */
 export class Notifier {
   readonly #audiences = new Map<string, Audience>()
@@ -131,5 +131,5 @@ function shareRead<T, At>(reads: Audience['reads'], pages: Pages<T, At>, at: At)
   return read
 }
 
-/** A log's topic is its id, and a record's topics are its prefixes. This one is isNotified for every log. */
+/** A log's topic is its id, and a record's topics are its prefixes. This one is notified for every log. */
 export const ALL_LOGS = '*'

@@ -1,4 +1,5 @@
 import type { StreamInfo } from 'nats'
+import { throttle } from '../../async/waiting.js'
 import { hasKind } from '../../errors.js'
 import { clamp } from '../disk.js'
 import { readItems } from '../live.js'
@@ -7,7 +8,6 @@ import { randomSegment } from '../records.js'
 import type { FrameCache } from './cache.js'
 import type { Reserve } from './reserve.js'
 import { type Message, nameIn, type Stream, tokensOf } from './stream.js'
-import { throttle } from './throttle.js'
 
 const FRAME_BYTES = 256 * 1024
 /** A blob this small travels in its head: one publish, and one request to read it. */

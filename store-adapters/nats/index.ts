@@ -1,6 +1,7 @@
 import { join } from 'node:path'
 import envPaths from 'env-paths'
 import type { ServerInfo } from 'nats'
+import { throttle } from '../../async/waiting.js'
 import { guard } from '../guard.js'
 import type { StoreAdapter } from '../port.js'
 import { segmentOf } from '../records.js'
@@ -18,7 +19,6 @@ import { natsRecords, sweepTombstones } from './records.js'
 import { piecesForBlobs, Reserve } from './reserve.js'
 import { checkServer } from './settings.js'
 import { Stream } from './stream.js'
-import { throttle } from './throttle.js'
 
 /** An answer is at most 1.5 MiB, and a server drops a client that has 64 MiB waiting for it. */
 const READS_AT_ONCE = 32

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Msg, MsgHdrs, StreamInfo } from 'nats'
+import type { Throttle } from '../../async/waiting.js'
 import { hasKind, StoreError } from '../../errors.js'
 import type { Pages } from '../live.js'
 import { CODES, parseAnswer } from './answers.js'
@@ -7,7 +8,6 @@ import { headersOf, nats } from './connect.js'
 import { type Layout, namesOf } from './layout.js'
 import type { Link } from './link.js'
 import { lostWrites, Watermark } from './losses.js'
-import type { Throttle } from './throttle.js'
 
 const PAGE_BYTES = 1024 * 1024
 

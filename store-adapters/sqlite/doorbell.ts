@@ -5,7 +5,7 @@ import { ALL_LOGS, Notifier } from '../live.js'
 import { LAST_POSITION } from './appends.js'
 import type { Database } from './database.js'
 
-/** File events can be lost, and a writer can die between its commit and its ring. */
+/** File events can be lost, and a writer can die between its commit and its notification. */
 const POLL_MS = 250
 /** Past this many changes it is cheaper to wake every follower than to find out which. */
 const MAX_CHANGES = 2000
@@ -15,7 +15,7 @@ const CHANGED_LOGS = 'SELECT id FROM batches CROSS JOIN logs ON key = log WHERE 
 const CHANGED_RECORDS = 'SELECT name FROM records WHERE revision > ?'
 type Heads = [position: number, revision: number]
 
-/** The file holds the store's progress after this many bytes. Belay 0.1 rings by writing the first. */
+/** The file holds the store's progress after this many bytes. Belay 0.1 notifies by writing the first. */
 const PROGRESS_AT = 8
 
 /** A number that grows with each write to a log or a record. */

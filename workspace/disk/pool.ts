@@ -2,7 +2,7 @@ import { accessSync } from 'node:fs'
 import { availableParallelism } from 'node:os'
 import type { Tinypool } from 'tinypool'
 import { inLanes, sumOf } from '../../async/iterables.js'
-import { settlesWithin } from '../../async/waiting.js'
+import { settlesWithin, throttle } from '../../async/waiting.js'
 import { SnapshotError } from '../../errors.js'
 import { paced } from '../pacing.js'
 import { type Outcome, type Tasks, tasks } from './worker.js'
@@ -106,21 +106,11 @@ export async function inBatches<T>(
 
 const SCRATCH_BYTES = 2 * 1024 * 1024
 const freeScratch: Uint8Array[] = []
-const waitingForScratch: ((scratch: Uint8Array) => void)[] = []
-let scratchMade = 0
+const borrowers = throttle(2 * LANES)
 
 /** Lends memory that workers can read files into. There is a fixed amount, however many captures run at once. */
-export async function withScratch<T>(use: (scratch: Uint8Array) => Promise<T>): Promise<T> {
-  const scratch =
-    freeScratch.pop() ??
-    (scratchMade++ < 2 * LANES
-      ? new Uint8Array(new SharedArrayBuffer(SCRATCH_BYTES))
-      : await new Promise<Uint8Array>((resolve) => waitingForScratch.push(resolve)))
-  try {
-    return await use(scratch)
-  } finally {
-    const next = waitingForScratch.shift()
-    if (next) next(scratch)
-    else freeScratch.push(scratch)
-  }
-}
+export const withScratch = <T>(use: (scratch: Uint8Array) => Promise<T>): Promise<T> =>
+  borrowers(() => {
+    const scratch = freeScratch.pop() ?? new Uint8Array(new SharedArrayBuffer(SCRATCH_BYTES))
+    return use(scratch).finally(() => freeScratch.push(scratch))
+  })

@@ -51,7 +51,7 @@ export class Folder extends CapturedFolder {
     const store = this.store
     const { root: dir, personal, gitignore } = this.key
     const { signal } = options
-    const { tree, capture, source, epoch } = await store.retry(() => this.#loadSeed(ref, options.capture), { signal })
+    const { tree, capture, source, epoch } = await store.retry(() => this.#loadSeed(ref, options), { signal })
     const { root } = ensureFolder(dir)
     const { signature } = boundaryOf(store, root, undefined)
     const writing = { ...options, links: this.linksIn(root), durable: personal }
@@ -63,11 +63,12 @@ export class Folder extends CapturedFolder {
     else await store.retry(() => this.capture({ signal }), { signal })
   }
 
-  async #loadSeed(ref: SnapshotRef, given: CaptureId | undefined) {
+  async #loadSeed(ref: SnapshotRef, { capture: given, signal }: SeedOptions) {
     const { store, key } = this
     expectEntries((await readRoot(store, ref)).size)
     const capture = given ?? (await captureOf(store, ref))
-    const epoch = await protectStored(this.gcLease, treesOf({ ref, capture }))
+    // A new try of the whole would take a second lease if only the answer to the first was lost.
+    const epoch = await store.retryEach(() => protectStored(this.gcLease, treesOf({ ref, capture })), { signal })
     const { tree, source, outer } = await loadCaptured(store, { ref, capture }, ruleNames(key.gitignore))
     this.inherit({ source: source ?? (await sourceAt(store, (await findKept(store, ref))?.source ?? key.root)), outer })
     return { tree, capture, source, epoch }

@@ -1,4 +1,5 @@
 import type { Command } from 'commander'
+import { sumOf } from '../../async/iterables.js'
 import { usage } from '../../index.js'
 import { count, formatBytes, safe, shortRef } from '../../server/text.js'
 import { type CommonOptions, examples, wholeNumber } from '../arguments.js'
@@ -31,7 +32,7 @@ export default (command: Command) =>
         ),
       ].sort((a, b) => b.bytes - a.bytes)
       const rest = things.splice(options.limit)
-      const restBytes = rest.reduce((sum, { bytes }) => sum + bytes, 0)
+      const restBytes = sumOf(rest, ({ bytes }) => bytes)
       const rows = [
         ...things,
         ...(rest.length > 0 ? [row(restBytes, count(rest.length, 'other'))] : []),

@@ -1,4 +1,5 @@
 import type { Command } from 'commander'
+import { inLanes } from '../../async/iterables.js'
 import {
   type Change,
   diff,
@@ -64,11 +65,10 @@ async function show(store: Store, name: string, options: Options) {
 
 async function withChanges(store: Store, records: TurnRecord[]): Promise<Turn[]> {
   const turns = records.map((turn): Turn => ({ ...turn, steps: turn.steps.map((step) => ({ ...step, changes: [] })) }))
-  const steps = turns.flatMap((turn) => turn.steps).values()
-  async function lane() {
-    for (const step of steps) if (step.refs) step.changes = await diff(store, step.refs.before, step.refs.after)
-  }
-  await Promise.all(Array.from({ length: DIFFS_AT_ONCE }, lane))
+  const steps = turns.flatMap((turn) => turn.steps)
+  await inLanes(steps, DIFFS_AT_ONCE, async (step) => {
+    if (step.refs) step.changes = await diff(store, step.refs.before, step.refs.after)
+  })
   return turns
 }
 

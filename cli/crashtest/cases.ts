@@ -1,3 +1,4 @@
+import { inLanes } from '../../async/iterables.js'
 import { removeSession, type Store, UsageError } from '../../index.js'
 import { formatDuration } from '../../server/text.js'
 import { type KillPoint, type Note, type Plan, type Reply, readNotes } from './job.js'
@@ -37,6 +38,11 @@ export interface Settings {
 
 export const isFailure = ({ status }: Case) => status === 'different' || status === 'failed'
 const wasKilled = (notes: readonly Note[]) => notes.some(({ type }) => type === 'killed')
+
+const pointsAround = (append: number): KillPoint[] => [
+  { append, when: 'before' },
+  { append, when: 'after' },
+]
 
 async function runOnce(store: Store, plan: Plan, settings: Settings, label: string, killAt?: KillPoint) {
   const job = { ...plan, sessionId: `${plan.name}-${label}`, killAt }
@@ -87,22 +93,17 @@ export async function runCases(store: Store, plan: Plan, settings: Settings): Pr
   if ((settings.append ?? 0) > appends)
     throw new UsageError('invalid_argument', `The loop makes ${appends} appends. Give --append one of those.`)
 
-  const points: KillPoint[] = []
-  const planned = (append: number) => points.push({ append, when: 'before' }, { append, when: 'after' })
-  const only = settings.append
-  for (let append = only ?? 1; append <= (only ?? appends + 1); append++) planned(append)
-
-  async function lane() {
-    for (let point; !settings.signal.aborted && (point = points.shift()); ) {
-      const run = await runOnce(store, plan, settings, `${point.when}-${point.append}`, point)
-      const result = judge(point, expected, run)
-      // Timing decides which events share an append, so another run may make more of them than the first did.
-      if (!only && point.append > appends && point.when === 'after' && wasKilled(run.notes)) planned(point.append + 1)
-      if (point.append <= appends || result.status !== 'not_reached') cases.push(result)
-    }
+  async function runCase(point: KillPoint) {
+    if (settings.signal.aborted) return
+    const run = await runOnce(store, plan, settings, `${point.when}-${point.append}`, point)
+    const result = judge(point, expected, run)
+    if (point.append <= appends || result.status !== 'not_reached') cases.push(result)
+    // Timing decides which events share an append, so another run may make more of them than the first did.
+    if (point.append > appends && point.when === 'after' && wasKilled(run.notes))
+      for (const next of pointsAround(point.append + 1)) await runCase(next)
   }
-  const lanes = await Promise.allSettled(Array.from({ length: settings.jobs }, lane))
-  for (const ended of lanes) if (ended.status === 'rejected') throw ended.reason
+  const chosen = settings.append ? [settings.append] : Array.from({ length: appends + 1 }, (_, index) => index + 1)
+  await inLanes(chosen.flatMap(pointsAround), settings.jobs, runCase)
   cases.sort((a, b) => a.append - b.append || b.when.localeCompare(a.when))
   return { ok: !cases.some(isFailure), appends, unstable, cases }
 }

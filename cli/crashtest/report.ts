@@ -1,3 +1,4 @@
+import { groupInto } from '../../async/iterables.js'
 import { count, safe, safeLines } from '../../server/text.js'
 import { paint, table } from '../output.js'
 import { type Case, isFailure, type Report } from './cases.js'
@@ -24,7 +25,7 @@ function failureLines(cases: readonly Case[]): string[] {
     const { error, reranRecorded, differences } = failure
     const lines = [...(error ? safeLines(error).split('\n') : []), ...reranRecorded.map(safe)]
     const fault = indent([...lines, ...differenceLines(differences, 'no crash', 'crashed')]).join('\n')
-    points.set(fault, [...(points.get(fault) ?? []), pointOf(failure)])
+    groupInto(points, fault, pointOf(failure))
   }
   return [...points].flatMap(([fault, [first, ...others]]) => [
     paint.red(`Killed ${first}${others.length > 0 ? `, and at ${count(others.length, 'other point')}` : ''}:`),

@@ -1,3 +1,4 @@
+import { collect } from '../../async/iterables.js'
 import { loadState, readEvents, type SessionEvent, type Store, stepKey } from '../../index.js'
 import type { Note } from './job.js'
 
@@ -32,8 +33,7 @@ export async function findSteps(store: Store, notes: readonly Note[], sessionId:
   const [calledBefore, calledAfter] = [callsIn(before), callsIn(after)]
 
   for (const id of sessionsIn(notes.filter(({ type }) => type === 'stored'))) {
-    const events: SessionEvent[] = []
-    for await (const event of readEvents(store, id)) events.push(event)
+    const events = await collect(readEvents(store, id))
     const state = await loadState(store, id)
     const heard = storedIn(before, id).at(-1)?.last ?? 0
     const resumedAt = storedIn(after, id)[0]?.first ?? Infinity

@@ -16,7 +16,9 @@ const RANKS = [
 ]
 const rankOf = (room) => RANKS.findIndex((rooms) => rooms.includes(room))
 const roomOf = (path) => path.split('/')[0]
-const SHARED = ['errors.js', 'processes.js']
+const SHARED = ['errors.js', 'options.js', 'processes.js']
+/** Helpers that know nothing of stores or sessions, and so give the top rooms no power that a user lacks. */
+const isHelper = (target) => SHARED.includes(target) || roomOf(target) === 'async'
 const PUBLIC = Object.values(JSON.parse(read('package.json')).exports).flatMap(
   (entry) => entry.types?.replace(/.\/dist\/(.*)\.d\.ts/, '$1.js') ?? [],
 )
@@ -33,13 +35,12 @@ const imports = RANKS.flat()
   )
 const offenders = (isWrong) => imports.filter(isWrong).map(({ file, name }) => `${file} imports ${name}`)
 
-test('imports run one way, and the top rooms use only what a user can import', () => {
+test('imports run one way, and the top rooms use only helpers and what a user can import', () => {
   assert.ok(imports.length > 500)
   const isWrong = ({ file, target }) => {
     if (!target || roomOf(target) === roomOf(file)) return false
-    if (target === 'options.js') return false
     if (roomOf(file) === 'cli' && roomOf(target) === 'server') return false
-    if (rankOf(roomOf(file)) <= 1) return !PUBLIC.includes(target)
+    if (rankOf(roomOf(file)) <= 1) return !PUBLIC.includes(target) && !isHelper(target)
     return !SHARED.includes(target) && rankOf(roomOf(target)) <= rankOf(roomOf(file))
   }
   assert.equal(offenders(isWrong), [])

@@ -1,4 +1,5 @@
 import { type Context, Hono } from 'hono'
+import { Lru } from '../async/lru.js'
 import {
   connect,
   type Labels,
@@ -13,19 +14,18 @@ import { json } from './errors.js'
 import { bodyOf, invalid, takes } from './request.js'
 import type { Settings } from './settings.js'
 
-/** Sessions that were asked for and may not have started, whose handles alone can take their inputs. */
-const MAX_REQUESTED = 1000
+const REMEMBERED_REQUESTS = 2000
 
 type Spawn = { loop?: string; id?: string; seed?: string; labels?: Labels }
 
 /** The routes that start and steer sessions. */
 export function actingRoutes({ store, supervisor, maxBodyBytes, closed }: Settings) {
-  const requested = new Map<string, SessionHandle>()
+  /** Until a requested session has started, only the handle that the request returned can take its inputs. */
+  const requested = new Lru<SessionHandle>(REMEMBERED_REQUESTS)
 
   function handleOf(c: Context): SessionHandle {
     const id = c.req.param('id') as string
-    if (supervisor && !requested.has(id)) return supervisor.get(id) as SessionHandle
-    return requested.get(id) ?? connect(store, id)
+    return requested.get(id) ?? (supervisor?.get(id) as SessionHandle | undefined) ?? connect(store, id)
   }
 
   async function submit(c: Context) {
@@ -66,7 +66,6 @@ export function actingRoutes({ store, supervisor, maxBodyBytes, closed }: Settin
       }
       const handle = await requestSession(store, loop, ...options)
       requested.set(handle.id, handle)
-      if (requested.size > MAX_REQUESTED) requested.delete(requested.keys().next().value as string)
       return json({ id: handle.id }, 202)
     })
     .post('/sessions/:id/submit', async (c) => json({ turnId: (await submit(c)).turnId }, 202))

@@ -9,23 +9,6 @@ export const removed = (id: string) =>
     `Session ${id} was removed. If another has its id now, read that from the start.`,
   )
 
-const MAX_REMEMBERED = 10_000
-
-/** Remembers the sessions that a server has streamed, for the clients that come back with a seq alone. */
-export class Streamed {
-  /** The first incarnation under each id, least recent first. */
-  private readonly first = new Map<string, number>()
-
-  /** Notes a stream, and says whether there has been one of another session with its id. */
-  note({ id, incarnation }: Identity): { isReused: boolean } {
-    const first = this.first.get(id) || incarnation
-    this.first.delete(id)
-    this.first.set(id, first)
-    if (this.first.size > MAX_REMEMBERED) this.first.delete(this.first.keys().next().value as string)
-    return { isReused: first !== incarnation }
-  }
-}
-
 /** Of the session that has this id now, or 0. No event is opened, so a damaged session has one too. */
 export async function incarnationOf(store: Store, id: string): Promise<number> {
   const last = await store.logs.last(id)

@@ -1,4 +1,5 @@
 import { type Context, Hono } from 'hono'
+import { Lru } from '../async/lru.js'
 import {
   describeSession,
   isSessionId,
@@ -12,7 +13,7 @@ import {
 import { toBriefJson } from './brief.js'
 import { json } from './errors.js'
 import { Feeds } from './feeds.js'
-import { endOf, type Identity, incarnationOf, Streamed } from './incarnations.js'
+import { endOf, type Identity, incarnationOf } from './incarnations.js'
 import { toJson } from './json.js'
 import { followList, listPage, summaryOf } from './listing.js'
 import { flagIn, invalid, limitIn, numberIn, takes, wholeNumber } from './request.js'
@@ -22,6 +23,7 @@ import { eventStream } from './streams.js'
 const STATES = ['startingLoop', 'live', 'unwinding', 'stopped', 'failed', 'damaged']
 const USUAL_PAGE = 100
 const MAX_PAGE_BYTES = 4 * 1024 * 1024
+const REMEMBERED_IDS = 20_000
 
 function labelOf(text: string): [string, string] {
   const [, name, value] = /^([^=]+)=(.*)$/s.exec(text) ?? []
@@ -63,7 +65,8 @@ export function readingRoutes(settings: Settings) {
   const { store } = settings
   const whole = new Feeds(store, toJson)
   const brief = new Feeds(store, toBriefJson)
-  const streamed = new Streamed()
+  /** The first incarnation that was streamed under each id, for clients that come back with only a seq. */
+  const firstStreamed = new Lru<number>(REMEMBERED_IDS)
 
   /** The session that a request means: the incarnation that it names, or else the one that has the id now. */
   async function sessionIn(c: Context, named: number | undefined, mayBeAbsent = false): Promise<Identity> {
@@ -99,7 +102,9 @@ export function readingRoutes(settings: Settings) {
       const { after, incarnation } = placeIn(c)
       const feeds = flagIn(c, 'brief') ? brief : whole
       const session = await sessionIn(c, incarnation, flagIn(c, 'wait'))
-      if (streamed.note(session).isReused && after > 0 && !incarnation) {
+      const first = firstStreamed.get(session.id)
+      if (!first) firstStreamed.set(session.id, session.incarnation)
+      else if (first !== session.incarnation && after > 0 && !incarnation) {
         const advice = 'Give the incarnation that the seq is of, or read it from the start.'
         throw new SessionError('session_not_found', `More than one session has had the id ${session.id}. ${advice}`)
       }

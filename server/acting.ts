@@ -19,7 +19,7 @@ const REMEMBERED_REQUESTS = 2000
 type Spawn = { loop?: string; id?: string; seed?: string; labels?: Labels }
 
 /** The routes that start and steer sessions. */
-export function actingRoutes({ store, supervisor, maxBodyBytes, closed }: Settings) {
+export function actingRoutes({ store, supervisor, maxBodyBytes, closing }: Settings) {
   /** Until a requested session has started, only the handle that the request returned can take its inputs. */
   const requested = new Lru<SessionHandle>(REMEMBERED_REQUESTS)
 
@@ -34,16 +34,6 @@ export function actingRoutes({ store, supervisor, maxBodyBytes, closed }: Settin
       key: is.string,
     })
     return handleOf(c).submit(input, { key })
-  }
-
-  /** Only the waiting ends with the server. The turn goes on. */
-  function unlessClosed<T>(result: Promise<T>): Promise<T> {
-    return new Promise((resolve, reject) => {
-      const giveUp = () => reject(closed.reason)
-      if (closed.aborted) giveUp()
-      closed.addEventListener('abort', giveUp)
-      void result.then(resolve, reject).finally(() => closed.removeEventListener('abort', giveUp))
-    })
   }
 
   return new Hono()
@@ -71,7 +61,10 @@ export function actingRoutes({ store, supervisor, maxBodyBytes, closed }: Settin
     .post('/sessions/:id/submit', async (c) => json({ turnId: (await submit(c)).turnId }, 202))
     .post('/sessions/:id/send', async (c) => {
       const { turnId, result } = await submit(c)
-      return json({ turnId, output: await unlessClosed(result) })
+      // Closing the server ends this wait, but not the turn.
+      const output = await closing.until(result)
+      if (closing.reason) throw closing.reason
+      return json({ turnId, output })
     })
     .post('/sessions/:id/answer', async (c) => {
       const { askId, value } = await bodyOf<{ askId: string; value: unknown }>(c, maxBodyBytes, {

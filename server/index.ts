@@ -1,4 +1,3 @@
-import { setMaxListeners } from 'node:events'
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import { Readable } from 'node:stream'
 import { pipeline } from 'node:stream/promises'
@@ -7,6 +6,7 @@ import { getRequestListener } from '@hono/node-server'
 import { RESPONSE_ALREADY_SENT } from '@hono/node-server/utils/response'
 import { Hono } from 'hono'
 import { cors } from 'hono/cors'
+import { Cancellation } from '../async/waiting.js'
 import { checkOptions } from '../options.js'
 import { actingRoutes } from './acting.js'
 import { errorResponse, HttpError } from './errors.js'
@@ -57,14 +57,13 @@ export function createHandler(options: HandlerOptions): Handler {
   const { maxBodyBytes = DEFAULT_BODY_BYTES, heartbeat = 15_000 } = options
   checkAccess(options)
 
-  const closing = new AbortController()
-  setMaxListeners(0, closing.signal)
-  const settings = { ...options, maxBodyBytes, heartbeat, closed: closing.signal }
+  const closing = new Cancellation()
+  const settings = { ...options, maxBodyBytes, heartbeat, closing }
   const base = basePath.replace(/\/$/, '')
   const app = new Hono().use(harden, refuseStrangers(hosts, origins))
   if (origins.length > 0) app.use(cors({ origin: [...origins], maxAge: 600 }))
   app.use(`${base}/api/*`, requireToken(token), (_, next) => {
-    closing.signal.throwIfAborted()
+    if (closing.reason) throw closing.reason
     return next()
   })
   for (const routes of [readingRoutes, actingRoutes, fileRoutes]) app.route(`${base}/api`, routes(settings))
@@ -77,7 +76,7 @@ export function createHandler(options: HandlerOptions): Handler {
   const fetch = async (request: Request) => app.fetch(request)
   function close() {
     forgetStore()
-    closing.abort(new HttpError('server_closed', 'The server is closing. Sessions go on: ask again when it is back.'))
+    closing.cancel(new HttpError('server_closed', 'The server is closing. Sessions go on: ask again when it is back.'))
   }
   const forgetStore = store.onClose(close)
   return { fetch, listener: listenerFor(fetch), close }

@@ -1,3 +1,4 @@
+import type { Cancellation } from '../async/waiting.js'
 import type { Store, Supervisor } from '../index.js'
 import { is, type Rules, rule } from '../options.js'
 
@@ -33,4 +34,4 @@ export const HANDLER_OPTIONS: Rules<HandlerOptions> = {
 }
 
 export type Settings = HandlerOptions &
-  Required<Pick<HandlerOptions, 'maxBodyBytes' | 'heartbeat'>> & { readonly closed: AbortSignal }
+  Required<Pick<HandlerOptions, 'maxBodyBytes' | 'heartbeat'>> & { readonly closing: Cancellation }

@@ -1,5 +1,6 @@
 import { describeError } from './errors.js'
 import { toJson } from './json.js'
+import type { Settings } from './settings.js'
 
 const HEARTBEAT = Buffer.from(':\n\n')
 
@@ -28,16 +29,17 @@ export const frameOf = (type: string, data: unknown) => Buffer.from(`event: ${ty
  */
 export function eventStream(
   follow: (signal: AbortSignal) => AsyncGenerator<Uint8Array, void>,
-  { closed, heartbeat }: { closed: AbortSignal; heartbeat: number },
+  { closing, heartbeat }: Settings,
 ): Response {
   const ending = new AbortController()
   const frames = follow(ending.signal)
   let beating: NodeJS.Timeout | undefined
+  let stopListening: (() => void) | undefined
   let controller: ReadableStreamDefaultController<Uint8Array>
 
   function release() {
     clearInterval(beating)
-    closed.removeEventListener('abort', finish)
+    stopListening?.()
     ending.abort()
     frames.return().catch(() => {})
   }
@@ -49,8 +51,8 @@ export function eventStream(
 
   // Nothing is taken before the first read, since the answer to a HEAD is neither read nor cancelled.
   function begin() {
-    if (closed.aborted) return finish()
-    closed.addEventListener('abort', finish)
+    if (closing.reason) return finish()
+    stopListening = closing.onCancel(finish)
     beating = setInterval(() => controller.desiredSize === 0 && controller.enqueue(HEARTBEAT), heartbeat).unref()
     return controller.enqueue(HEARTBEAT)
   }

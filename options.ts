@@ -27,6 +27,10 @@ export const rule = <T>(expects: string, fits: (value: unknown) => boolean): Rul
 export const isObject = (value: unknown): value is Record<string, unknown> =>
   Object.prototype.toString.call(value) === '[object Object]'
 
+/** Not an instance of a class. */
+export const isPlainObject = (value: unknown): value is Record<string, unknown> =>
+  typeof value === 'object' && value !== null && [Object.prototype, null].includes(Object.getPrototypeOf(value))
+
 const isString = (value: unknown) => typeof value === 'string'
 
 const atLeast = (least: number, what = 'a number') =>

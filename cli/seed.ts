@@ -1,5 +1,6 @@
 import { statSync } from 'node:fs'
-import { BelayError, type Captured, SnapshotError, type SnapshotOptions, type Store, snapshot } from '../index.js'
+import { hasKind } from '../errors.js'
+import { type Captured, SnapshotError, type SnapshotOptions, type Store, snapshot } from '../index.js'
 import { resolveMoment } from '../server/names.js'
 import { safe } from '../server/text.js'
 import type { CommonOptions } from './arguments.js'
@@ -61,7 +62,7 @@ async function findStored(seed: string, options: CommonOptions): Promise<Capture
     noteTorn(state?.tornFiles ?? [])
     return { ref, capture }
   } catch (error) {
-    if (!(error instanceof BelayError) || !['snapshot_not_found', 'store_not_found'].includes(error.kind)) throw error
+    if (!hasKind(error, 'snapshot_not_found', 'store_not_found')) throw error
     throw noFolder(seed, ', and no session or snapshot of that name')
   }
 }

@@ -1,5 +1,6 @@
 import { existsSync, readdirSync, statSync } from 'node:fs'
-import { defaultLocation, openStore, type Store, StoreError } from '../index.js'
+import { hasKind } from '../errors.js'
+import { defaultLocation, openStore, type Store } from '../index.js'
 import { safe, shellWord } from '../server/text.js'
 import type { CommonOptions } from './arguments.js'
 import { nameStore, noteWarning } from './output.js'
@@ -38,7 +39,7 @@ export const withAnyStore = async <T>(options: CommonOptions, work: Work<T>) =>
 export async function withStore<T>(options: CommonOptions, work: Work<T>): Promise<T> {
   const location = options.store ?? defaultLocation()
   const store = await open(location, options, false).catch((error: unknown) => {
-    if (!(error instanceof StoreError) || error.kind !== 'store_not_found') throw error
+    if (!hasKind(error, 'store_not_found')) throw error
     const isDefault = options.store === undefined && !process.env.BELAY_STORE
     if (isDefault || location.includes('://') || isEmptyFolder(location)) return openStore('memory:')
     throw error

@@ -1,4 +1,5 @@
 import { type Command, Option } from 'commander'
+import { messageOf } from '../errors.js'
 import { createRig, createSupervisor, type SessionFault, type Store } from '../index.js'
 import { safe } from '../server/text.js'
 import { type CommonOptions, duration, wholeNumber } from './arguments.js'
@@ -23,8 +24,7 @@ export const withWorkerOptions = (command: Command) =>
     .option('--max-live <count>', 'sessions live at once (default: 10000)', wholeNumber)
 
 function reportFault({ id, error, parked }: SessionFault) {
-  const why = error instanceof Error ? error.message : String(error)
-  note(safe(`Session ${id} ${parked ? 'is parked' : 'will restart'}: ${why}`))
+  note(safe(`Session ${id} ${parked ? 'is parked' : 'will restart'}: ${messageOf(error)}`))
 }
 
 export function supervise(store: Store, module: LoopModule, options: WorkerOptions) {

@@ -1,5 +1,6 @@
 import type { Command } from 'commander'
-import { connect, loadState, SessionError, type SessionState, type Store } from '../../index.js'
+import { hasKind } from '../../errors.js'
+import { connect, loadState, type SessionState, type Store } from '../../index.js'
 import { onlyOne, resolveId } from '../../server/names.js'
 import { type CommonOptions, examples, ID_HELP } from '../arguments.js'
 import { note, printJson } from '../output.js'
@@ -40,6 +41,6 @@ async function endCommand(store: Store, state: SessionState, turnId: string) {
     await session.interrupt(turnId).finally(() => session.shutdown())
   } catch (error) {
     // Whoever took the session first reads the same request from its mail.
-    if (!(error instanceof SessionError) || error.kind !== 'session_busy') throw error
+    if (!hasKind(error, 'session_busy')) throw error
   }
 }

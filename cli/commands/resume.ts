@@ -1,4 +1,5 @@
 import type { Command } from 'commander'
+import { hasKind } from '../../errors.js'
 import {
   type ExecResult,
   loadState,
@@ -71,7 +72,7 @@ async function carryOn(store: Store, session: Session, before: SessionState, sig
     await session.idle()
   }
   const unlessStopped = (error: unknown) => {
-    if (!signals.pulled || !(error instanceof SessionError) || error.kind !== 'session_closed') throw error
+    if (!signals.pulled || !hasKind(error, 'session_closed')) throw error
   }
 
   async function show(event: SessionEvent) {

@@ -1,4 +1,5 @@
 import { type Command, Option } from 'commander'
+import { hasKind } from '../../errors.js'
 import {
   type Change,
   diff,
@@ -67,7 +68,7 @@ export default (command: Command) =>
     )
     .action(run)
 
-const isRefusal = (error: unknown) => error instanceof UsageError && error.kind === 'uncovered_path'
+const isRefusal = (error: unknown) => hasKind(error, 'uncovered_path')
 
 function run(command: string[], options: Options) {
   const [program = ''] = command
@@ -135,7 +136,7 @@ async function runIn(store: Store, session: Session, input: unknown, signals: Si
       (result as Promise<ExecResult>).then(
         ({ exitCode }) => exitCode,
         (error: unknown) => {
-          if (error instanceof TurnError && error.kind === 'interrupted') return exitCodeFor(signals.pulled ?? 'SIGINT')
+          if (hasKind(error, 'interrupted')) return exitCodeFor(signals.pulled ?? 'SIGINT')
           throw error instanceof TurnError && isRefusal(error.cause) ? error.cause : error
         },
       ),

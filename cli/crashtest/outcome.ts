@@ -5,6 +5,7 @@ import { lstat, readFile, readlink } from 'node:fs/promises'
 import { join } from 'node:path'
 import { inspect, isDeepStrictEqual } from 'node:util'
 import type { Change } from '../../index.js'
+import { isPlainObject } from '../../options.js'
 import type { Outcome } from './job.js'
 
 const MAX_TEXT_BYTES = 1024 * 1024
@@ -34,9 +35,6 @@ export async function readChanges(root: string, changes: readonly Change[]) {
   return { files, modes }
 }
 
-const isPlain = (value: unknown): value is Record<string, unknown> =>
-  typeof value === 'object' && value !== null && [null, Object.prototype].includes(Object.getPrototypeOf(value))
-
 /** A copy of a value with every text in it changed. */
 export function mapText<T>(value: T, change: (text: string) => string): T {
   const inner = (item: unknown): unknown => mapText(item, change)
@@ -44,7 +42,9 @@ export function mapText<T>(value: T, change: (text: string) => string): T {
   if (Array.isArray(value)) return value.map(inner) as T
   if (value instanceof Set) return new Set([...value].map(inner)) as T
   if (value instanceof Map) return new Map([...value].map(inner) as [unknown, unknown][]) as T
-  return isPlain(value) ? (Object.fromEntries(Object.entries(value).map(inner) as [string, unknown][]) as T) : value
+  return isPlainObject(value)
+    ? (Object.fromEntries(Object.entries(value).map(inner) as [string, unknown][]) as T)
+    : value
 }
 
 export interface Difference {
@@ -71,7 +71,7 @@ function* walk(at: string, expected: unknown, actual: unknown): Generator<Differ
   if (Array.isArray(expected) && Array.isArray(actual)) {
     for (let index = 0; index < Math.max(expected.length, actual.length); index++)
       yield* walk(`${at}[${index}]`, expected[index], actual[index])
-  } else if (isPlain(expected) && isPlain(actual)) {
+  } else if (isPlainObject(expected) && isPlainObject(actual)) {
     for (const key of new Set([...Object.keys(expected), ...Object.keys(actual)])) {
       const inside = /^[a-z_]\w*$/i.test(key) ? `${at && `${at}.`}${key}` : `${at}[${JSON.stringify(key)}]`
       yield* walk(inside, expected[key], actual[key])

@@ -1,6 +1,7 @@
 // The process that gets killed, and the one that takes over. Each is new, so only the store and the disk survive.
 import { once } from 'node:events'
 import { join } from 'node:path'
+import { hasKind } from '../../errors.js'
 import {
   type Ask,
   BelayError,
@@ -25,8 +26,6 @@ interface Subject {
   readonly answer?: (ask: Ask) => unknown
   readonly normalize?: (outcome: Outcome) => Outcome | undefined | Promise<Outcome | undefined>
 }
-
-const isKind = (error: unknown, kind: string) => error instanceof BelayError && error.kind === kind
 
 function withKillPoint(store: Store, job: Job): Promise<Store> {
   const { killAt } = job
@@ -81,7 +80,7 @@ function answerQuestions(session: Session, { answer }: Subject): Promise<never> 
   return new Promise((_, reject) => {
     const look = () => {
       for (const ask of session.view.get().context.asks) {
-        respond(ask).catch((error: unknown) => isKind(error, 'ask_not_open') || reject(error as Error))
+        respond(ask).catch((error: unknown) => hasKind(error, 'ask_not_open') || reject(error as Error))
       }
     }
     session.view.subscribe(look)
@@ -117,7 +116,7 @@ async function run(store: Store, job: Job): Promise<Reply> {
   } as const
   const rig = createRig({ store, loop: watched(loop, job), workspace, secrets })
   const session = await rig.resumeSession(sessionId).catch((error: unknown) => {
-    if (!isKind(error, 'session_not_found')) throw error
+    if (!hasKind(error, 'session_not_found')) throw error
     return rig.newSession(withSessionId(sessionId), withSeedSnapshot(seed))
   })
   const outputs = await Promise.race([sendAll(session, inputs), answerQuestions(session, subject)])

@@ -1,5 +1,6 @@
 import type { Tool, ToolApprovalResponse, ToolCallPart, ToolResultPart, ToolSet } from 'ai'
-import { BelayError, type StepContext } from '../../index.js'
+import { hasKind } from '../../errors.js'
+import type { StepContext } from '../../index.js'
 import { runStep, type StepSettings, settingsOf } from '../steps.js'
 import { contextFor, parse } from './context.js'
 import { messageOf, toJson } from './json.js'
@@ -95,9 +96,8 @@ async function runTool(
       typeof output === 'string' ? { type: 'text', value: output } : { type: 'json', value: output }
     return { call, shown: shown ?? plain, returned: { output } }
   } catch (error) {
-    const kind = error instanceof BelayError && (error.kind as string)
-    if (kind === 'step_outcome_unknown' || kind === 'interrupted') return failed(call, CUT_OFF)
-    return failed(call, kind === 'step_timeout' ? `${messageOf(error)} ${CUT_OFF}` : messageOf(error))
+    if (hasKind(error, 'step_outcome_unknown', 'interrupted')) return failed(call, CUT_OFF)
+    return failed(call, hasKind(error, 'step_timeout') ? `${messageOf(error)} ${CUT_OFF}` : messageOf(error))
   }
 }
 

@@ -1,6 +1,7 @@
 import { asSchema, type FlexibleSchema, type PrepareStepFunction, type Tool, type ToolSet } from 'ai'
 import { copyValue } from '../../index.js'
-import { isPlainObject, mapValues } from './json.js'
+import { isPlainObject } from '../../options.js'
+import { mapValues } from './json.js'
 import type { AgentSettings } from './settings.js'
 
 /** The settings that `prepareStep` can replace for the rest of a turn. SDK 6 has the first, and SDK 7 the others. */

@@ -1,4 +1,5 @@
 import type { JSONValue } from 'ai'
+import { isPlainObject } from '../../options.js'
 
 function replace(this: Record<string, unknown>, key: string, value: unknown) {
   const original = this[key]
@@ -8,9 +9,6 @@ function replace(this: Record<string, unknown>, key: string, value: unknown) {
 
 /** A value as a provider would send it. The SDK refuses a stored conversation with anything else in a tool's result. */
 export const toJson = (value: unknown): JSONValue => JSON.parse(JSON.stringify(value, replace) ?? 'null') as JSONValue
-
-export const isPlainObject = (value: unknown): value is Record<string, unknown> =>
-  typeof value === 'object' && value !== null && [Object.prototype, null].includes(Object.getPrototypeOf(value))
 
 export const mapValues = <From, To>(object: Record<string, From>, map: (value: From, key: string) => To) =>
   Object.fromEntries(Object.entries(object).map(([key, value]) => [key, map(value, key)]))

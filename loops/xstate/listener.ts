@@ -1,5 +1,6 @@
 import type { AnyEventObject, AnyMachineSnapshot } from 'xstate'
-import { BelayError, type Turn } from '../../index.js'
+import { hasKind } from '../../errors.js'
+import type { Turn } from '../../index.js'
 
 /** The name under which a machine's turn asks for, and is told, events from outside. */
 export const EVENT = 'event'
@@ -56,7 +57,7 @@ export class Listener {
     void this.turn.ask(EVENT, { accepts }, { signal: withdrawal.signal, fresh }).then(
       settle((value) => this.pass(value)),
       settle((error) => {
-        if (!(error instanceof BelayError && error.kind === 'cancelled')) throw error
+        if (!hasKind(error, 'cancelled')) throw error
       }),
     )
   }

@@ -1,5 +1,6 @@
 import { lstat, realpath } from 'node:fs/promises'
 import { dirname, isAbsolute, join, normalize, relative } from 'node:path'
+import { hasCode } from '../../../errors.js'
 import { StepError, UsageError } from '../../../index.js'
 
 const MAX_PATH_BYTES = 700
@@ -28,14 +29,12 @@ export function checkPath(given: string): string {
   return path
 }
 
-const isAbsent = (error: unknown) => (error as NodeJS.ErrnoException).code === 'ENOENT'
-
 /** Follows links in as much of the path as exists. A link to nothing is an error. */
 async function follow(full: string): Promise<string> {
   try {
     await lstat(full)
   } catch (error) {
-    if (!isAbsent(error)) throw error
+    if (!hasCode(error, 'ENOENT')) throw error
     return join(await follow(dirname(full)), relative(dirname(full), full))
   }
   return realpath(full)

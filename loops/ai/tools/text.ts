@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto'
 import { createReadStream, type Stats } from 'node:fs'
 import { chmod, chown, mkdir, open, rename, rm, stat, writeFile } from 'node:fs/promises'
 import { dirname, join } from 'node:path'
+import { hasCode } from '../../../errors.js'
 
 const HEAD_BYTES = 8192
 /** The rest of a longer line is dropped, so that a file without line breaks takes no more memory than any other. */
@@ -60,7 +61,7 @@ export async function isUtf8File(file: string, signal: AbortSignal): Promise<boo
     decoder.decode()
     return true
   } catch (error) {
-    if ((error as NodeJS.ErrnoException).code !== 'ERR_ENCODING_INVALID_ENCODED_DATA') throw error
+    if (!hasCode(error, 'ERR_ENCODING_INVALID_ENCODED_DATA')) throw error
     return false
   }
 }

@@ -49,14 +49,18 @@ export const printJson = (value: unknown) => print(toJson(value))
 
 export const note = (line: string) => void write(`${line}\n`, stderr).catch(() => {})
 
-let commandStart = '"belay '
+/** How a suggested command begins. */
+let belay = 'belay'
 
-/** Has the commands that messages suggest reach the store that `--store` named. */
-export const nameStore = (location: string) => void (commandStart = `"belay --store ${shellWord(location)} `)
+/** Makes suggested commands reach the store that `--store` named. Pass its location without credentials. */
+export const nameStore = (location: string) => void (belay = `belay --store ${shellWord(location)}`)
 
-/** A message of an error or a warning, fit to print on one line. */
+/** A command line to suggest. */
+export const suggestion = (...words: string[]) => safe([belay, ...words.map(shellWord)].join(' '))
+
+/** The message of an error or a warning on one line, with the store added to each command that it suggests. */
 export const oneLine = (text: string) =>
-  safe(text.replaceAll(/\s*\n\s*/g, ' ').replaceAll('"belay ', () => commandStart))
+  safe(text.replaceAll(/\s*\n\s*/g, ' ').replaceAll('"belay ', () => `"${belay} `))
 
 /** The same warning is shown again only after this long, unless another has come between. */
 const QUIET_MS = 60_000

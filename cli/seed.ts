@@ -4,8 +4,8 @@ import { type Captured, SnapshotError, type SnapshotOptions, type Store, snapsho
 import { resolveMoment } from '../server/names.js'
 import { safe } from '../server/text.js'
 import type { CommonOptions } from './arguments.js'
-import { note, noteTorn, progressBar } from './output.js'
-import { suggestion, withAnyStore, withStore } from './store.js'
+import { note, noteTorn, progressBar, suggestion } from './output.js'
+import { withAnyStore, withStore } from './store.js'
 
 const MAY_BE_A_MOMENT = /^[\w-]+(@.*)?$/
 const SKIPPED = {
@@ -70,10 +70,10 @@ async function findStored(seed: string, options: CommonOptions): Promise<Capture
 /** Runs the words after it in the folder that comes first among them. */
 const IN_FOLDER = ['sh', '-c', 'cd "$0" && exec "$@"']
 
-function captureSeed(store: Store, dir: string, options: CommonOptions & Capturing): Promise<string> {
+function captureSeed(store: Store, dir: string, options: Capturing): Promise<string> {
   return capture(store, dir, options, ({ top, path }) => {
     const flags = options.gitignore ? ['--gitignore'] : []
-    const line = suggestion(store, options, 'run', '--seed', top, ...flags, '--', ...IN_FOLDER, `./${path}`)
+    const line = suggestion('run', '--seed', top, ...flags, '--', ...IN_FOLDER, `./${path}`)
     note(`git will not work in a copy of a subfolder. If you need it, seed the repository's top: ${line} COMMAND`)
   })
 }

@@ -1,7 +1,6 @@
 import { existsSync, readdirSync, statSync } from 'node:fs'
 import { hasKind } from '../errors.js'
 import { defaultLocation, openStore, type Store } from '../index.js'
-import { safe, shellWord } from '../server/text.js'
 import type { CommonOptions } from './arguments.js'
 import { nameStore, noteWarning } from './output.js'
 import { askedToStop, suspendSafely } from './signals.js'
@@ -45,10 +44,4 @@ export async function withStore<T>(options: CommonOptions, work: Work<T>): Promi
     throw error
   })
   return using(store, work)
-}
-
-/** A command line to suggest, which reaches the same store. A location's credentials are not repeated. */
-export function suggestion(store: Store, options: CommonOptions, ...words: string[]): string {
-  const where = options.store === undefined ? [] : ['--store', store.location]
-  return safe(['belay', ...where, ...words].map(shellWord).join(' '))
 }

@@ -5,9 +5,9 @@ import { originOf, resolveMoment, seedOf } from '../../server/names.js'
 import { clip, count, safe, shortRef } from '../../server/text.js'
 import { type CommonOptions, examples, MOMENT_HELP } from '../arguments.js'
 import { noteLosses } from '../losses.js'
-import { changeLine, note, print, printJson } from '../output.js'
+import { changeLine, note, print, printJson, suggestion } from '../output.js'
 import { stopSignal } from '../signals.js'
-import { suggestion, withStore } from '../store.js'
+import { withStore } from '../store.js'
 
 type Options = CommonOptions & { from?: string; dryRun?: boolean; all?: boolean }
 
@@ -62,6 +62,6 @@ async function apply(store: Store, name: string, dir: string, options: Options) 
   if (passedOver) note(`Passed over what ${which}: ${passedOver}`)
   const files = count(changes.length, 'file')
   if (!hasWritten) return note(dryRun ? `Would change ${files}.` : 'Nothing to change.')
-  const undoing = suggestion(store, options, 'apply', '--from', shortRef(undo[0]), shortRef(undo[1]), resolve(dir))
+  const undoing = suggestion('apply', '--from', shortRef(undo[0]), shortRef(undo[1]), resolve(dir))
   note(`Changed ${files}. To undo: ${undoing}`)
 }

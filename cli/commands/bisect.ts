@@ -5,9 +5,9 @@ import { count, safe } from '../../server/text.js'
 import { type CommonOptions, duration, examples, wholeNumber } from '../arguments.js'
 import { describeCause } from '../describe.js'
 import { NO_COVER_HELP, noteCovered } from '../foreground.js'
-import { changeLine, note, paint, print, printJson, tint } from '../output.js'
+import { changeLine, note, paint, print, printJson, suggestion, tint } from '../output.js'
 import { stoppable } from '../signals.js'
-import { suggestion, withStore } from '../store.js'
+import { withStore } from '../store.js'
 
 type Options = CommonOptions & { from?: number; timeout?: number; verbose?: boolean; cover?: boolean }
 
@@ -64,8 +64,6 @@ async function search(store: Store, name: string, check: string[], options: Opti
     `${paint.yellow(after)}  ${describeCause(culprit)}${turn}`,
     ...changes.map((change) => changeLine(change)),
   ])
-  note(
-    `Found in ${count(runs.length, 'run')}. See the change with: ${suggestion(store, options, 'diff', before, after)}`,
-  )
-  note(`Go on from just before it with: ${suggestion(store, options, 'fork', before)}`)
+  note(`Found in ${count(runs.length, 'run')}. See the change with: ${suggestion('diff', before, after)}`)
+  note(`Go on from just before it with: ${suggestion('fork', before)}`)
 }

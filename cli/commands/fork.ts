@@ -4,10 +4,10 @@ import { originOf, resolvePoint } from '../../server/names.js'
 import { type CommonOptions, examples, labels, sessionId } from '../arguments.js'
 import { stateOf } from '../foreground.js'
 import { loadModule } from '../module.js'
-import { note, noteTorn, print, printJson } from '../output.js'
+import { note, noteTorn, print, printJson, suggestion } from '../output.js'
 import { type Naming, ownFolders, rigOf, SHELL, sessionOptions } from '../rigs.js'
 import { stoppable } from '../signals.js'
-import { suggestion, withStore } from '../store.js'
+import { withStore } from '../store.js'
 
 type Options = CommonOptions & Naming & { loop?: string }
 
@@ -44,11 +44,10 @@ async function fork(store: Store, name: string, options: Options, signal: AbortS
   noteTorn(tornFiles)
   if (options.json) return printJson({ sessionId: session.id, forkOf, ref, root: session.root, paused: !!turn })
   await print(session.id)
-  const suggest = (...words: string[]) => suggestion(store, options, ...words)
   if (options.loop === undefined)
-    note(`Run a command in it with: ${suggest('run', '--session', session.id, '--', 'COMMAND')}`)
+    note(`Run a command in it with: ${suggestion('run', '--session', session.id, '--', 'COMMAND')}`)
   else if (turn)
     note(
-      `Its turn is paused. Run the next step with: ${suggest('resume', session.id, '--loop', options.loop, '--step')}`,
+      `Its turn is paused. Run the next step with: ${suggestion('resume', session.id, '--loop', options.loop, '--step')}`,
     )
 }

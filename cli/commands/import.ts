@@ -3,9 +3,9 @@ import type { Command } from 'commander'
 import { importSession, SnapshotError } from '../../index.js'
 import { count } from '../../server/text.js'
 import { type CommonOptions, examples, wholeNumber } from '../arguments.js'
-import { note, print, printJson } from '../output.js'
+import { note, print, printJson, suggestion } from '../output.js'
 import { stoppable } from '../signals.js'
-import { suggestion, withAnyStore } from '../store.js'
+import { withAnyStore } from '../store.js'
 
 type Options = CommonOptions & { maxBytes?: number }
 
@@ -23,8 +23,7 @@ export default (command: Command) =>
           const archived = await importSession(store, file, { maxBytes: options.maxBytes, signal })
           if (options.json) return printJson(archived)
           await print(archived.id)
-          const looking = suggestion(store, options, 'log', archived.id)
-          note(`Imported ${count(archived.seq, 'event')}. See them with: ${looking}`)
+          note(`Imported ${count(archived.seq, 'event')}. See them with: ${suggestion('log', archived.id)}`)
         }),
       )
     })

@@ -4,8 +4,8 @@ import { resolvePoint } from '../../server/names.js'
 import { count } from '../../server/text.js'
 import { type CommonOptions, examples } from '../arguments.js'
 import { noteLosses } from '../losses.js'
-import { changeLine, note, noteTorn, print, printJson } from '../output.js'
-import { suggestion, withStore } from '../store.js'
+import { changeLine, note, noteTorn, print, printJson, suggestion } from '../output.js'
+import { withStore } from '../store.js'
 
 type Options = CommonOptions & { dryRun?: boolean }
 
@@ -29,7 +29,6 @@ export default (command: Command) =>
         noteLosses(changes)
         const files = count(changes.length, 'file')
         if (undo === undefined) return note(`Would rewind to ${id}@${to}, changing ${files}.`)
-        const undoing = suggestion(store, options, 'rewind', `${id}@${undo}`)
-        note(`Rewound to ${id}@${to}, changing ${files}. To undo: ${undoing}`)
+        note(`Rewound to ${id}@${to}, changing ${files}. To undo: ${suggestion('rewind', `${id}@${undo}`)}`)
       }),
     )

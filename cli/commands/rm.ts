@@ -2,8 +2,8 @@ import type { Command } from 'commander'
 import { isRef, removeSession, removeSnapshot, type Store } from '../../index.js'
 import { findNamed } from '../../server/names.js'
 import { type CommonOptions, examples } from '../arguments.js'
-import { note, print, printJson } from '../output.js'
-import { suggestion, withStore } from '../store.js'
+import { note, print, printJson, suggestion } from '../output.js'
+import { withStore } from '../store.js'
 
 const RANDOM = /^[0-9a-f]{20,}$/
 
@@ -35,5 +35,5 @@ async function remove(store: Store, names: string[], options: Options) {
       : { sessionId: name, ...(await removeSession(store, name, { force: options.force })) }
     await (options.json ? printJson(removed) : print(name))
   }
-  if (!options.json) note(`Free the space with: ${suggestion(store, options, 'gc')}`)
+  if (!options.json) note(`Free the space with: ${suggestion('gc')}`)
 }

@@ -3,10 +3,9 @@ import type { Command } from 'commander'
 import { requestSession, SessionError, type Store, subscribe, UsageError } from '../../index.js'
 import { safe } from '../../server/text.js'
 import { type CommonOptions, duration, examples, labels, sessionId } from '../arguments.js'
-import { note, print, printJson } from '../output.js'
+import { note, print, printJson, suggestion } from '../output.js'
 import { type Naming, sessionOptions } from '../rigs.js'
 import { withSeed } from '../seed.js'
-import { suggestion } from '../store.js'
 import { readValue, TEXT_HELP, VALUE_HELP } from '../values.js'
 
 interface Options extends CommonOptions, Naming {
@@ -38,7 +37,7 @@ export default (command: Command) =>
         await (options.json ? printJson({ sessionId: handle.id, turnId, started }) : print(handle.id))
         if (started) return
         note(`It has not started yet. It will when a worker runs the loop "${safe(loop)}".`)
-        note(`To take the request back: ${suggestion(store, options, 'rm', handle.id)}`)
+        note(`To take the request back: ${suggestion('rm', handle.id)}`)
       })
     })
 

@@ -3,7 +3,7 @@ import { stripVTControlCharacters } from 'node:util'
 import picocolors from 'picocolors'
 import type { BelayWarning, Change, Progress } from '../index.js'
 import { toJson } from '../server/json.js'
-import { formatBytes, safe, safeLines, shellWord } from '../server/text.js'
+import { clip, formatBytes, safe, safeLines, shellWord } from '../server/text.js'
 
 // Results go to stdout, with `print`. What is said about them goes to stderr, with `note`.
 // Neither escapes anything: pass users' text through `safe` first.
@@ -90,6 +90,20 @@ const MARKS = { added: ['A', 'green'], modified: ['M', 'yellow'], removed: ['D',
 export function changeLine({ path, change }: Change, colours = paint): string {
   const [letter, colour] = MARKS[change]
   return `${colours[colour](letter)}\t${safe(path)}`
+}
+
+const LOSSES = {
+  owner: 'Only root could keep the owner and group of',
+  hard_links: 'Other hard links keep the old content of',
+}
+
+/** Lists changes, and says what any files that were replaced could not keep. */
+export async function printChanges(changes: readonly Change[]): Promise<void> {
+  await print(changes.map((change) => changeLine(change)))
+  for (const [loss, words] of Object.entries(LOSSES)) {
+    const paths = changes.filter(({ loses }) => loses?.some((each) => each === loss)).map(({ path }) => path)
+    if (paths.length > 0) note(`${words}: ${clip(paths.join(', '), 300)}`)
+  }
 }
 
 const BAR_WIDTH = 20

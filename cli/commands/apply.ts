@@ -4,8 +4,7 @@ import { applyChanges, type Captured, findSessions, type SessionState, type Stor
 import { originOf, resolveMoment, seedOf } from '../../server/names.js'
 import { clip, count, safe, shortRef } from '../../server/text.js'
 import { type CommonOptions, examples, MOMENT_HELP } from '../arguments.js'
-import { noteLosses } from '../losses.js'
-import { changeLine, note, print, printJson, suggestion } from '../output.js'
+import { note, printChanges, printJson, suggestion } from '../output.js'
 import { stopSignal } from '../signals.js'
 import { withStore } from '../store.js'
 
@@ -55,8 +54,7 @@ async function apply(store: Store, name: string, dir: string, options: Options) 
   if (options.json)
     return printJson({ changes, ignored, undo: hasWritten ? { from: undo[0], ref: undo[1] } : undefined })
 
-  await print(changes.map((change) => changeLine(change)))
-  noteLosses(changes)
+  await printChanges(changes)
   const passedOver = clip(ignored.join(', '), 300)
   const which = options.all ? 'may not have been captured' : 'git ignores (see --all) or .belayignore excludes'
   if (passedOver) note(`Passed over what ${which}: ${passedOver}`)

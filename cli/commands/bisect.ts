@@ -5,7 +5,7 @@ import { count, safe } from '../../server/text.js'
 import { type CommonOptions, duration, examples, wholeNumber } from '../arguments.js'
 import { describeCause } from '../describe.js'
 import { NO_COVER_HELP, noteCovered } from '../foreground.js'
-import { changeLine, note, paint, print, printJson, suggestion, tint } from '../output.js'
+import { note, paint, print, printChanges, printJson, suggestion, tint } from '../output.js'
 import { stoppable } from '../signals.js'
 import { withStore } from '../store.js'
 
@@ -60,10 +60,8 @@ async function search(store: Store, name: string, check: string[], options: Opti
   const { culprit, changes, runs } = found
   const [before, after] = [`${id}@${culprit.seq - 1}`, `${id}@${culprit.seq}`]
   const turn = culprit.turnId === undefined ? '' : `, in turn ${safe(culprit.turnId)}`
-  await print([
-    `${paint.yellow(after)}  ${describeCause(culprit)}${turn}`,
-    ...changes.map((change) => changeLine(change)),
-  ])
+  await print(`${paint.yellow(after)}  ${describeCause(culprit)}${turn}`)
+  await printChanges(changes)
   note(`Found in ${count(runs.length, 'run')}. See the change with: ${suggestion('diff', before, after)}`)
   note(`Go on from just before it with: ${suggestion('fork', before)}`)
 }

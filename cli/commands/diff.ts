@@ -3,7 +3,7 @@ import { type Captured, diff, type FilePatch, patch, type Store, UsageError } fr
 import { resolveMoment, seedOf } from '../../server/names.js'
 import { count, safe } from '../../server/text.js'
 import { type CommonOptions, examples, MOMENT_HELP, repeated } from '../arguments.js'
-import { changeLine, paint, print, printContent, printJson, table } from '../output.js'
+import { paint, print, printChanges, printContent, printJson, table } from '../output.js'
 import { withStore } from '../store.js'
 
 const BAR_WIDTH = 40
@@ -43,7 +43,7 @@ async function show(
   const scope = { paths: options.path, hideIgnored: !options.all, baseCapture, capture }
   if (options.stat) return showStat(patch(store, before, after, { ...scope, binary: false }), options)
   if (options.json) return printJson(await diff(store, before, after, scope))
-  if (options.nameStatus) return print((await diff(store, before, after, scope)).map((change) => changeLine(change)))
+  if (options.nameStatus) return printChanges(await diff(store, before, after, scope))
 
   async function* pieces() {
     for await (const { bytes } of patch(store, before, after, { ...scope, binary: !process.stdout.isTTY })) yield bytes

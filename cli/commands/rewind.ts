@@ -3,8 +3,7 @@ import { rewindSession, UsageError } from '../../index.js'
 import { resolvePoint } from '../../server/names.js'
 import { count } from '../../server/text.js'
 import { type CommonOptions, examples } from '../arguments.js'
-import { noteLosses } from '../losses.js'
-import { changeLine, note, noteTorn, print, printJson, suggestion } from '../output.js'
+import { note, noteTorn, printChanges, printJson, suggestion } from '../output.js'
 import { withStore } from '../store.js'
 
 type Options = CommonOptions & { dryRun?: boolean }
@@ -25,8 +24,7 @@ export default (command: Command) =>
         const { changes, tornFiles, to, undo } = await rewindSession(store, id, seq, { dryRun: options.dryRun })
         noteTorn(tornFiles)
         if (options.json) return printJson({ sessionId: id, to, changes, undo })
-        await print(changes.map((change) => changeLine(change)))
-        noteLosses(changes)
+        await printChanges(changes)
         const files = count(changes.length, 'file')
         if (undo === undefined) return note(`Would rewind to ${id}@${to}, changing ${files}.`)
         note(`Rewound to ${id}@${to}, changing ${files}. To undo: ${suggestion('rewind', `${id}@${undo}`)}`)

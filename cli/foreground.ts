@@ -99,15 +99,12 @@ function signalGroup(pid: number, signal: NodeJS.Signals): boolean {
  */
 export class SignalHandler {
   session: Session | undefined
-  /** The first signal that came. */
-  pulled: NodeJS.Signals | undefined
   readonly #start = new AbortController()
   readonly signal: AbortSignal = this.#start.signal
 
   constructor(how: 'forward' | 'shut down') {
     onStop((signal, times) => {
       const { session } = this
-      this.pulled ??= signal
       if (times > 2) process.exit(exitCodeFor(signal))
       if (!session) return this.#start.abort(signal)
       // Whoever waits for the session hears of any failure.

@@ -8,8 +8,11 @@ const STOPS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const
 export const exitCodeFor = (signal: NodeJS.Signals) => 128 + constants.signals[signal]
 
 const asked = new AbortController()
-/** Aborts at the first request to stop, in a command that handles those. */
+/** Aborts at the first request to stop, with the signal's name as its reason, in a command that calls `onStop`. */
 export const askedToStop: AbortSignal = asked.signal
+
+/** The exit code of a command that has been asked to stop. */
+export const stopCode = () => exitCodeFor(askedToStop.reason ?? 'SIGINT')
 
 /**
  * Has Ctrl-Z take effect between writes, since a process that is stopped inside one keeps an embedded store locked.
@@ -35,11 +38,10 @@ export function onStop(handle: (signal: NodeJS.Signals, times: number) => void):
   }
 }
 
-/** Aborts at the first request to stop, with the signal's name as its reason. The second ends the process. */
+/** From now on the first request to stop only aborts the returned signal, and the second ends the process. */
 export function stopSignal(): AbortSignal {
-  const stopping = new AbortController()
-  onStop((signal, times) => (times === 1 ? stopping.abort(signal) : process.exit(exitCodeFor(signal))))
-  return stopping.signal
+  onStop((signal, times) => times > 1 && process.exit(exitCodeFor(signal)))
+  return askedToStop
 }
 
 /** Runs work that cleans up after itself when its signal aborts. Being stopped is then an exit code, not an error. */
@@ -49,6 +51,6 @@ export async function stoppable(work: (signal: AbortSignal) => Promise<unknown>,
   } catch (error) {
     if (!signal.aborted) throw error
     note('Stopped.')
-    process.exitCode = exitCodeFor(signal.reason as NodeJS.Signals)
+    process.exitCode = stopCode()
   }
 }

@@ -10,7 +10,7 @@ import { type Report, runCases } from '../crashtest/cases.js'
 import { reportLines } from '../crashtest/report.js'
 import { type LoopModule, loadModule } from '../module.js'
 import { print, printJson } from '../output.js'
-import { exitCodeFor, stopSignal } from '../signals.js'
+import { stopCode, stopSignal } from '../signals.js'
 import { withAnyStore } from '../store.js'
 
 interface Options extends CommonOptions {
@@ -66,7 +66,7 @@ export default (command: Command) =>
         rm(scratch, { recursive: true, force: true }),
       )
       if (signal.aborted) {
-        process.exitCode = exitCodeFor(signal.reason as NodeJS.Signals)
+        process.exitCode = stopCode()
         return
       }
       await (options.json ? printJson(report) : print(reportLines(report)))

@@ -18,7 +18,7 @@ import { NO_COVER_HELP, relayOutput, runInForeground, SignalHandler, stateOf } f
 import { loadModule } from '../module.js'
 import { note, print, printJson, tint } from '../output.js'
 import { isShell, rigFor, SHELL } from '../rigs.js'
-import { exitCodeFor, stoppable } from '../signals.js'
+import { askedToStop, stopCode, stoppable } from '../signals.js'
 import { recordedStdin, shellFedBy } from '../stdin.js'
 import { withStore } from '../store.js'
 import { formatValue } from '../values.js'
@@ -46,7 +46,7 @@ export default (command: Command) =>
         const rig = rigFor(store, stdin ? shellFedBy(stdin) : code, before, options)
         signals.session = await rig.resumeSession(before.id, { signal, force: options.force })
         signal.throwIfAborted()
-        await carryOn(store, signals.session, before, signals, options)
+        await carryOn(store, signals.session, before, options)
       }
       await stoppable(() => withStore(options, resume), signals.signal)
     })
@@ -62,7 +62,7 @@ function check(state: SessionState, { loop, step }: Options) {
     throw new SessionError('turn_not_paused', `Session ${id} is not paused. --step is for a fork from inside a turn.`)
 }
 
-async function carryOn(store: Store, session: Session, before: SessionState, signals: SignalHandler, options: Options) {
+async function carryOn(store: Store, session: Session, before: SessionState, options: Options) {
   const ends: TurnEnd[] = []
 
   async function work() {
@@ -72,7 +72,7 @@ async function carryOn(store: Store, session: Session, before: SessionState, sig
     await session.idle()
   }
   const unlessStopped = (error: unknown) => {
-    if (!signals.pulled || !hasKind(error, 'session_closed')) throw error
+    if (!askedToStop.aborted || !hasKind(error, 'session_closed')) throw error
   }
 
   async function show(event: SessionEvent) {
@@ -90,7 +90,7 @@ async function carryOn(store: Store, session: Session, before: SessionState, sig
   const last = ends.at(-1)
   const ownCode = last?.type === 'turn.completed' && isShell(state) ? (last.output as ExecResult).exitCode : undefined
   const failed = ends.some(({ type }) => type === 'turn.failed')
-  process.exitCode = ownCode ?? (signals.pulled ? exitCodeFor(signals.pulled) : Number(failed))
+  process.exitCode = ownCode ?? (askedToStop.aborted ? stopCode() : Number(failed))
 
   const waiting = describeWait(state)
   if (!options.json) return note(`Session ${tint.yellow(state.id)}: ${waiting || 'idle, waiting for an input'}`)

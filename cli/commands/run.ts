@@ -23,7 +23,7 @@ import { changeLine, note, printJson, tint } from '../output.js'
 import { type Covering, isShell, type Naming, ownFolders, rigFor, rigOf, sessionOptions } from '../rigs.js'
 import { withoutSecrets } from '../secrets.js'
 import { withSeed } from '../seed.js'
-import { exitCodeFor, stoppable } from '../signals.js'
+import { stopCode, stoppable } from '../signals.js'
 import { isRedirected, shellFedBy } from '../stdin.js'
 import { withStore } from '../store.js'
 
@@ -136,7 +136,7 @@ async function runIn(store: Store, session: Session, input: unknown, signals: Si
       (result as Promise<ExecResult>).then(
         ({ exitCode }) => exitCode,
         (error: unknown) => {
-          if (hasKind(error, 'interrupted')) return exitCodeFor(signals.pulled ?? 'SIGINT')
+          if (hasKind(error, 'interrupted')) return stopCode()
           throw error instanceof TurnError && isRefusal(error.cause) ? error.cause : error
         },
       ),

@@ -18,8 +18,8 @@ import { NO_COVER_HELP, relayOutput, runInForeground, SignalHandler, stateOf } f
 import { loadModule } from '../module.js'
 import { note, print, printJson, tint } from '../output.js'
 import { isShell, rigFor, SHELL } from '../rigs.js'
+import { recordedStdin, shellFedBy } from '../shell.js'
 import { askedToStop, stopCode, stoppable } from '../signals.js'
-import { recordedStdin, shellFedBy } from '../stdin.js'
 import { withStore } from '../store.js'
 import { formatValue } from '../values.js'
 

@@ -23,8 +23,8 @@ import { changeLine, note, printJson, tint } from '../output.js'
 import { type Covering, isShell, type Naming, ownFolders, rigFor, rigOf, sessionOptions } from '../rigs.js'
 import { withoutSecrets } from '../secrets.js'
 import { withSeed } from '../seed.js'
+import { isRedirected, shellFedBy } from '../shell.js'
 import { stopCode, stoppable } from '../signals.js'
-import { isRedirected, shellFedBy } from '../stdin.js'
 import { withStore } from '../store.js'
 
 const CHANGES_SHOWN = 20

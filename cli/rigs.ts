@@ -11,15 +11,10 @@ import {
   withSeedSnapshot,
   withSessionId,
 } from '../index.js'
-import { shellLoop } from '../loops/shell.js'
 import type { LoopModule } from './module.js'
 import { progressBar } from './output.js'
 
 export type Code = Pick<LoopModule, 'loop' | 'workspace' | 'secrets'>
-
-export const SHELL: Code = { loop: shellLoop }
-
-export const isShell = ({ loop }: Pick<SessionState, 'loop'>) => loop === shellLoop.name
 
 /** A folder for each session: where the module says, else with the store. */
 export const ownFolders = (store: Store, { workspace }: Code, gitignore = workspace?.gitignore): WorkspaceOptions => ({

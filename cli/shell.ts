@@ -8,9 +8,17 @@ import {
   SessionError,
   type SessionState,
   type Store,
+  secretsIn,
 } from '../index.js'
 import { type ShellInput, shellLoop } from '../loops/shell.js'
+import { shellWord } from '../server/text.js'
 import type { Code } from './rigs.js'
+
+// The sessions of `belay run`, each of whose turns is one command.
+
+export const SHELL: Code = { loop: shellLoop }
+
+export const isShell = ({ loop }: Pick<SessionState, 'loop'>) => loop === shellLoop.name
 
 // What is piped into `belay run` has no end yet when the command starts, so the turn's input cannot hold it. That says
 // `stdin: false` instead, under which a read fails: whoever runs the turn without the bytes cannot pass for having them.
@@ -63,4 +71,24 @@ export async function recordedStdin(
   // A fork carries nothing of a step that was still open.
   const original = forkOf && (await describeSession(store, forkOf.id))
   return original && recordedStdin(store, { ...original, turn, forkOf: undefined })
+}
+
+/**
+ * A turn's input is journaled exactly. So a command that is given a secret from the environment becomes a line
+ * for `sh` that names the variable instead, and still runs again after a crash.
+ */
+export function withoutSecrets(command: string[]): string | string[] {
+  const variables = Object.entries(process.env as Record<string, string>)
+    .filter(([name, value]) => /^[a-z_]\w*$/i.test(name) && secretsIn({ [name]: value }).length > 0)
+    .sort(([, a], [, b]) => b.length - a.length)
+  const variableIn = (text: string) => variables.find(([, value]) => text.includes(value))
+  function quote(text: string): string {
+    const [name, value = ''] = variableIn(text) ?? []
+    if (!name) return shellWord(text)
+    return text
+      .split(value)
+      .map((part) => part && quote(part))
+      .join(`"\${${name}?}"`)
+  }
+  return command.some(variableIn) ? `exec ${command.map(quote).join(' ')}` : command
 }

@@ -4,7 +4,8 @@ import { connect, loadState, type SessionState, type Store } from '../../index.j
 import { onlyOne, resolveId } from '../../server/names.js'
 import { type CommonOptions, examples, ID_HELP } from '../arguments.js'
 import { note, printJson } from '../output.js'
-import { isShell, rigFor, SHELL } from '../rigs.js'
+import { rigFor } from '../rigs.js'
+import { isShell, SHELL } from '../shell.js'
 import { withStore } from '../store.js'
 
 export default (command: Command) =>

@@ -20,10 +20,9 @@ import { type CommonOptions, examples, labels, sessionId } from '../arguments.js
 import { describeInput } from '../describe.js'
 import { NO_COVER_HELP, relayOutput, runInForeground, SignalHandler, stateOf } from '../foreground.js'
 import { changeLine, note, printJson, tint } from '../output.js'
-import { type Covering, isShell, type Naming, ownFolders, rigFor, rigOf, sessionOptions } from '../rigs.js'
-import { withoutSecrets } from '../secrets.js'
+import { type Covering, type Naming, ownFolders, rigFor, rigOf, sessionOptions } from '../rigs.js'
 import { withSeed } from '../seed.js'
-import { isRedirected, shellFedBy } from '../shell.js'
+import { isRedirected, isShell, shellFedBy, withoutSecrets } from '../shell.js'
 import { stopCode, stoppable } from '../signals.js'
 import { withStore } from '../store.js'
 

@@ -1,4 +1,5 @@
 import { existsSync, readdirSync, statSync } from 'node:fs'
+import type { Command } from 'commander'
 import { hasKind } from '../errors.js'
 import { defaultLocation, openStore, type Store } from '../index.js'
 import type { CommonOptions } from './arguments.js'
@@ -44,4 +45,11 @@ export async function withStore<T>(options: CommonOptions, work: Work<T>): Promi
     throw error
   })
   return using(store, work)
+}
+
+/** Makes a command's action of a function that takes the store, and then the command's arguments and options. */
+export function storeAction<Args extends unknown[]>(run: (store: Store, ...args: Args) => Promise<void>) {
+  return function (this: Command, ...args: Args) {
+    return withStore(this.opts(), (store) => run(store, ...args))
+  }
 }

@@ -6,7 +6,7 @@ import { clip, count, safe, shortRef } from '../../server/text.js'
 import { type CommonOptions, examples, MOMENT_HELP } from '../arguments.js'
 import { note, printChanges, printJson, suggestion } from '../output.js'
 import { stopSignal } from '../signals.js'
-import { withStore } from '../store.js'
+import { storeAction } from '../store.js'
 
 type Options = CommonOptions & { from?: string; dryRun?: boolean; all?: boolean }
 
@@ -21,9 +21,7 @@ export default (command: Command) =>
     .option('-n, --dry-run', 'only check for conflicts, and list what would change')
     .option('-a, --all', 'also write what git ignores')
     .addHelpText('after', examples('belay apply 3f9a --dry-run', 'belay apply 3f9a@20 ~/repo --from 3f9a@12'))
-    .action((name: string, dir: string, options: Options) =>
-      withStore(options, (store) => apply(store, name, dir, options)),
-    )
+    .action(storeAction(apply))
 
 /** The session that a fork's work began in, as far back as this store still goes. */
 async function firstAncestor(store: Store, { id, forkOf, createdAt }: SessionState): Promise<string> {

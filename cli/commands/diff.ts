@@ -4,7 +4,7 @@ import { resolveMoment, seedOf } from '../../server/names.js'
 import { count, safe } from '../../server/text.js'
 import { type CommonOptions, examples, MOMENT_HELP, repeated } from '../arguments.js'
 import { paint, print, printChanges, printContent, printJson, table } from '../output.js'
-import { withStore } from '../store.js'
+import { storeAction } from '../store.js'
 
 const BAR_WIDTH = 40
 
@@ -23,9 +23,7 @@ export default (command: Command) =>
       'after',
       examples('belay diff 3f9a', 'belay diff 3f9a@12 3f9a@20 --stat', 'belay diff 3f9a --path src | git apply'),
     )
-    .action((first: string, second: string | undefined, options: Options) =>
-      withStore(options, async (store) => show(store, ...(await momentsOf(store, first, second)), options)),
-    )
+    .action(storeAction(show))
 
 async function momentsOf(store: Store, first: string, second: string | undefined): Promise<[Captured, Captured]> {
   const moment = await resolveMoment(store, first)
@@ -34,12 +32,8 @@ async function momentsOf(store: Store, first: string, second: string | undefined
   throw new UsageError('invalid_argument', 'A ref has no seed to compare it with. Give a second ref or moment.')
 }
 
-async function show(
-  store: Store,
-  { ref: before, capture: baseCapture }: Captured,
-  { ref: after, capture }: Captured,
-  options: Options,
-) {
+async function show(store: Store, first: string, second: string | undefined, options: Options) {
+  const [{ ref: before, capture: baseCapture }, { ref: after, capture }] = await momentsOf(store, first, second)
   const scope = { paths: options.path, hideIgnored: !options.all, baseCapture, capture }
   if (options.stat) return showStat(patch(store, before, after, { ...scope, binary: false }), options)
   if (options.json) return printJson(await diff(store, before, after, scope))

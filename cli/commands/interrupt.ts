@@ -6,7 +6,7 @@ import { type CommonOptions, examples, ID_HELP } from '../arguments.js'
 import { note, printJson } from '../output.js'
 import { rigFor } from '../rigs.js'
 import { isShell, SHELL } from '../shell.js'
-import { withStore } from '../store.js'
+import { storeAction } from '../store.js'
 
 export default (command: Command) =>
   command
@@ -14,9 +14,7 @@ export default (command: Command) =>
     .argument('<id>', ID_HELP)
     .argument('[turn]', 'the id of an open or queued turn, or the start of one (default: the current turn)')
     .addHelpText('after', examples('belay interrupt 3f9a'))
-    .action((name: string, turn: string | undefined, options: CommonOptions) =>
-      withStore(options, (store) => interrupt(store, name, turn, options)),
-    )
+    .action(storeAction(interrupt))
 
 async function interrupt(store: Store, name: string, turn: string | undefined, { json }: CommonOptions) {
   const state = await loadState(store, await resolveId(store, name))

@@ -7,7 +7,7 @@ import { type CommonOptions, examples, ID_HELP, repeated, wholeNumber } from '..
 import { describeError, describeInput, preview } from '../describe.js'
 import { printedIn } from '../foreground.js'
 import { note, paint, print } from '../output.js'
-import { withStore } from '../store.js'
+import { storeAction } from '../store.js'
 
 const CHARACTERS_AT_ONCE = 64 * 1024
 
@@ -38,7 +38,7 @@ export default (command: Command) =>
         'belay log 3f9a --type step.failed --json',
       ),
     )
-    .action((name: string, options: Options) => withStore(options, (store) => log(store, name, options)))
+    .action(storeAction(log))
 
 async function log(store: Store, name: string, options: Options) {
   const { id, loop } = await originOf(store, await resolveId(store, name))

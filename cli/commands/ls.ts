@@ -5,7 +5,7 @@ import { ago, clip, statusOf, TROUBLES } from '../../server/text.js'
 import { type CommonOptions, examples, labels, wholeNumber } from '../arguments.js'
 import { describeError, describeWait } from '../describe.js'
 import { note, paint, print, printJson, table } from '../output.js'
-import { withStore } from '../store.js'
+import { storeAction } from '../store.js'
 
 interface Options extends CommonOptions {
   state?: string
@@ -35,7 +35,7 @@ export default (command: Command) =>
     .addOption(new Option('-a, --all', 'every page').conflicts('limit'))
     .option('--after <cursor>', 'the page after this cursor')
     .addHelpText('after', examples('belay ls --state crashed', 'belay ls --label team=web --all --json'))
-    .action((options: Options) => withStore(options, (store) => list(store, options)))
+    .action(storeAction(list))
 
 const isIn = (session: ListedSession, state: string | undefined) =>
   state === undefined || (state === 'waiting' ? session.asks.length > 0 : statusOf(session) === state)

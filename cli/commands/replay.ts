@@ -16,7 +16,7 @@ import { clip, count, formatDuration, safe, statusOf } from '../../server/text.j
 import { type CommonOptions, examples, wholeNumber } from '../arguments.js'
 import { describeError, describeInput, describeWait, preview } from '../describe.js'
 import { changeLine, paint, print, printJson, table } from '../output.js'
-import { withStore } from '../store.js'
+import { storeAction } from '../store.js'
 
 const CHANGES_SHOWN = 10
 const DIFFS_AT_ONCE = 16
@@ -35,7 +35,7 @@ export default (command: Command) =>
     .option('--to <seq>', 'stop at this event (default: the last)', wholeNumber)
     .option('--turns', 'with --json, add every turn and its steps to the state')
     .addHelpText('after', examples('belay replay 3f9a', 'belay replay 3f9a --to 12 --json'))
-    .action((name: string, options: Options) => withStore(options, (store) => show(store, name, options)))
+    .action(storeAction(show))
 
 async function show(store: Store, name: string, options: Options) {
   const { id, seq } = await resolvePoint(store, name)

@@ -1,10 +1,10 @@
 import type { Command } from 'commander'
-import { rewindSession, UsageError } from '../../index.js'
+import { rewindSession, type Store, UsageError } from '../../index.js'
 import { resolvePoint } from '../../server/names.js'
 import { count } from '../../server/text.js'
 import { type CommonOptions, examples } from '../arguments.js'
 import { note, noteTorn, printChanges, printJson, suggestion } from '../output.js'
-import { withStore } from '../store.js'
+import { storeAction } from '../store.js'
 
 type Options = CommonOptions & { dryRun?: boolean }
 
@@ -16,17 +16,17 @@ export default (command: Command) =>
     .argument('<id@seq>', 'the moment to go back to')
     .option('-n, --dry-run', 'only list what would change')
     .addHelpText('after', examples('belay rewind 3f9a@12 --dry-run', 'belay rewind 3f9a@12'))
-    .action((name: string, options: Options) =>
-      withStore(options, async (store) => {
-        const { id, seq } = await resolvePoint(store, name)
-        if (seq === undefined)
-          throw new UsageError('invalid_argument', `Say how far back, as ${id}@SEQ, with a seq from "belay log ${id}".`)
-        const { changes, tornFiles, to, undo } = await rewindSession(store, id, seq, { dryRun: options.dryRun })
-        noteTorn(tornFiles)
-        if (options.json) return printJson({ sessionId: id, to, changes, undo })
-        await printChanges(changes)
-        const files = count(changes.length, 'file')
-        if (undo === undefined) return note(`Would rewind to ${id}@${to}, changing ${files}.`)
-        note(`Rewound to ${id}@${to}, changing ${files}. To undo: ${suggestion('rewind', `${id}@${undo}`)}`)
-      }),
-    )
+    .action(storeAction(rewind))
+
+async function rewind(store: Store, name: string, options: Options) {
+  const { id, seq } = await resolvePoint(store, name)
+  if (seq === undefined)
+    throw new UsageError('invalid_argument', `Say how far back, as ${id}@SEQ, with a seq from "belay log ${id}".`)
+  const { changes, tornFiles, to, undo } = await rewindSession(store, id, seq, { dryRun: options.dryRun })
+  noteTorn(tornFiles)
+  if (options.json) return printJson({ sessionId: id, to, changes, undo })
+  await printChanges(changes)
+  const files = count(changes.length, 'file')
+  if (undo === undefined) return note(`Would rewind to ${id}@${to}, changing ${files}.`)
+  note(`Rewound to ${id}@${to}, changing ${files}. To undo: ${suggestion('rewind', `${id}@${undo}`)}`)
+}

@@ -3,7 +3,7 @@ import { isRef, removeSession, removeSnapshot, type Store } from '../../index.js
 import { findNamed } from '../../server/names.js'
 import { type CommonOptions, examples } from '../arguments.js'
 import { note, print, printJson, suggestion } from '../output.js'
-import { withStore } from '../store.js'
+import { storeAction } from '../store.js'
 
 const RANDOM = /^[0-9a-f]{20,}$/
 
@@ -17,7 +17,7 @@ export default (command: Command) =>
     .argument('<name...>', 'the id of a session or the ref of a snapshot, or four or more characters of a random one')
     .option('-f, --force', 'also remove a session that is live, or has inputs waiting')
     .addHelpText('after', examples('belay rm 3f9a 77c1 && belay gc'))
-    .action((names: string[], options: Options) => withStore(options, (store) => remove(store, names, options)))
+    .action(storeAction(remove))
 
 async function remove(store: Store, names: string[], options: Options) {
   // All are looked up first: a start of an id that fits two would fit one once the other had gone.

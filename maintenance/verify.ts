@@ -1,9 +1,13 @@
 import { collect } from '../async/iterables.js'
+import { addresseeOf, allMessages, openMessage } from '../coordination/mailbox.js'
+import { hasKind } from '../errors.js'
+import { IMPORTS, isImportNote } from '../journal/bundles.js'
 import { checkSessionId, sessionNotFound } from '../journal/ids.js'
 import { checkOptions, is } from '../options.js'
-import { checkStore, type Store } from '../store-adapters/store.js'
-import { type ContentProblem, listSnapshots, treesOf, verifyContent } from '../workspace/index.js'
-import { damagedMessages, damagedRecords } from './repair.js'
+import type { StoredRecord } from '../store-adapters/port.js'
+import { parseRecord, type RecordKind } from '../store-adapters/records.js'
+import { checkStore, makingRoom, type Store } from '../store-adapters/store.js'
+import { CONTENT_RECORDS, type ContentProblem, listSnapshots, treesOf, verifyContent } from '../workspace/index.js'
 import { type Refs, scanJournals } from './scan-journals.js'
 
 export interface VerifyOptions {
@@ -25,6 +29,9 @@ export interface Problem {
   readonly paths?: readonly string[]
   readonly repaired?: boolean
 }
+
+/** The records that Belay never drops or rebuilds unasked, since that could lose what they say. */
+const KINDS: readonly RecordKind[] = [...CONTENT_RECORDS, { prefix: IMPORTS, isValid: isImportNote }]
 
 /** One lost file is usually in many checkpoints, so each is reported only if it has lost more than those before it. */
 function* problemsOf(sessionId: string, refs: Refs, faults: ReadonlyMap<string, ContentProblem>): Generator<Problem> {
@@ -70,4 +77,43 @@ async function findProblems(store: Store, sessions: readonly string[] | undefine
     for (const ref of await keptRefs()) if (faults.has(ref)) problems.push(faults.get(ref) as Problem)
   }
   return problems
+}
+
+async function problemIn(read: () => unknown): Promise<Problem | undefined> {
+  try {
+    await read()
+    return undefined
+  } catch (error) {
+    if (!hasKind(error, 'damaged', 'newer_format')) throw error
+    return { kind: error.kind as Problem['kind'], message: error.message }
+  }
+}
+
+async function mend(store: Store, problem: Problem, record: StoredRecord, kind?: RecordKind): Promise<Problem> {
+  const { name, revision } = record
+  if (problem.kind !== 'damaged') return problem
+  await makingRoom(store, async () => {
+    if (kind?.rebuild)
+      await store.records.put(name, Buffer.from(JSON.stringify(await kind.rebuild(store, name))), revision)
+    else await store.records.remove(name, revision)
+  })
+  const message = `The ${kind ? 'record' : 'message'} ${name} was damaged, and has been ${kind?.rebuild ? 'rebuilt' : 'dropped'}.`
+  return { ...problem, message, repaired: true }
+}
+
+async function* damagedRecords(store: Store, repair: boolean): AsyncGenerator<Problem> {
+  for (const kind of KINDS) {
+    for await (const record of store.records.list(kind.prefix)) {
+      const problem = await problemIn(() => parseRecord(record, kind.isValid))
+      if (problem) yield repair ? await mend(store, problem, record, kind) : problem
+    }
+  }
+}
+
+async function* damagedMessages(store: Store, sessions: readonly string[] | undefined, repair: boolean) {
+  for await (const record of allMessages(store)) {
+    const sessionId = addresseeOf(record.name)
+    const problem = (!sessions || sessions.includes(sessionId)) && (await problemIn(() => openMessage(store, record)))
+    if (problem) yield { ...(repair ? await mend(store, problem, record) : problem), sessionId }
+  }
 }

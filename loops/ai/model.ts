@@ -1,8 +1,16 @@
-import { type AssistantModelMessage, type ModelMessage, type StepResult, streamText, type Tool, type ToolSet } from 'ai'
+import {
+  type AssistantModelMessage,
+  asSchema,
+  jsonSchema,
+  type ModelMessage,
+  type StepResult,
+  streamText,
+  type Tool,
+  type ToolSet,
+} from 'ai'
+import { copyValue, type RetryOptions } from '../../index.js'
 import { type Change, type Context, changed, preparing } from './context.js'
-import { noting } from './inputs.js'
 import { mapValues, messageOf, thaw } from './json.js'
-import { BrokenAnswer } from './retry.js'
 import type { AgentSettings, AgentTurn } from './settings.js'
 import { judge, type Verdict } from './verdicts.js'
 
@@ -34,18 +42,68 @@ export interface Progress {
   readonly context: Context
 }
 
+const MAX_RETRIES = 5
+const MAX_DELAY = 60_000
+
+/** What the SDK's `APICallError` and `GatewayError` have in common. */
+interface CallError {
+  isRetryable?: boolean
+  statusCode?: number
+  responseHeaders?: Record<string, string>
+  cause?: CallError
+}
+
+/** An answer that began and did not end, or that took too long. The SDK itself never tries those again. */
+class BrokenAnswer extends Error {
+  override name = 'BrokenAnswer'
+}
+
+function retryAfter({ responseHeaders, cause }: CallError): number | undefined {
+  const headers = responseHeaders ?? cause?.responseHeaders ?? {}
+  const given = headers['retry-after'] ?? ''
+  const readings = [Number.parseFloat(headers['retry-after-ms'] ?? ''), Number(given || Number.NaN) * 1000]
+  return [...readings, Math.max(0, Date.parse(given) - Date.now())].find((ms) => Number.isFinite(ms) && ms >= 0)
+}
+
+/** The step's own retries are used instead of the SDK's, because their count and their deadline survive a crash. */
+export const retryOf = ({ maxRetries = MAX_RETRIES, retryDelay = 2000 }: AgentSettings): RetryOptions => ({
+  attempts: maxRetries + 1,
+  delay: retryDelay,
+  maxDelay: Math.max(MAX_DELAY, retryDelay),
+  when: (error) =>
+    error instanceof BrokenAnswer ||
+    ((error as CallError).isRetryable === true && (retryAfter(error as CallError) ?? true)),
+})
+
 /** The settings that the turn applies itself, because they span model calls or decide about tools. */
 const KEPT_BACK = Object.fromEntries(
   ['stopWhen', 'toolApproval', 'onStepEnd', 'onStepFinish', 'onEnd', 'onFinish'].map((name) => [name, undefined]),
 )
 
-/** The model is shown the tools, and the SDK checks its calls, but running them is left to steps of their own. */
-const declared = (tools: ToolSet, written: Map<unknown, unknown>): ToolSet =>
-  mapValues(
-    tools,
-    (tool) =>
-      ({ ...tool, inputSchema: noting(tool as Tool, written), execute: undefined, needsApproval: undefined }) as Tool,
-  )
+function isStorable(value: unknown): boolean {
+  try {
+    copyValue(value)
+    return true
+  } catch {
+    return false
+  }
+}
+
+/**
+ * A tool as the model call gets it: the SDK checks calls to it, but does not run them, as each is a step of its own.
+ * Its schema may turn an input into something that cannot be stored, such as an instance of a class. `written` then
+ * keeps what the model wrote, which is recorded instead, and parsed again for the tool.
+ */
+function declaredOnly(tool: Tool, written: Map<unknown, unknown>): Tool {
+  const schema = asSchema(tool.inputSchema)
+  async function validate(value: unknown) {
+    const parsed = (await schema.validate?.(value)) ?? { success: true, value }
+    if (parsed.success && !isStorable(parsed.value)) written.set(parsed.value, value)
+    return parsed
+  }
+  const inputSchema = jsonSchema(() => schema.jsonSchema, { validate })
+  return { ...tool, inputSchema, execute: undefined, needsApproval: undefined } as Tool
+}
 
 /** Passes tokens on as they come, and throws unless the answer is whole. */
 async function relay(turn: AgentTurn, stream: ReturnType<typeof streamText>['fullStream'], onContent: () => void) {
@@ -97,7 +155,7 @@ export async function callModel(
     ...KEPT_BACK,
     system: settings.instructions ?? settings.system,
     messages,
-    tools: declared(tools, written),
+    tools: mapValues(tools, (tool) => declaredOnly(tool as Tool, written)),
     prepareStep:
       prepare &&
       preparing(

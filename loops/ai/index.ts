@@ -1,10 +1,9 @@
 import type { InferToolInput, ModelMessage, Tool, ToolSet } from 'ai'
-import { defineLoop, type Loop, UsageError } from '../../index.js'
-import { checkKnown, is } from '../../options.js'
+import { defineLoop, type Loop } from '../../index.js'
 import { type StepSettingsFor, withSettings } from '../steps.js'
 import { type AgentReply, AgentRun } from './agent.js'
 import type { AgentInput } from './conversation.js'
-import { type AgentSettings, UNSUPPORTED } from './settings.js'
+import { type AgentSettings, checkSettings } from './settings.js'
 
 export type { CurrentStep, StepSettings } from '../steps.js'
 export { currentStep } from '../steps.js'
@@ -16,17 +15,6 @@ export { draftsIn, usageIn } from './reading.js'
 export type { AgentSettings } from './settings.js'
 export type { WorkspaceToolOptions } from './tools/index.js'
 export { workspaceTools } from './tools/index.js'
-
-function checkSettings(settings: AgentSettings | undefined) {
-  const refuse = (why: string) => new UsageError('invalid_argument', `agentLoop ${why}.`)
-  if (!settings?.model) throw refuse('needs settings with a model, from any AI SDK provider')
-  for (const [name, instead] of Object.entries(UNSUPPORTED)) {
-    if ((settings as Record<string, unknown>)[name] !== undefined) throw refuse(`does not take ${name}. ${instead}`)
-  }
-  // Other names are the SDK's to judge: each version of it has more.
-  const { maxRetries, retryDelay } = settings
-  checkKnown('agentLoop', { maxRetries, retryDelay }, { maxRetries: is.atLeast(0), retryDelay: is.duration })
-}
 
 /** A loop whose turns are an agent's answers. The session's memory is the conversation. */
 export function agentLoop<Tools extends ToolSet = Record<never, never>, Result = string>(

@@ -1,11 +1,12 @@
 import type { ModelMessage, OutputInterface, SystemModelMessage, streamText, ToolLoopAgentSettings, ToolSet } from 'ai'
-import type { Loop, Turn } from '../../index.js'
+import { type Loop, type Turn, UsageError } from '../../index.js'
+import { checkKnown, is } from '../../options.js'
 
 type Streaming = Parameters<typeof streamText<ToolSet>>[0]
 
 const WATCH = "Subscribe to the session's events"
 /** Settings of the SDK that have no meaning here, each with what to do instead. */
-export const UNSUPPORTED = {
+const UNSUPPORTED = {
   prompt: 'Send it to a session',
   messages: 'Send them to a session',
   abortSignal: 'Use session.interrupt',
@@ -39,3 +40,14 @@ export type AgentSettings<Tools extends ToolSet = ToolSet, Result = unknown> = O
   }
 
 export type AgentTurn = Turn<unknown, ModelMessage>
+
+export function checkSettings(settings: AgentSettings | undefined) {
+  const refuse = (why: string) => new UsageError('invalid_argument', `agentLoop ${why}.`)
+  if (!settings?.model) throw refuse('needs settings with a model, from any AI SDK provider')
+  for (const [name, instead] of Object.entries(UNSUPPORTED)) {
+    if ((settings as Record<string, unknown>)[name] !== undefined) throw refuse(`does not take ${name}. ${instead}`)
+  }
+  // Other names are the SDK's to judge: each version of it has more.
+  const { maxRetries, retryDelay } = settings
+  checkKnown('agentLoop', { maxRetries, retryDelay }, { maxRetries: is.atLeast(0), retryDelay: is.duration })
+}

@@ -10,8 +10,8 @@ import {
   withSessionId,
 } from '../index.js'
 import { is } from '../options.js'
-import { json } from './errors.js'
 import { bodyOf, invalid, takes } from './request.js'
+import { json } from './responses.js'
 import type { Settings } from './settings.js'
 
 const REMEMBERED_REQUESTS = 2000

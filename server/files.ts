@@ -1,10 +1,9 @@
 import { type Context, Hono } from 'hono'
 import { type BlamedLine, blame, type Checkpoint, diff, listFolder, patch, streamFile } from '../index.js'
-import { json } from './errors.js'
 import { resolveMoment } from './names.js'
 import { flagIn, numberIn, pageOf, takes, textIn, unquote } from './request.js'
+import { bodyFrom, json } from './responses.js'
 import type { Settings } from './settings.js'
-import { bodyFrom } from './streams.js'
 
 /** Lines in a row, from `line` on, that one checkpoint wrote. */
 export type BlamedRange = Checkpoint & { readonly line: number; readonly lines: string[] }

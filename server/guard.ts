@@ -1,7 +1,7 @@
 import { createHash, timingSafeEqual } from 'node:crypto'
 import type { MiddlewareHandler } from 'hono'
 import { UsageError } from '../index.js'
-import { HttpError } from './errors.js'
+import { HttpError } from './responses.js'
 import type { HandlerOptions } from './settings.js'
 
 const LOOPBACK = ['localhost', '127.0.0.1', '[::1]']

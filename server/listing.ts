@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { describeSession, type ListedSession, listSessions, type SessionFilter, type Store } from '../index.js'
-import { frameOf } from './streams.js'
+import { frameOf } from './responses.js'
 
 const UPDATE_MS = 200
 const CRASH_CHECK_MS = 2000

@@ -11,14 +11,13 @@ import {
   type SessionFilter,
 } from '../index.js'
 import { toBriefJson } from './brief.js'
-import { json } from './errors.js'
 import { Feeds } from './feeds.js'
 import { endOf, type Identity, incarnationOf } from './incarnations.js'
 import { toJson } from './json.js'
 import { followList, listPage, summaryOf } from './listing.js'
 import { flagIn, invalid, limitIn, numberIn, takes, wholeNumber } from './request.js'
+import { eventStream, json } from './responses.js'
 import type { Settings } from './settings.js'
-import { eventStream } from './streams.js'
 
 const STATES = ['startingLoop', 'live', 'unwinding', 'stopped', 'failed', 'damaged']
 const USUAL_PAGE = 100

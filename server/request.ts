@@ -1,7 +1,7 @@
 import type { Context, MiddlewareHandler } from 'hono'
 import { UsageError } from '../index.js'
 import { checkOptions, isObject, type Rules } from '../options.js'
-import { HttpError } from './errors.js'
+import { HttpError } from './responses.js'
 import { DEFAULT_BODY_BYTES } from './settings.js'
 import { checkIntegers } from './text.js'
 

@@ -2,9 +2,8 @@ import type { AnyStateMachine, EventFromLogic, InputFrom, OutputFrom, PromiseAct
 import { defineLoop, type Loop, type SendOptions, type SessionHandle, UsageError } from '../../index.js'
 import { checkOptions, is } from '../../options.js'
 import { checkSettings, type StepSettingsFor, withSettings } from '../steps.js'
-import { EVENT } from './listener.js'
 import { checkMachine, isMachine, kindOf } from './logic.js'
-import { MachineRun, type RunOptions } from './run.js'
+import { EVENT, MachineRun, type RunOptions } from './run.js'
 
 export type { CurrentStep, StepSettings } from '../steps.js'
 export { currentStep } from '../steps.js'

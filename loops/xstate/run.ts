@@ -10,9 +10,9 @@ import {
   type InspectionEvent,
   toObserver,
 } from 'xstate'
+import { hasKind } from '../../errors.js'
 import { type Turn, UsageError } from '../../index.js'
 import { runStep, type StepSettings, settingsOf } from '../steps.js'
-import { Listener } from './listener.js'
 import { isMachine, kindOf, REJECT, RESOLVE, refusalOf } from './logic.js'
 import { TRANSITION } from './transitions.js'
 
@@ -25,6 +25,17 @@ export interface RunOptions<EventType extends string = string> {
   readonly inspect?: ActorOptions<AnyActorLogic>['inspect']
 }
 
+/** The name under which a machine's turn asks for, and is told, events from outside. */
+export const EVENT = 'event'
+
+/** XState's own events, such as `xstate.done.actor.pay`, must not be forged. A route is meant to come from outside. */
+const isPublic = (type: string) => !type.startsWith('xstate.') || type === 'xstate.route'
+
+const matches = (descriptor: string, type: string) =>
+  descriptor === type ||
+  descriptor === '*' ||
+  (descriptor.endsWith('.*') && `${type}.`.startsWith(descriptor.slice(0, -1)))
+
 type AnyActor = Actor<AnyActorLogic>
 
 /** Its name in `setup`, or else its id. */
@@ -35,13 +46,15 @@ const nameOf = ({ src, id }: AnyActor) => (typeof src === 'string' && !src.start
  * so running it again from its input brings back every actor and timer, and no snapshot is ever stored.
  */
 export class MachineRun {
-  private readonly listener: Listener
   private readonly inspector: ((event: InspectionEvent) => void) | undefined
   private readonly shown = new WeakMap<object, unknown>()
   private root: Actor<AnyStateMachine> | undefined
   private unnamed = 0
-  /** Steps and timers that the machine has not had the outcome of. */
+  /** Steps, timers and questions that the machine has not had the outcome of. */
   private awaited = 0
+  private question: { accepts: string; withdrawal: AbortController } | undefined
+  /** Whether the machine has been in a state that takes no event, since its last question was asked. */
+  private hasAcceptedNothing = false
   private isReacting = false
   private isOver = false
 
@@ -51,10 +64,6 @@ export class MachineRun {
     private readonly result: { resolve(output: unknown): void; reject(error: unknown): void },
   ) {
     this.inspector = options.inspect && toObserver(options.inspect).next
-    this.listener = new Listener(turn, options.events, {
-      receive: (event) => this.root?.send(event),
-      react: (reaction) => this.react(reaction),
-    })
   }
 
   start(machine: AnyStateMachine, input: unknown): void {
@@ -89,8 +98,8 @@ export class MachineRun {
       this.isOver = true
       return this.result.resolve(snapshot.output)
     }
-    this.listener.follow(snapshot)
-    if (this.awaited > 0 || this.listener.isListening) return
+    this.listen(snapshot)
+    if (this.awaited > 0) return
     throw new UsageError(
       'not_durable',
       `The machine is stuck in ${JSON.stringify(snapshot.value)}: it waits for no promise, delay or outside event. ` +
@@ -107,9 +116,9 @@ export class MachineRun {
   /** Hands the machine an outcome, unless it has lost interest. */
   private expect<T>(
     outcome: Promise<T>,
-    interest: AbortSignal,
     onValue: (value: T) => void,
     onError: (error: unknown) => void,
+    interest?: AbortSignal,
   ) {
     this.awaited++
     const settle =
@@ -117,15 +126,52 @@ export class MachineRun {
       (value: V) =>
         this.react(() => {
           this.awaited--
-          if (!interest.aborted) reaction(value)
+          if (!interest?.aborted) reaction(value)
         })
     void outcome.then(settle(onValue), settle(onError))
+  }
+
+  /** Keeps one question open whenever the machine is in a state that takes events, and says in it which ones. */
+  private listen({ _nodes }: AnyMachineSnapshot) {
+    const descriptors = [...new Set(_nodes.flatMap((node): string[] => node.ownEvents))].filter(isPublic).sort()
+    const accepts =
+      this.options.events?.filter((type) => descriptors.some((each) => matches(each, type))) ?? descriptors
+    if (accepts.length === 0) this.hasAcceptedNothing = true
+    // The next question waits for the outcome of this one, which may have been answered just before it was withdrawn.
+    if (this.question && this.question.accepts !== accepts.join()) this.question.withdrawal.abort()
+    if (!this.question && accepts.length > 0) this.ask(accepts)
+  }
+
+  private ask(accepts: string[]) {
+    const withdrawal = new AbortController()
+    // XState ignores an event that comes too early. Kept, a second "approve" would approve the next thing too.
+    const fresh = this.hasAcceptedNothing
+    this.hasAcceptedNothing = false
+    this.question = { accepts: accepts.join(), withdrawal }
+    const onAnswer = (value: unknown) => {
+      this.question = undefined
+      this.deliver(value)
+    }
+    const onClosed = (error: unknown) => {
+      this.question = undefined
+      if (!hasKind(error, 'cancelled')) throw error
+    }
+    this.expect(this.turn.ask(EVENT, { accepts }, { signal: withdrawal.signal, fresh }), onAnswer, onClosed)
+  }
+
+  private deliver(value: unknown) {
+    const event = (typeof value === 'string' ? { type: value } : value) as AnyEventObject | undefined
+    const type: unknown = event?.type
+    const isAllowed =
+      typeof type === 'string' && type !== '*' && isPublic(type) && this.options.events?.includes(type) !== false
+    if (event && isAllowed) this.root?.send(event)
+    else this.turn.emit('refused', value)
   }
 
   private startTimer(fire: () => void, ms: number) {
     const timer = new AbortController()
     const { signal } = timer
-    this.expect(this.turn.sleep(ms > 0 ? ms : 0, { signal }), signal, fire, (error) => this.fail(error))
+    this.expect(this.turn.sleep(ms > 0 ? ms : 0, { signal }), fire, (error) => this.fail(error), signal)
     return timer
   }
 
@@ -148,7 +194,7 @@ export class MachineRun {
       stopping.unsubscribe()
       self.send({ type, data })
     }
-    this.expect(step, interest.signal, settle(RESOLVE), settle(REJECT))
+    this.expect(step, settle(RESOLVE), settle(REJECT), interest.signal)
   }
 
   private observe(event: InspectionEvent) {

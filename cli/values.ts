@@ -23,9 +23,9 @@ async function readStdin(): Promise<string> {
 }
 
 /** An input or an answer, as it was typed. */
-export async function readValue(given: string, { text: isText }: { text?: boolean }): Promise<unknown> {
+export async function readValue(given: string | undefined, { text: isText }: { text?: boolean }): Promise<unknown> {
   const text = given === '-' ? await readStdin() : given
-  if (isText) return text
+  if (isText || text === undefined) return text
   try {
     return parseTyped(text)
   } catch (cause) {

@@ -39,6 +39,9 @@ export async function resolveId(store: Store, text: string): Promise<string> {
   return id ?? (await loadState(store, text)).id
 }
 
+/** The latest state of that session. */
+export const resolveState = async (store: Store, text: string) => loadState(store, await resolveId(store, text))
+
 /** `ID` or `ID@SEQ`. */
 export async function resolvePoint(store: Store, text: string): Promise<Point> {
   const [, name = text, seq] = /^(.*)@(.*)$/s.exec(text) ?? []

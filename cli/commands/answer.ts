@@ -1,6 +1,6 @@
 import type { Command } from 'commander'
-import { type Ask, connect, loadState, SessionError, type SessionState, UsageError } from '../../index.js'
-import { resolveId } from '../../server/names.js'
+import { type Ask, connect, SessionError, type SessionState, UsageError } from '../../index.js'
+import { resolveState } from '../../server/names.js'
 import { type CommonOptions, examples, ID_HELP } from '../arguments.js'
 import { printJson } from '../output.js'
 import { withStore } from '../store.js'
@@ -17,7 +17,7 @@ export default (command: Command) =>
     .action(async (name: string, question: string, given: string, options: CommonOptions & { text?: boolean }) => {
       const value = await readValue(given, options)
       await withStore(options, async (store) => {
-        const state = await loadState(store, await resolveId(store, name))
+        const state = await resolveState(store, name)
         const { askId } = findAsk(state, question)
         await connect(store, state.id).answer(askId, value)
         if (options.json) await printJson({ sessionId: state.id, askId })

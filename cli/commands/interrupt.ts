@@ -1,7 +1,7 @@
 import type { Command } from 'commander'
 import { hasKind } from '../../errors.js'
-import { connect, loadState, type SessionState, type Store } from '../../index.js'
-import { onlyOne, resolveId } from '../../server/names.js'
+import { connect, type SessionState, type Store } from '../../index.js'
+import { onlyOne, resolveState } from '../../server/names.js'
 import { type CommonOptions, examples, ID_HELP } from '../arguments.js'
 import { note, printJson } from '../output.js'
 import { rigFor } from '../rigs.js'
@@ -17,7 +17,7 @@ export default (command: Command) =>
     .action(storeAction(interrupt))
 
 async function interrupt(store: Store, name: string, turn: string | undefined, { json }: CommonOptions) {
-  const state = await loadState(store, await resolveId(store, name))
+  const state = await resolveState(store, name)
   const { id, owner } = state
   const unfinished = [state.turn ?? [], state.queue].flat().map(({ turnId }) => turnId)
   const matches = unfinished.filter((each) => each.startsWith(turn ?? ''))

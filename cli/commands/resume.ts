@@ -2,7 +2,6 @@ import type { Command } from 'commander'
 import { hasKind } from '../../errors.js'
 import {
   type ExecResult,
-  loadState,
   type Session,
   SessionError,
   type SessionEvent,
@@ -10,7 +9,7 @@ import {
   type Store,
   UsageError,
 } from '../../index.js'
-import { resolveId } from '../../server/names.js'
+import { resolveState } from '../../server/names.js'
 import { clip } from '../../server/text.js'
 import { type CommonOptions, examples, ID_HELP } from '../arguments.js'
 import { describeError, describeWait } from '../describe.js'
@@ -39,7 +38,7 @@ export default (command: Command) =>
       const code = options.loop === undefined ? SHELL : await loadModule(options.loop)
       const signals = new SignalHandler(code === SHELL ? 'forward' : 'shut down')
       const resume = async (store: Store) => {
-        const before = await loadState(store, await resolveId(store, name))
+        const before = await resolveState(store, name)
         check(before, options)
         const { signal } = signals
         const stdin = code === SHELL && (await recordedStdin(store, before))

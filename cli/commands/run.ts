@@ -4,7 +4,6 @@ import {
   type Change,
   diff,
   type ExecResult,
-  loadState,
   removeSession,
   type Session,
   SessionError,
@@ -14,7 +13,7 @@ import {
   UsageError,
   withSignal,
 } from '../../index.js'
-import { resolveId } from '../../server/names.js'
+import { resolveState } from '../../server/names.js'
 import { count, shellWord } from '../../server/text.js'
 import { type CommonOptions, examples, labels, sessionId } from '../arguments.js'
 import { describeInput } from '../describe.js'
@@ -116,7 +115,7 @@ function checkIsReady(state: SessionState) {
 }
 
 async function reopen(store: Store, name: string, signal: AbortSignal, flags: Covering): Promise<Session> {
-  const state = await loadState(store, await resolveId(store, name))
+  const state = await resolveState(store, name)
   checkIsReady(state)
   const session = await rigFor(store, SHELL, state, flags).resumeSession(state.id, { signal })
   // A fork from inside a command has not begun that command, so running another in its place loses nothing.

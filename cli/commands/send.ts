@@ -27,7 +27,7 @@ export default (command: Command) =>
       examples("belay send 3f9a 'fix the build'", `belay send 3f9a '{"issue": 12}' --key issue-12 --no-wait`),
     )
     .action(async (name: string, given: string | undefined, options: Options) => {
-      const input = given === undefined ? undefined : await readValue(given, options)
+      const input = await readValue(given, options)
       await withStore(options, async (store) => {
         const sessionId = await resolveId(store, name)
         const submission = await connect(store, sessionId).submit(input, { key: options.key })

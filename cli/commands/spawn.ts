@@ -29,7 +29,7 @@ export default (command: Command) =>
       if (/\.[cm]?[jt]s$/.test(loop) && existsSync(loop)) {
         throw new UsageError('invalid_argument', `Give the loop's name, which "belay worker ${loop}" prints.`)
       }
-      const input = given === undefined ? undefined : await readValue(given, options)
+      const input = await readValue(given, options)
       await withSeed(options, async (store, seed) => {
         const handle = await requestSession(store, loop, ...sessionOptions(options, seed))
         const turnId = given === undefined ? undefined : (await handle.submit(input)).turnId

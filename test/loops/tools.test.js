@@ -314,6 +314,22 @@ eachStore(
       )
     })
 
+    test('list and search enter a folder that a deeper .gitignore takes back', async () => {
+      const dir = writeTree({
+        '.gitignore': 'build/\n*.log',
+        'build/a.js': 'Word',
+        'src/.gitignore': '!build/',
+        'src/build/b.js': 'Word',
+        'src/build/c.log': 'Word',
+      })
+      const [listed, found] = await use(dir, [
+        ['list', {}],
+        ['search', { pattern: 'Word' }],
+      ])
+      assert.is(listed, '.gitignore\nsrc/\nsrc/.gitignore\nsrc/build/\nsrc/build/b.js')
+      assert.is(found, 'src/build/b.js:1:Word')
+    })
+
     test('a glob may have braces, start at the top, or leave paths out', async () => {
       const dir = writeTree(Object.fromEntries(['1.md', 'a.ts', 'src/b.js', 'src/c.ts'].map((name) => [name, 'x'])))
       const expected = {

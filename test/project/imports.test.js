@@ -18,7 +18,7 @@ const rankOf = (room) => RANKS.findIndex((rooms) => rooms.includes(room))
 const roomOf = (path) => path.split('/')[0]
 const SHARED = ['errors.js', 'options.js', 'processes.js']
 /** Helpers that know nothing of stores or sessions, and so give the top rooms no power that a user lacks. */
-const isHelper = (target) => SHARED.includes(target) || roomOf(target) === 'async'
+const isHelper = (target) => SHARED.includes(target) || roomOf(target) === 'async' || target === 'workspace/patterns.js'
 const PUBLIC = Object.values(JSON.parse(read('package.json')).exports).flatMap(
   (entry) => entry.types?.replace(/.\/dist\/(.*)\.d\.ts/, '$1.js') ?? [],
 )

@@ -2,8 +2,9 @@ import { lstat, readdir, readFile } from 'node:fs/promises'
 import { join, relative } from 'node:path'
 import { createContext, Script } from 'node:vm'
 import { expand } from 'brace-expansion'
-import ignore, { type Ignore } from 'ignore'
+import ignore from 'ignore'
 import { nameFromBytes, nameToBytes } from '../../../index.js'
+import { Patterns } from '../../../workspace/patterns.js'
 import type { CurrentStep } from '../../steps.js'
 import { locate, mistake } from './paths.js'
 import { clip, formOf, linesOf, Page } from './text.js'
@@ -17,7 +18,6 @@ const MATCH_TIME = 2000
 export type ListInput = { path?: string; glob?: string }
 export type SearchInput = ListInput & { pattern: string; ignoreCase?: boolean }
 
-type Rules = { folder: string; matcher: Ignore }[]
 type Entry = { path: string; kind: 'file' | 'folder' | 'other' }
 
 /** Paths here keep the bytes of names that are not UTF-8, as a snapshot's do. */
@@ -27,34 +27,31 @@ const onDisk = (...parts: string[]) => nameToBytes(join(...parts))
 const shownPath = (path: string) =>
   path.replace(/\p{Surrogate}/gu, (byte) => `\\${(byte.charCodeAt(0) & 0xff).toString(8)}`)
 
-const matcherOf = (patterns: string) => ignore({ ignorecase: false, allowRelativePaths: true }).add(patterns)
-
 /** A gitignore pattern, and what models expect of a glob besides: `{a,b}`, `./` for the top, and `!` for all others. */
 function globOf(glob: string): (paths: string[]) => boolean {
   const isNegated = glob.startsWith('!')
   const patterns = expand(glob.slice(isNegated ? 1 : 0), { max: MAX_ALTERNATIVES + 1 })
   if (patterns.length > MAX_ALTERNATIVES) throw mistake(`A glob may have up to ${MAX_ALTERNATIVES} alternatives.`)
-  const matcher = matcherOf(patterns.map((pattern) => pattern.replace(/^\.\//, '/')).join('\n'))
+  const lines = patterns.map((pattern) => pattern.replace(/^\.\//, '/')).join('\n')
+  const matcher = ignore({ ignorecase: false, allowRelativePaths: true }).add(lines)
   return (paths) => paths.some((path) => matcher.ignores(path)) !== isNegated
 }
 
-async function rulesIn(root: string, folder: string): Promise<Rules> {
+async function gitignoreIn(root: string, folder: string): Promise<string | undefined> {
   const file = onDisk(root, folder, '.gitignore')
   const isFile = (await lstat(file).catch(() => undefined))?.isFile()
-  return isFile ? [{ folder, matcher: matcherOf(await readFile(file, 'utf8')) }] : []
+  return isFile ? nameFromBytes(await readFile(file)) : undefined
 }
 
-/** As in git, the deepest rule that speaks of a path decides. */
-const isIgnored = (rules: Rules, { path, kind }: Entry) =>
-  rules
-    .map(({ folder, matcher }) => matcher.test(relative(folder, path) + (kind === 'folder' ? '/' : '')))
-    .findLast(({ ignored, unignored }) => ignored || unignored)?.ignored === true
-
-/** The rules of the folders above one, less any that hide it: it was asked for by name. */
-async function rulesAbove(root: string, path: string): Promise<Rules> {
-  const names = path === '.' ? [] : path.split('/')
-  const found = await Promise.all(names.map((_, depth) => rulesIn(root, join('.', ...names.slice(0, depth)))))
-  return found.flat().filter((rule) => !isIgnored([rule], { path, kind: 'folder' }))
+/** The rules of the folders above a path. A `.gitignore` that hides the path is left out, since it was asked for. */
+async function rulesAbove(root: string, path: string): Promise<Patterns> {
+  let [rules, folder] = [new Patterns(), '']
+  for (const name of path ? path.split('/') : []) {
+    const text = await gitignoreIn(root, folder)
+    if (!new Patterns().enter(folder, text).match(path, true)) rules = rules.enter(folder, text)
+    folder = join(folder, name)
+  }
+  return rules
 }
 
 /** Nearest first, so that output which is cut off still shows the top of the tree. Links are never followed. */
@@ -62,10 +59,11 @@ async function* walk({ root, signal }: CurrentStep, { path: given = '.', glob }:
   const start = await locate(root, given)
   if (!(await lstat(join(root, start))).isDirectory()) return yield { path: start, kind: 'file' }
   const isWanted = glob ? globOf(glob) : () => true
-  const queue = [{ folder: start, inherited: await rulesAbove(root, start) }]
+  const top = start === '.' ? '' : start
+  const queue = [{ folder: top, inherited: await rulesAbove(root, top) }]
   for (const { folder, inherited } of queue) {
     signal.throwIfAborted()
-    const rules = [...inherited, ...(await rulesIn(root, folder))]
+    const rules = inherited.enter(folder, await gitignoreIn(root, folder))
     const found = await readdir(onDisk(root, folder), { withFileTypes: true, encoding: 'buffer' }).catch(skipUnreadable)
     const named = found?.map((item) => ({ item, name: nameFromBytes(item.name) })) ?? []
     for (const { item, name } of named.sort((a, b) => (a.name < b.name ? -1 : 1))) {
@@ -73,7 +71,7 @@ async function* walk({ root, signal }: CurrentStep, { path: given = '.', glob }:
         path: join(folder, name),
         kind: item.isDirectory() ? 'folder' : item.isFile() ? 'file' : 'other',
       }
-      if (NEVER_ENTERED.includes(name) || isIgnored(rules, entry)) continue
+      if (NEVER_ENTERED.includes(name) || rules.match(entry.path, entry.kind === 'folder')) continue
       if (entry.kind === 'folder') queue.push({ folder: entry.path, inherited: rules })
       if (isWanted([entry.path, relative(start, entry.path)])) yield entry
     }

@@ -2,7 +2,7 @@ import { inspect } from 'node:util'
 import type { Checkpoint, ListedSession, SessionState, StoredError } from '../index.js'
 import { clip, commandLineOf, count, formatDuration, safe } from '../server/text.js'
 
-type Standing = Omit<SessionState, 'state'> & Partial<Pick<ListedSession, 'state' | 'crashed' | 'mail'>>
+type Described = Omit<SessionState, 'state'> & Partial<Pick<ListedSession, 'state' | 'crashed' | 'mail'>>
 
 export const describeError = ({ name, kind, message }: StoredError) => clip(`${kind ?? name}: ${message}`, 300)
 
@@ -15,7 +15,7 @@ export function describeInput(loop: string, input: unknown, width = 100): string
 const describeDeadline = (until: number) => (until > Date.now() ? `${formatDuration(until - Date.now())} left` : 'due')
 
 /** What keeps a session's turn from going on, or what it was doing. Empty if it has no turn. */
-export function describeWait({ turn, queue, asks, loop, state, crashed, mail }: Standing): string {
+export function describeWait({ turn, queue, asks, loop, state, crashed, mail }: Described): string {
   const isRunning = state === 'live' && !crashed
   const parts = [
     ...(turn?.paused ? ['paused before its next step'] : []),

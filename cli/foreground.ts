@@ -24,7 +24,7 @@ export function printedIn(event: SessionEvent): { stream: 'stdout' | 'stderr'; t
 // oxlint-disable-next-line no-control-regex
 const COLOUR_OR_REDRAW = /(\x1b\[[\d;:]*[mK]|\r)/
 /** A running command may colour and redraw its own line of a terminal, and do nothing else to it. */
-const tame = (text: string) =>
+const safeOutput = (text: string) =>
   text
     .split(COLOUR_OR_REDRAW)
     .map((part, index) => (index % 2 ? part : safeLines(part)))
@@ -48,7 +48,7 @@ export async function relayOutput(session: Session, event: SessionEvent, { json 
   const printed = printedIn(event)
   if (!printed) return
   const stream = json ? process.stderr : process[printed.stream]
-  await write(stream.isTTY ? tame(printed.text) : nameToBytes(printed.text), stream).catch((error: unknown) => {
+  await write(stream.isTTY ? safeOutput(printed.text) : nameToBytes(printed.text), stream).catch((error: unknown) => {
     signalProcesses(session, 'SIGPIPE')
     if (!(error instanceof OutputClosed)) throw error
   })

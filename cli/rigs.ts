@@ -23,11 +23,11 @@ export const ownFolders = (store: Store, { workspace }: Code, gitignore = worksp
 })
 
 /** What `--no-cover` sets. */
-export interface Covering {
+export interface CoverFlag {
   cover?: boolean
 }
 
-export function rigOf(store: Store, code: Code, place: WorkspaceOptions | undefined, flags: Covering = {}) {
+export function rigOf(store: Store, code: Code, place: WorkspaceOptions | undefined, flags: CoverFlag = {}) {
   const { loop, secrets } = code
   const workspace = place && { ...place, cover: flags.cover !== false && code.workspace?.cover }
   return createRig({ store, loop, secrets, workspace, onProgress: progressBar('Writing') })
@@ -42,16 +42,16 @@ function placeOf(store: Store, code: Code, state: SessionState): WorkspaceOption
 }
 
 /** A rig to resume a stored session with. */
-export const rigFor = (store: Store, code: Code, state: SessionState, flags?: Covering) =>
+export const rigFor = (store: Store, code: Code, state: SessionState, flags?: CoverFlag) =>
   rigOf(store, code, placeOf(store, code, state), flags)
 
 /** What the commands that make a session take, besides its seed. */
-export interface Naming {
+export interface NewSessionFlags {
   id?: string
   label?: Record<string, string>
 }
 
-export const sessionOptions = ({ id, label = {} }: Naming, seed?: Captured): SessionOption[] => [
+export const sessionOptions = ({ id, label = {} }: NewSessionFlags, seed?: Captured): SessionOption[] => [
   withLabels(label),
   ...(id === undefined ? [] : [withSessionId(id)]),
   ...(seed === undefined ? [] : [withSeedSnapshot(seed.ref, { capture: seed.capture })]),

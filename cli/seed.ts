@@ -15,7 +15,7 @@ const SKIPPED = {
   sessions: "it holds sessions' folders",
 }
 
-export interface Capturing {
+interface CaptureOptions {
   gitignore?: boolean
   keep?: boolean
   signal?: AbortSignal
@@ -40,14 +40,14 @@ export function checkFolder(path: string): void {
 export const capture = (
   store: Store,
   dir: string,
-  { gitignore, keep, signal }: Capturing,
+  { gitignore, keep, signal }: CaptureOptions,
   onSubfolder?: SnapshotOptions['onSubfolder'],
 ) =>
   snapshot(store, dir, {
     gitignore,
     keep,
     signal,
-    onProgress: progressBar('Capturing'),
+    onProgress: progressBar('CaptureOptions'),
     onSkipped: ({ path, reason }) => note(`Left out ${safe(path)}: ${SKIPPED[reason]}.`),
     onSubfolder,
     onTorn: (path) => noteTorn([path]),
@@ -70,7 +70,7 @@ async function findStored(seed: string, options: CommonOptions): Promise<Capture
 /** Runs the words after it in the folder that comes first among them. */
 const IN_FOLDER = ['sh', '-c', 'cd "$0" && exec "$@"']
 
-function captureSeed(store: Store, dir: string, options: Capturing): Promise<string> {
+function captureSeed(store: Store, dir: string, options: CaptureOptions): Promise<string> {
   return capture(store, dir, options, ({ top, path }) => {
     const flags = options.gitignore ? ['--gitignore'] : []
     const line = suggestion('run', '--seed', top, ...flags, '--', ...IN_FOLDER, `./${path}`)
@@ -80,7 +80,7 @@ function captureSeed(store: Store, dir: string, options: Capturing): Promise<str
 
 /** Opens the store, and finds or captures what `--seed DIR|REF|ID@SEQ` names. */
 export async function withSeed<T>(
-  options: CommonOptions & Capturing & { seed?: string },
+  options: CommonOptions & CaptureOptions & { seed?: string },
   work: (store: Store, seed: Captured | undefined) => Promise<T>,
 ): Promise<T> {
   const { seed } = options

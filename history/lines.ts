@@ -34,12 +34,12 @@ export async function replacementsBetween(old: readonly string[], now: readonly 
   let [head, tail] = [0, 0]
   while (head < shorter && old[head] === now[head]) head++
   while (head + tail < shorter && old.at(-1 - tail) === now.at(-1 - tail)) tail++
-  const [gone, come] = [old.slice(head, old.length - tail), now.slice(head, now.length - tail)]
-  if (gone.length + come.length === 0) return []
+  const [oldPart, newPart] = [old.slice(head, old.length - tail), now.slice(head, now.length - tail)]
+  if (oldPart.length + newPart.length === 0) return []
 
   const { diffArrays } = await import('diff/lib/diff/array.js')
-  const runs = diffArrays(gone, come, { timeout: MATCHING_MS })
-  if (!runs) return [{ before: head, after: head, removed: gone.length, added: come.length }]
+  const runs = diffArrays(oldPart, newPart, { timeout: MATCHING_MS })
+  if (!runs) return [{ before: head, after: head, removed: oldPart.length, added: newPart.length }]
   const replacements: Replacement[] = []
   let [before, after] = [head, head]
   let open: Replacement | undefined

@@ -35,22 +35,22 @@ export type ListedSession = Omit<SessionState, 'state'> & {
 const FEW_MESSAGES = 256
 
 /** The names of a session's messages. */
-type FindMail = (session: SessionState) => Promise<readonly string[]>
+type ListMessages = (session: SessionState) => Promise<readonly string[]>
 
-const mailOfOne =
-  (store: Store): FindMail =>
+const messagesOfOne =
+  (store: Store): ListMessages =>
   async (session) =>
     session.loop ? (await collect(store.records.list(mailboxOf(session)))).map(({ name }) => name) : []
 
-async function mailOfMany(store: Store): Promise<FindMail> {
+async function messagesOfAll(store: Store): Promise<ListMessages> {
   const names: string[] = []
-  for await (const { name } of allMessages(store)) if (names.push(name) > FEW_MESSAGES) return mailOfOne(store)
+  for await (const { name } of allMessages(store)) if (names.push(name) > FEW_MESSAGES) return messagesOfOne(store)
   const bySession = new Map<string, string[]>()
   for (const name of names) groupInto(bySession, addresseeOf(name), name)
   return async ({ id }) => bySession.get(id) ?? []
 }
 
-function tally(names: readonly string[]): ListedSession['mail'] {
+function countMessages(names: readonly string[]): ListedSession['mail'] {
   const types = names.map(typeOfMessage).filter((type) => type !== 'spawn')
   const inputs = types.filter((type) => type === 'input').length
   return { inputs, others: types.length - inputs }
@@ -64,22 +64,28 @@ async function hasCrashed(store: Store, state: SessionState): Promise<boolean> {
 }
 
 /** One session as a list shows it, or undefined if there is none. */
-export const describeSession = (store: Store, id: string) => describeWith(store, id, mailOfOne(store))
+export const describeSession = (store: Store, id: string) => describeWith(store, id, messagesOfOne(store))
 
 async function describeWith(
   store: Store,
   id: string,
-  findMail: FindMail,
+  listMessages: ListMessages,
 ): Promise<Omit<ListedSession, 'cursor'> | undefined> {
   try {
     const state = await findState(store, id)
     if (!state) return undefined
     const crashed = await hasCrashed(store, state)
-    return { ...state, crashed, mail: tally(await findMail(state)) }
+    return { ...state, crashed, mail: countMessages(await listMessages(state)) }
   } catch (error) {
     if (!hasKind(error, 'damaged', 'newer_format')) throw error
     const blank = blankState(id)
-    return { ...blank, state: 'damaged', error: storeError(error), crashed: false, mail: tally(await findMail(blank)) }
+    return {
+      ...blank,
+      state: 'damaged',
+      error: storeError(error),
+      crashed: false,
+      mail: countMessages(await listMessages(blank)),
+    }
   }
 }
 
@@ -113,9 +119,9 @@ export async function* listSessions(store: Store, filter: SessionFilter = {}): A
   checkStore(store)
   let { limit = Infinity } = checkOptions('listSessions', filter, FILTER)
   if (limit <= 0) return
-  const findMail = await mailOfMany(store)
+  const listMessages = await messagesOfAll(store)
   const describe = ({ id, cursor }: { id: string; cursor: string }) =>
-    describeWith(store, id, findMail).then((session) => session && { ...session, cursor })
+    describeWith(store, id, listMessages).then((session) => session && { ...session, cursor })
   for await (const session of mapAhead(store.logs.list(filter.after), describe)) {
     if (!session || !matches(session, filter)) continue
     yield session

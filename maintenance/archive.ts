@@ -18,7 +18,7 @@ const MAX_ENTRIES = 1_000_000
 export const MAX_BYTES = { journal: 1024 ** 3, content: MAX_PIECE_BYTES }
 
 export type Section = keyof typeof MAX_BYTES
-export type Manifest = { readonly id: string; readonly seq: number }
+type Manifest = { readonly id: string; readonly seq: number }
 type Located = { readonly name: string; readonly offset: number; readonly size: number }
 
 const paddingOf = (size: number) => (BLOCK - (size % BLOCK)) % BLOCK

@@ -54,7 +54,7 @@ async function* entriesOf(store: Store, id: string, to: number, refs: Refs): Asy
 }
 
 /** The file has its name only once it is whole and durable. Like a store, only its owner can read it. */
-async function writeWhole(
+async function writeAtomically(
   store: Store,
   file: string,
   bytes: AsyncIterable<Uint8Array>,
@@ -105,6 +105,6 @@ async function writeArchive(store: Store, id: string, file: string, options: Exp
   const refs = new Refs()
   const { seq } = await foldJournal(store, id, undefined, refs.note)
   if (allowSecrets !== true) await refuseSecrets(store, id, refs, allowSecrets || [])
-  const bytes = await writeWhole(store, file, encodeArchive({ id, seq }, entriesOf(store, id, seq, refs)), signal)
+  const bytes = await writeAtomically(store, file, encodeArchive({ id, seq }, entriesOf(store, id, seq, refs)), signal)
   return { id, seq, snapshots: refs.snapshots.size, bytes }
 }

@@ -27,7 +27,7 @@ export interface RemoveOptions {
 const namesOf = async (items: AsyncIterable<{ name: string }>) => (await collect(items)).map(({ name }) => name)
 
 /** As much of a session as can be read, and the folders that it has had in this store. */
-async function survey(store: Store, id: string) {
+async function readWhatIsLeft(store: Store, id: string) {
   let state = blankState(id)
   const folders: Workspace[] = []
   const damage = await salvage(store, id, (event) => {
@@ -46,7 +46,7 @@ async function survey(store: Store, id: string) {
 }
 
 /** A session's messages and its entry in the work index. Without the name of its loop, they must be looked for. */
-async function postOf(store: Store, state: SessionState): Promise<string[]> {
+async function pendingRecordsOf(store: Store, state: SessionState): Promise<string[]> {
   if (state.loop) return [...(await namesOf(store.records.list(mailboxOf(state)))), indexEntryOf(state)]
   const all = [...(await namesOf(store.records.list(MAILBOXES))), ...(await namesOf(store.records.list(WORK_INDEX)))]
   return all.filter((name) => addresseeOf(name) === state.id)
@@ -60,8 +60,8 @@ async function incarnationAt(store: Store, id: string, seq: number): Promise<num
 
 /** Whoever sent an input has been told that it is safe. */
 async function checkNoInputWaits(store: Store, { state, isWhole }: { state: SessionState; isWhole: boolean }) {
-  const mailed = (await postOf(store, state)).filter((name) => typeOfMessage(name) === 'input')
-  const waiting = mailed.length + (isWhole ? state.queue.length : 0)
+  const sent = (await pendingRecordsOf(store, state)).filter((name) => typeOfMessage(name) === 'input')
+  const waiting = sent.length + (isWhole ? state.queue.length : 0)
   if (waiting === 0) return
   const inputs = waiting === 1 ? 'an input that has' : `${waiting} inputs that have`
   const message = `Session ${state.id} has ${inputs} not run. Resume it first, or pass --force (force).`
@@ -75,10 +75,10 @@ async function checkNoInputWaits(store: Store, { state, isWhole }: { state: Sess
 async function markFailed(store: Store, id: string, { force, upTo = Infinity }: RemoveOptions) {
   for (;;) {
     const last = await store.logs.last(id)
-    const found = await survey(store, id)
+    const found = await readWhatIsLeft(store, id)
     const { state, newer } = found
     if (newer && !force) throw newer
-    if (last === 0 && (await postOf(store, state)).length === 0) throw sessionNotFound(id)
+    if (last === 0 && (await pendingRecordsOf(store, state)).length === 0) throw sessionNotFound(id)
     const owner = holderOf(state)
     if (!force && owner && (await judgeOwner(store, owner, { sessionId: id, wait: true })) === 'alive') {
       const { pid, host } = owner.process
@@ -128,15 +128,15 @@ async function remove(store: Store, id: string, options: RemoveOptions): Promise
 
   // A cached fold vouches for the cached keys, so it goes before them.
   await store.records.remove(foldRecordOf(id))
-  const records = [...(await postOf(store, state)), ...(await namesOf(store.records.list(cacheOf(id))))]
+  const records = [...(await pendingRecordsOf(store, state)), ...(await namesOf(store.records.list(cacheOf(id))))]
   await inLanes(records, 64, (name) => store.records.remove(name))
   // Listed while the id is still taken, so that none belongs to its next user.
   const values = await namesOf(store.blobs.list(valuesOf(id)))
   await store.retry(
     async () => {
       // After a try whose answer was lost, the id may be another session's.
-      const isOthers = (await store.logs.last(id)) > 0 && (await store.logs.last(id, incarnation)) === 0
-      if (!isOthers) await store.logs.remove(id)
+      const isReused = (await store.logs.last(id)) > 0 && (await store.logs.last(id, incarnation)) === 0
+      if (!isReused) await store.logs.remove(id)
     },
     { unlessFull: true },
   )

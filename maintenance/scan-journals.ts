@@ -15,13 +15,13 @@ export class Refs extends Map<string, number> {
   }
 }
 
-export interface Counted {
+interface ScannedJournal {
   readonly id: string
   readonly refs: Refs
   readonly damage: readonly Damage[]
 }
 
-async function count(store: Store, id: string): Promise<Counted> {
+async function scan(store: Store, id: string): Promise<ScannedJournal> {
   const refs = new Refs()
   const damage = await salvage(store, id, refs.note)
   // A session that is removed while it is read looks damaged.
@@ -32,4 +32,4 @@ async function count(store: Store, id: string): Promise<Counted> {
 
 /** Reads these journals, or every one, from end to end. */
 export const scanJournals = (store: Store, ids?: readonly string[]) =>
-  mapAhead<{ id: string }, Counted>(ids?.map((id) => ({ id })) ?? store.logs.list(), ({ id }) => count(store, id))
+  mapAhead<{ id: string }, ScannedJournal>(ids?.map((id) => ({ id })) ?? store.logs.list(), ({ id }) => scan(store, id))

@@ -89,7 +89,7 @@ async function problemIn(read: () => unknown): Promise<Problem | undefined> {
   }
 }
 
-async function mend(store: Store, problem: Problem, record: StoredRecord, kind?: RecordKind): Promise<Problem> {
+async function repairRecord(store: Store, problem: Problem, record: StoredRecord, kind?: RecordKind): Promise<Problem> {
   const { name, revision } = record
   if (problem.kind !== 'damaged') return problem
   await makingRoom(store, async () => {
@@ -105,7 +105,7 @@ async function* damagedRecords(store: Store, repair: boolean): AsyncGenerator<Pr
   for (const kind of KINDS) {
     for await (const record of store.records.list(kind.prefix)) {
       const problem = await problemIn(() => parseRecord(record, kind.isValid))
-      if (problem) yield repair ? await mend(store, problem, record, kind) : problem
+      if (problem) yield repair ? await repairRecord(store, problem, record, kind) : problem
     }
   }
 }
@@ -114,6 +114,6 @@ async function* damagedMessages(store: Store, sessions: readonly string[] | unde
   for await (const record of allMessages(store)) {
     const sessionId = addresseeOf(record.name)
     const problem = (!sessions || sessions.includes(sessionId)) && (await problemIn(() => openMessage(store, record)))
-    if (problem) yield { ...(repair ? await mend(store, problem, record) : problem), sessionId }
+    if (problem) yield { ...(repair ? await repairRecord(store, problem, record) : problem), sessionId }
   }
 }

@@ -1,11 +1,11 @@
-import { setImmediate as breathe } from 'node:timers/promises'
+import { setImmediate } from 'node:timers/promises'
 import { readEvents, type SessionEvent, type Store, subscribe } from '../index.js'
 import { endOf, type Identity, incarnationOf, removed } from './incarnations.js'
 
 const CHUNK_BYTES = 64 * 1024
 const RECENT_BYTES = 1024 * 1024
 /** A write costs the same whatever it holds, so events gather for longer the more clients there are to write to. */
-const gatheringTime = (clients: number) => Math.min(clients / 20, 100)
+const batchingDelay = (clients: number) => Math.min(clients / 20, 100)
 
 type Encode = (event: SessionEvent) => string
 
@@ -51,7 +51,7 @@ class Feed {
         text += frameOf(event)
         last = event.seq
         if (text.length >= CHUNK_BYTES) flush()
-        else timer ??= setTimeout(flush, gatheringTime(this.clients))
+        else timer ??= setTimeout(flush, batchingDelay(this.clients))
       }
     } catch (error) {
       this.failure = error
@@ -169,7 +169,7 @@ export class Feeds {
         if (text.length < CHUNK_BYTES) continue
         yield await take()
         // An embedded store and a fast client never wait for anything, and would keep everyone else waiting.
-        await breathe()
+        await setImmediate()
       }
     } finally {
       // Also after a failure: what came before damage still reads.

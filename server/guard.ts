@@ -13,14 +13,14 @@ const HEADERS = Object.entries({
   'referrer-policy': 'no-referrer',
   'x-content-type-options': 'nosniff',
 })
-const INERT = "default-src 'none'; frame-ancestors 'none'; sandbox"
+const DEFAULT_POLICY = "default-src 'none'; frame-ancestors 'none'; sandbox"
 
 /** Whatever has no policy of its own can run nothing and load nothing, even if a browser is made to show it. */
 export const harden: MiddlewareHandler = async (c, next) => {
   await next()
   const { headers } = c.res
   for (const [name, value] of HEADERS) headers.set(name, value)
-  if (!headers.has('content-security-policy')) headers.set('content-security-policy', INERT)
+  if (!headers.has('content-security-policy')) headers.set('content-security-policy', DEFAULT_POLICY)
 }
 
 const parse = (url: string) => (URL.canParse(url) ? new URL(url) : undefined)
@@ -39,7 +39,7 @@ export function checkAccess({ token, hosts = [], origins = [] }: Pick<HandlerOpt
 }
 
 /** A page elsewhere can aim requests at this machine, under its own origin or under a name that it points here. */
-export function refuseStrangers(hosts: readonly string[], origins: readonly string[]): MiddlewareHandler {
+export function refuseForeign(hosts: readonly string[], origins: readonly string[]): MiddlewareHandler {
   return (c, next) => {
     const { host = new URL(c.req.url).host, origin } = c.req.header()
     if (![...LOOPBACK, ...hosts].includes(parse(`http://${host}`)?.hostname ?? '')) {

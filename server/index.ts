@@ -10,7 +10,7 @@ import { Cancellation } from '../async/waiting.js'
 import { checkOptions } from '../options.js'
 import { actingRoutes } from './acting.js'
 import { fileRoutes } from './files.js'
-import { checkAccess, harden, refuseStrangers, requireToken } from './guard.js'
+import { checkAccess, harden, refuseForeign, requireToken } from './guard.js'
 import { addPage } from './page.js'
 import { readingRoutes } from './reading.js'
 import { errorResponse, HttpError } from './responses.js'
@@ -60,7 +60,7 @@ export function createHandler(options: HandlerOptions): Handler {
   const closing = new Cancellation()
   const settings = { ...options, maxBodyBytes, heartbeat, closing }
   const base = basePath.replace(/\/$/, '')
-  const app = new Hono().use(harden, refuseStrangers(hosts, origins))
+  const app = new Hono().use(harden, refuseForeign(hosts, origins))
   if (origins.length > 0) app.use(cors({ origin: [...origins], maxAge: 600 }))
   app.use(`${base}/api/*`, requireToken(token), (_, next) => {
     if (closing.reason) throw closing.reason

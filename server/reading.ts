@@ -20,7 +20,7 @@ import { eventStream, json } from './responses.js'
 import type { Settings } from './settings.js'
 
 const STATES = ['startingLoop', 'live', 'unwinding', 'stopped', 'failed', 'damaged']
-const USUAL_PAGE = 100
+const DEFAULT_LIMIT = 100
 const MAX_PAGE_BYTES = 4 * 1024 * 1024
 const REMEMBERED_IDS = 20_000
 
@@ -34,11 +34,11 @@ function filterIn(c: Context) {
   const { state, loop, parent, after } = c.req.query()
   if (state !== undefined && !STATES.includes(state)) throw invalid(`state must be one of ${STATES.join(', ')}.`)
   const labels = Object.fromEntries((c.req.queries('label') ?? []).map(labelOf))
-  return { state: state as SessionFilter['state'], loop, parent, after, labels, limit: limitIn(c, USUAL_PAGE) }
+  return { state: state as SessionFilter['state'], loop, parent, after, labels, limit: limitIn(c, DEFAULT_LIMIT) }
 }
 
 /** Where a stream carries on. A client that reconnects repeats its first URL, so the header is the later word. */
-function placeIn(c: Context) {
+function positionIn(c: Context) {
   const header = c.req.header('last-event-id')
   const [name, text] = header ? ['Last-Event-ID', header] : ['after', c.req.query('after') ?? '0']
   const [, seq = text, incarnation] = /^(\d+)\.(\d+)$/.exec(text) ?? []
@@ -82,7 +82,7 @@ export function readingRoutes(settings: Settings) {
       json(await listPage(store, filterIn(c))),
     )
     .get('/changes', takes('limit'), (c) => {
-      const limit = limitIn(c, USUAL_PAGE)
+      const limit = limitIn(c, DEFAULT_LIMIT)
       return eventStream((signal) => followList(store, limit, signal), settings)
     })
     .get('/sessions/:id', takes('brief'), async (c) => {
@@ -98,7 +98,7 @@ export function readingRoutes(settings: Settings) {
       json(await replay(store, c.req.param('id'), { to: numberIn(c, 'to'), turns: flagIn(c, 'turns') })),
     )
     .get('/sessions/:id/events', takes('after', 'incarnation', 'wait', 'brief'), async (c) => {
-      const { after, incarnation } = placeIn(c)
+      const { after, incarnation } = positionIn(c)
       const feeds = flagIn(c, 'brief') ? brief : whole
       const session = await sessionIn(c, incarnation, flagIn(c, 'wait'))
       const first = firstStreamed.get(session.id)

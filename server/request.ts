@@ -54,8 +54,8 @@ export function unquote(path: string): string {
 
 const MAX_PAGE = 1000
 
-export function limitIn(c: Context, usual = MAX_PAGE): number {
-  const limit = numberIn(c, 'limit') ?? usual
+export function limitIn(c: Context, byDefault = MAX_PAGE): number {
+  const limit = numberIn(c, 'limit') ?? byDefault
   if (limit >= 1 && limit <= MAX_PAGE) return limit
   throw invalid(`limit must be from 1 to ${MAX_PAGE}. Get more with after.`)
 }
@@ -67,7 +67,7 @@ export function pageOf<T>(c: Context, all: readonly T[]): [page: T[], next: numb
   return [all.slice(start, end), end < all.length ? end : undefined]
 }
 
-async function readText({ body, headers }: Request, maxBytes: number): Promise<Buffer> {
+async function readBody({ body, headers }: Request, maxBytes: number): Promise<Buffer> {
   const tooLarge = () =>
     new HttpError('body_too_large', `The body is over ${maxBytes} bytes. Put large inputs in a snapshot instead.`)
   if (Number(headers.get('content-length')) > maxBytes) throw tooLarge()
@@ -90,7 +90,7 @@ async function readText({ body, headers }: Request, maxBytes: number): Promise<B
 const BYTES_PER_OBJECT = 32
 const [QUOTE, BACKSLASH, BRACE, BRACKET] = Buffer.from('"\\{[')
 
-function checkDensity(json: Buffer, maxBytes: number): void {
+function checkObjectCount(json: Buffer, maxBytes: number): void {
   const most = Math.floor(Math.max(maxBytes, DEFAULT_BODY_BYTES) / BYTES_PER_OBJECT)
   let [objects, isInString] = [0, false]
   for (let at = 0; at < json.length && objects <= most; at++) {
@@ -108,8 +108,8 @@ function checkDensity(json: Buffer, maxBytes: number): void {
 
 /** A JSON object with only these fields: a misspelt `key` that was passed over would run a turn twice. */
 export async function bodyOf<Body extends object>(c: Context, maxBytes: number, rules: Rules<Body>): Promise<Body> {
-  const bytes = await readText(c.req.raw, maxBytes)
-  checkDensity(bytes, maxBytes)
+  const bytes = await readBody(c.req.raw, maxBytes)
+  checkObjectCount(bytes, maxBytes)
   const expected = `The body must be a JSON object, with ${Object.keys(rules).join(', ')}.`
   let body: Body
   try {

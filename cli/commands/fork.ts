@@ -5,12 +5,12 @@ import { type CommonOptions, examples, labels, sessionId } from '../arguments.js
 import { stateOf } from '../foreground.js'
 import { loadModule } from '../module.js'
 import { note, noteTorn, print, printJson, suggestion } from '../output.js'
-import { type Naming, ownFolders, rigOf, sessionOptions } from '../rigs.js'
+import { type NewSessionFlags, ownFolders, rigOf, sessionOptions } from '../rigs.js'
 import { SHELL } from '../shell.js'
 import { stoppable } from '../signals.js'
 import { withStore } from '../store.js'
 
-type Options = CommonOptions & Naming & { loop?: string }
+type Options = CommonOptions & NewSessionFlags & { loop?: string }
 
 export default (command: Command) =>
   command

@@ -19,7 +19,7 @@ import { type CommonOptions, examples, labels, sessionId } from '../arguments.js
 import { describeInput } from '../describe.js'
 import { NO_COVER_HELP, relayOutput, runInForeground, SignalHandler, stateOf } from '../foreground.js'
 import { changeLine, note, printJson, tint } from '../output.js'
-import { type Covering, type Naming, ownFolders, rigFor, rigOf, sessionOptions } from '../rigs.js'
+import { type CoverFlag, type NewSessionFlags, ownFolders, rigFor, rigOf, sessionOptions } from '../rigs.js'
 import { withSeed } from '../seed.js'
 import { isRedirected, isShell, shellFedBy, withoutSecrets } from '../shell.js'
 import { stopCode, stoppable } from '../signals.js'
@@ -31,7 +31,7 @@ const OUTPUT_IN_RESULT = 64 * 1024
 
 const SHELL = shellFedBy(() => process.stdin)
 
-interface Options extends CommonOptions, Naming, Covering {
+interface Options extends CommonOptions, NewSessionFlags, CoverFlag {
   seed?: string
   session?: string
   gitignore?: boolean
@@ -114,7 +114,7 @@ function checkIsReady(state: SessionState) {
   )
 }
 
-async function reopen(store: Store, name: string, signal: AbortSignal, flags: Covering): Promise<Session> {
+async function reopen(store: Store, name: string, signal: AbortSignal, flags: CoverFlag): Promise<Session> {
   const state = await resolveState(store, name)
   checkIsReady(state)
   const session = await rigFor(store, SHELL, state, flags).resumeSession(state.id, { signal })

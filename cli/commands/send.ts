@@ -8,7 +8,7 @@ import { note, print, printJson } from '../output.js'
 import { withStore } from '../store.js'
 import { formatValue, readValue, TEXT_HELP, VALUE_HELP } from '../values.js'
 
-const LOOK_EVERY = 2000
+const POLL_MS = 2000
 
 type Options = CommonOptions & { key?: string; text?: boolean; wait: boolean }
 
@@ -53,5 +53,5 @@ function explainDelays(store: Store, id: string) {
     note(`Session ${id} ${news}`)
   }
   // Trouble with the store reaches the wait for the result too.
-  return setInterval(() => void look().catch(() => {}), LOOK_EVERY)
+  return setInterval(() => void look().catch(() => {}), POLL_MS)
 }

@@ -14,9 +14,9 @@ import { stopSignal } from '../signals.js'
 import { withAnyStore } from '../store.js'
 import { supervise, type WorkerOptions, withWorkerOptions } from '../supervise.js'
 
-const USUAL_PORT = 7420
+const DEFAULT_PORT = 7420
 /** How long answers under way get to finish. A client that has stopped reading would otherwise hold the server open. */
-const LAST_WORDS_MS = 1000
+const DRAIN_MS = 1000
 
 interface ServeOptions extends WorkerOptions {
   port: number
@@ -39,9 +39,9 @@ async function listen(port: number): Promise<Server> {
 }
 
 async function close(server: Server) {
-  const impatience = setTimeout(() => server.closeAllConnections(), LAST_WORDS_MS)
+  const timer = setTimeout(() => server.closeAllConnections(), DRAIN_MS)
   await once(server.close(), 'close')
-  clearTimeout(impatience)
+  clearTimeout(timer)
 }
 
 async function serve(path: string | undefined, options: ServeOptions) {
@@ -58,13 +58,13 @@ async function serve(path: string | undefined, options: ServeOptions) {
   const link = given ? url : `${url}#token=${token}`
   const stopping = stopSignal()
   // A page that is trying to reconnect must not be left waiting by a server that cannot answer yet.
-  const turnAway = (socket: Socket) => socket.destroy()
-  server.on('connection', turnAway)
+  const refuse = (socket: Socket) => socket.destroy()
+  server.on('connection', refuse)
 
   await withAnyStore(options, async (store) => {
     const supervisor = module && (await supervise(store, module, options))
     const handler = createHandler({ store, supervisor, ...access })
-    server.on('request', handler.listener).off('connection', turnAway)
+    server.on('request', handler.listener).off('connection', refuse)
     await (options.json ? printJson({ url, link, token: given ? undefined : token }) : print(link))
     const running = module ? `, and running ${module.loop.name}` : ''
     if (!options.json) note(tint.dim(safe(`Serving ${store.location}${running}. Ctrl-C stops.`)))
@@ -82,7 +82,7 @@ export default (command: Command) =>
         'Clients need the token: $BELAY_TOKEN, or else a random one, which is in the link.',
     )
     .argument('[module]', "a loop's module, to also run its sessions as belay worker does")
-    .option('--port <n>', 'the port, or 0 for any that is free', port, USUAL_PORT)
+    .option('--port <n>', 'the port, or 0 for any that is free', port, DEFAULT_PORT)
     .option('--allow-origin <origin>', 'let pages from this origin call the API (repeatable)', repeated)
     .option('--allow-host <name>', 'also answer to this name, behind a proxy (repeatable)', repeated)
     .addHelpText('after', examples('belay serve', 'belay serve agent.js --allow-origin http://localhost:5173'))

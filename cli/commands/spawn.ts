@@ -4,11 +4,11 @@ import { requestSession, SessionError, type Store, subscribe, UsageError } from 
 import { safe } from '../../server/text.js'
 import { type CommonOptions, duration, examples, labels, sessionId } from '../arguments.js'
 import { note, print, printJson, suggestion } from '../output.js'
-import { type Naming, sessionOptions } from '../rigs.js'
+import { type NewSessionFlags, sessionOptions } from '../rigs.js'
 import { withSeed } from '../seed.js'
 import { readValue, TEXT_HELP, VALUE_HELP } from '../values.js'
 
-interface Options extends CommonOptions, Naming {
+interface Options extends CommonOptions, NewSessionFlags {
   seed?: string
   text?: boolean
   wait?: number

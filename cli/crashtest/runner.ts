@@ -21,7 +21,7 @@ import { loadModule } from '../module.js'
 import { type Job, type Outcome, type Reply, writeNote } from './job.js'
 import { mapText, readChanges } from './outcome.js'
 
-interface Subject {
+interface TestExports {
   readonly inputs?: readonly unknown[]
   readonly answer?: (ask: Ask) => unknown
   readonly normalize?: (outcome: Outcome) => Outcome | undefined | Promise<Outcome | undefined>
@@ -68,7 +68,7 @@ function watched<Input, Output>(loop: Loop<Input, Output>, job: Job): Loop<Input
 }
 
 /** Never resolves. It rejects if a question cannot be answered. */
-function answerQuestions(session: Session, { answer }: Subject): Promise<never> {
+function answerQuestions(session: Session, { answer }: TestExports): Promise<never> {
   const seen = new Set<string>()
   async function respond(ask: Ask) {
     if (seen.has(ask.askId)) return
@@ -102,15 +102,15 @@ async function sendAll(session: Session, inputs: readonly unknown[]): Promise<un
 
 async function run(store: Store, job: Job): Promise<Reply> {
   const { sessionId, seed } = job
-  const { loop, secrets, workspace: usual, exports } = await loadModule(job.module)
-  const subject = exports as Subject
-  const inputs = job.inputs ?? subject.inputs ?? [undefined]
+  const { loop, secrets, workspace: configured, exports } = await loadModule(job.module)
+  const hooks = exports as TestExports
+  const inputs = job.inputs ?? hooks.inputs ?? [undefined]
   if (!Array.isArray(inputs)) throw new UsageError('invalid_argument', 'Export inputs as an array, one for each turn.')
 
   // A shared root cannot be seeded. Like an exclusive one, it is not rolled back, and that is what matters here.
-  const isRolledBack = !usual || usual.placement === 'per-session'
+  const isRolledBack = !configured || configured.placement === 'per-session'
   const workspace = {
-    ...usual,
+    ...configured,
     placement: isRolledBack ? 'per-session' : 'exclusive',
     dir: join(job.scratch, isRolledBack ? 'sessions' : sessionId),
   } as const
@@ -119,7 +119,7 @@ async function run(store: Store, job: Job): Promise<Reply> {
     if (!hasKind(error, 'session_not_found')) throw error
     return rig.newSession(withSessionId(sessionId), withSeedSnapshot(seed))
   })
-  const outputs = await Promise.race([sendAll(session, inputs), answerQuestions(session, subject)])
+  const outputs = await Promise.race([sendAll(session, inputs), answerQuestions(session, hooks)])
 
   const root = session.root as string
   const { files, modes } = await readChanges(root, await diff(store, seed, await session.checkpointWorkspace()))
@@ -129,7 +129,7 @@ async function run(store: Store, job: Job): Promise<Reply> {
   const found = mapText({ outputs, memory, files }, (text) =>
     text.replaceAll(root, '<root>').replaceAll(sessionId, '<session>'),
   )
-  const outcome = (await subject.normalize?.(found)) ?? found
+  const outcome = (await hooks.normalize?.(found)) ?? found
   return { outcome, modes: Object.fromEntries(Object.entries(modes).filter(([path]) => outcome.files?.[path])) }
 }
 

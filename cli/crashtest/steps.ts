@@ -35,10 +35,10 @@ export async function findSteps(store: Store, notes: readonly Note[], sessionId:
   for (const id of sessionsIn(notes.filter(({ type }) => type === 'stored'))) {
     const events = await collect(readEvents(store, id))
     const state = await loadState(store, id)
-    const heard = storedIn(before, id).at(-1)?.last ?? 0
+    const acknowledged = storedIn(before, id).at(-1)?.last ?? 0
     const resumedAt = storedIn(after, id)[0]?.first ?? Infinity
     const turnIds = events.flatMap((event) => (event.type === 'turn.started' ? event.turnId : []))
-    const steps = new Map<string, { label: string; isRecorded: boolean; wasAtWork: boolean }>()
+    const steps = new Map<string, { label: string; isRecorded: boolean; wasRunning: boolean }>()
 
     for (const event of events) {
       if (!isOfStep(event)) continue
@@ -51,12 +51,12 @@ export async function findSteps(store: Store, notes: readonly Note[], sessionId:
           found.unknownOutcome.push(step.label)
       } else if (event.type === 'step.started') {
         const label = `${id === sessionId ? `turn ${turnIds.indexOf(event.turnId) + 1}` : 'child'}: ${event.name}`
-        steps.set(key, { label, isRecorded: false, wasAtWork: calledBefore.has(`${key} ${event.attempt}`) })
-      } else if (step && event.type === 'step.spawned') step.wasAtWork ||= event.seq <= heard
-      else if (step) Object.assign(step, { wasAtWork: false, isRecorded: !('retryAt' in event) })
+        steps.set(key, { label, isRecorded: false, wasRunning: calledBefore.has(`${key} ${event.attempt}`) })
+      } else if (step && event.type === 'step.spawned') step.wasRunning ||= event.seq <= acknowledged
+      else if (step) Object.assign(step, { wasRunning: false, isRecorded: !('retryAt' in event) })
     }
-    for (const [key, { label, isRecorded, wasAtWork }] of steps) {
-      if (calledAfter.has(key) && (isRecorded || wasAtWork))
+    for (const [key, { label, isRecorded, wasRunning }] of steps) {
+      if (calledAfter.has(key) && (isRecorded || wasRunning))
         found[isRecorded ? 'reranRecorded' : 'ranTwice'].push(label)
     }
   }

@@ -14,9 +14,9 @@ export const mapValues = <From, To>(object: Record<string, From>, map: (value: F
   Object.fromEntries(Object.entries(object).map(([key, value]) => [key, map(value, key)]))
 
 /** A copy whose objects and arrays can be changed. Bytes are shared, as there may be many. */
-export function thaw<T>(value: T): T {
-  if (Array.isArray(value)) return value.map(thaw) as T
-  return isPlainObject(value) ? (mapValues(value, thaw) as T) : value
+export function mutableCopy<T>(value: T): T {
+  if (Array.isArray(value)) return value.map(mutableCopy) as T
+  return isPlainObject(value) ? (mapValues(value, mutableCopy) as T) : value
 }
 
 /** Providers report some errors as plain objects. */

@@ -10,7 +10,7 @@ import {
 } from 'ai'
 import { copyValue, type RetryOptions } from '../../index.js'
 import { type Change, type Context, changed, preparing } from './context.js'
-import { mapValues, messageOf, thaw } from './json.js'
+import { mapValues, messageOf, mutableCopy } from './json.js'
 import type { AgentSettings, AgentTurn } from './settings.js'
 import { judge, type Verdict } from './verdicts.js'
 
@@ -76,7 +76,7 @@ export const retryOf = ({ maxRetries = MAX_RETRIES, retryDelay = 2000 }: AgentSe
 })
 
 /** The settings that the turn applies itself, because they span model calls or decide about tools. */
-const KEPT_BACK = Object.fromEntries(
+const APPLIED_BY_TURN = Object.fromEntries(
   ['stopWhen', 'toolApproval', 'onStepEnd', 'onStepFinish', 'onEnd', 'onFinish'].map((name) => [name, undefined]),
 )
 
@@ -145,14 +145,14 @@ export async function callModel(
   const { tools = {}, prepareStep: prepare } = settings
   const { steps, context } = progress
   // The memory is frozen, and `prepareStep` is often written to set providerOptions in place, on a message or a part.
-  const messages = thaw(progress.messages)
+  const messages = mutableCopy(progress.messages)
   const written = new Map<unknown, unknown>()
   let change: Change | undefined
-  const hangUp = new AbortController()
+  const request = new AbortController()
   const result = streamText({
     onError() {},
     ...settings,
-    ...KEPT_BACK,
+    ...APPLIED_BY_TURN,
     system: settings.instructions ?? settings.system,
     messages,
     tools: mapValues(tools, (tool) => declaredOnly(tool as Tool, written)),
@@ -164,16 +164,16 @@ export async function callModel(
         (noted) => (change = noted),
       ),
     maxRetries: 0,
-    abortSignal: AbortSignal.any([signal, hangUp.signal]),
+    abortSignal: AbortSignal.any([signal, request.signal]),
   })
   await relay(turn, result.fullStream, onContent).catch((error: unknown) => {
-    hangUp.abort()
+    request.abort()
     throw error
   })
 
   const [step] = (await result.steps) as [Step]
   const { model, finishReason, rawFinishReason, usage, providerMetadata, sources, warnings, response } = step
-  const around = { settings, messages, finishReason, context: changed(context, change) }
+  const situation = { settings, messages, finishReason, context: changed(context, change) }
   const parts = (response.messages.find(({ role }) => role === 'assistant')?.content ?? []) as AnswerPart[]
   // SDK 7's messages have copies of the inputs, which `written` would not know.
   const originals = [...step.toolCalls]
@@ -186,7 +186,7 @@ export async function callModel(
   })
   return {
     content,
-    verdicts: await Promise.all(step.toolCalls.map((call) => judge(call, around))),
+    verdicts: await Promise.all(step.toolCalls.map((call) => judge(call, situation))),
     response: { id: response.id, modelId: response.modelId, timestamp: response.timestamp },
     details: { model, finishReason, rawFinishReason, usage, providerMetadata, sources, warnings },
     ...(unparsed.length > 0 && { unparsed }),

@@ -8,7 +8,7 @@ export type Verdict = 'run' | 'ask' | { error: string; isInvalid?: true } | { is
 
 type Call = TypedToolCall<ToolSet>
 type Ending = Pick<StepResult<ToolSet>, 'finishReason'>
-type Around = Ending & { settings: AgentSettings; messages: ModelMessage[]; context: Context }
+type Situation = Ending & { settings: AgentSettings; messages: ModelMessage[]; context: Context }
 
 /** SDK 7's `toolApproval`. */
 type Status = string | { type: string; reason?: string } | undefined
@@ -18,7 +18,7 @@ type Policy = Rule | Record<string, Status | Rule>
 export const endedEarly = ({ finishReason }: Ending) => finishReason !== 'stop' && finishReason !== 'tool-calls'
 
 /** As in the SDK, the agent's `toolApproval` comes before the tool's own `needsApproval`. */
-async function statusOf(toolCall: Call, tool: Tool, { settings, messages, context }: Around): Promise<Status> {
+async function statusOf(toolCall: Call, tool: Tool, { settings, messages, context }: Situation): Promise<Status> {
   const { toolApproval: policy = {}, tools } = settings as AgentSettings & { toolApproval?: Policy }
   const { toolName, toolCallId, input } = toolCall
   const { runtimeContext, toolsContext } = context
@@ -34,16 +34,16 @@ async function statusOf(toolCall: Call, tool: Tool, { settings, messages, contex
 }
 
 /** Undefined for a call that the provider or the sender must answer. */
-export async function judge(call: Call, around: Around): Promise<Verdict | undefined> {
+export async function judge(call: Call, situation: Situation): Promise<Verdict | undefined> {
   if (call.providerExecuted) return undefined
   if (call.invalid) return { error: messageOf(call.error), isInvalid: true }
-  if (endedEarly(around)) {
-    return { error: `The tool was not run, because the answer ended early (${around.finishReason}).` }
+  if (endedEarly(situation)) {
+    return { error: `The tool was not run, because the answer ended early (${situation.finishReason}).` }
   }
-  const tool = around.settings.tools?.[call.toolName] as Tool | undefined
+  const tool = situation.settings.tools?.[call.toolName] as Tool | undefined
   if (!tool?.execute) return undefined
   try {
-    const status = (await statusOf(call, tool, around)) ?? 'approved'
+    const status = (await statusOf(call, tool, situation)) ?? 'approved'
     const { type, reason } = typeof status === 'string' ? { type: status, reason: undefined } : status
     if (type === 'denied') return { isDenied: true, reason }
     return type === 'approved' || type === 'not-applicable' ? 'run' : 'ask'

@@ -85,7 +85,7 @@ export class MachineRun {
     this.isReacting = true
     try {
       reaction()
-      if (!this.isOver) this.takeInventory(this.root?.getSnapshot() as AnyMachineSnapshot)
+      if (!this.isOver) this.afterReaction(this.root?.getSnapshot() as AnyMachineSnapshot)
     } catch (error) {
       this.fail(error)
     }
@@ -93,7 +93,7 @@ export class MachineRun {
     if (this.isOver) this.root?.stop()
   }
 
-  private takeInventory(snapshot: AnyMachineSnapshot) {
+  private afterReaction(snapshot: AnyMachineSnapshot) {
     if (snapshot.status !== 'active') {
       this.isOver = true
       return this.result.resolve(snapshot.output)
@@ -113,12 +113,12 @@ export class MachineRun {
     if (!this.isReacting) this.root?.stop()
   }
 
-  /** Hands the machine an outcome, unless it has lost interest. */
+  /** Hands the machine an outcome, unless its step or timer has been cancelled. */
   private expect<T>(
     outcome: Promise<T>,
     onValue: (value: T) => void,
     onError: (error: unknown) => void,
-    interest?: AbortSignal,
+    signal?: AbortSignal,
   ) {
     this.awaited++
     const settle =
@@ -126,7 +126,7 @@ export class MachineRun {
       (value: V) =>
         this.react(() => {
           this.awaited--
-          if (!interest?.aborted) reaction(value)
+          if (!signal?.aborted) reaction(value)
         })
     void outcome.then(settle(onValue), settle(onError))
   }
@@ -177,8 +177,8 @@ export class MachineRun {
 
   private startStep(logic: AnyActorLogic, input: unknown, { self, system, emit }: AnyActorScope) {
     if (this.isOver) return
-    const interest = new AbortController()
-    const stopping = self.subscribe({ complete: () => interest.abort() })
+    const cancellation = new AbortController()
+    const stopping = self.subscribe({ complete: () => cancellation.abort() })
     const work = logic.config as (given: object) => unknown
     const step = runStep(
       this.turn,
@@ -187,14 +187,14 @@ export class MachineRun {
       {
         ...this.options.step,
         ...settingsOf(logic, input),
-        signal: interest.signal,
+        signal: cancellation.signal,
       },
     )
     const settle = (type: string) => (data: unknown) => {
       stopping.unsubscribe()
       self.send({ type, data })
     }
-    this.expect(step, settle(RESOLVE), settle(REJECT), interest.signal)
+    this.expect(step, settle(RESOLVE), settle(REJECT), cancellation.signal)
   }
 
   private observe(event: InspectionEvent) {

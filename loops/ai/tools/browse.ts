@@ -7,7 +7,7 @@ import { nameFromBytes, nameToBytes } from '../../../index.js'
 import { Patterns } from '../../../workspace/patterns.js'
 import type { CurrentStep } from '../../steps.js'
 import { locate, mistake } from './paths.js'
-import { clip, formOf, linesOf, Page } from './text.js'
+import { clip, formatOf, linesOf, Page } from './text.js'
 
 const NEVER_ENTERED = ['.git', 'node_modules']
 const MAX_ALTERNATIVES = 100
@@ -113,7 +113,7 @@ export async function search(input: SearchInput, step: CurrentStep, maxOutput: n
   const page = new Page(maxOutput)
   for await (const { path, kind } of walk(step, input)) {
     const file = onDisk(step.root, path)
-    const encoding = kind === 'file' && (await formOf(file).catch(skipUnreadable))?.encoding
+    const encoding = kind === 'file' && (await formatOf(file).catch(skipUnreadable))?.encoding
     if (!encoding) continue
     let number = 0
     for await (const lines of linesOf(file, encoding, step.signal)) {

@@ -3,7 +3,7 @@ import { readFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import type { CurrentStep } from '../../steps.js'
 import { locate, locateForWriting, mistake } from './paths.js'
-import { clip, type Form, formOf, isUtf8File, linesOf, Page, replaceFile, withEol } from './text.js'
+import { clip, type FileFormat, formatOf, isUtf8File, linesOf, Page, replaceFile, withEol } from './text.js'
 
 const MAX_LINES = 2000
 const MAX_SHOWN_LINE = 2000
@@ -16,8 +16,8 @@ export type EditInput = { path: string; oldText: string; newText: string; all?: 
 
 const notUtf8 = (path: string) => mistake(`${path} is not UTF-8 text, so this would damage it. Use the shell.`)
 
-async function regularFile(file: string, path: string): Promise<Form> {
-  const form = await formOf(file)
+async function regularFile(file: string, path: string): Promise<FileFormat> {
+  const form = await formatOf(file)
   if (!form) throw mistake(`${path} is not a regular file. Use list to see a folder.`)
   return form
 }

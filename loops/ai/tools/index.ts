@@ -22,7 +22,7 @@ const PATH = ['string', 'Relative to the root of the workspace.'] as const
 const FOLDER = ['string', 'Where to look, relative to the root of the workspace. By default, everywhere.'] as const
 const GLOB = ['string', 'Only paths that match this glob, such as *.{ts,js}, src/**/index.js or !*.md.'] as const
 
-const LOOKS = { files: false, once: false } as const
+const READ_ONLY = { files: false, once: false } as const
 
 /** Node's messages name absolute paths, which mean nothing to the model, and are others after a resume or in a fork. */
 function relativeTo(root: string, error: unknown): unknown {
@@ -68,7 +68,7 @@ export function workspaceTools(options: WorkspaceToolOptions = {}) {
         { path: PATH, offset: ['integer', 'The first line to read, from 1.'], limit: ['integer', 'How many lines.'] },
         ['path'],
       ),
-      LOOKS,
+      READ_ONLY,
       read,
     ),
     write: define(
@@ -95,7 +95,7 @@ export function workspaceTools(options: WorkspaceToolOptions = {}) {
     list: define(
       'Lists files and folders at any depth, without .git, node_modules and what .gitignore names.',
       schemaOf<ListInput>({ path: FOLDER, glob: GLOB }, []),
-      LOOKS,
+      READ_ONLY,
       list,
     ),
     search: define(
@@ -109,7 +109,7 @@ export function workspaceTools(options: WorkspaceToolOptions = {}) {
         },
         ['pattern'],
       ),
-      LOOKS,
+      READ_ONLY,
       search,
     ),
     shell: { ...shell, needsApproval } as typeof shell,

@@ -7,7 +7,7 @@ const CHECKS = {
   integer: [(value: unknown) => Number.isSafeInteger(value) && (value as number) >= 1, 'a whole number, 1 or more'],
 } as const
 
-export type Fields<Input> = { [Name in keyof Input]-?: readonly [type: keyof typeof CHECKS, description: string] }
+type Fields<Input> = { [Name in keyof Input]-?: readonly [type: keyof typeof CHECKS, description: string] }
 
 /** The SDK checks nothing against a plain JSON schema, and these flat ones are not worth a dependency on zod. */
 export function schemaOf<Input>(fields: Fields<Input>, required: (keyof Input & string)[]): Schema<Input> {

@@ -13,7 +13,7 @@ const UTF_16 = new Map([
 ])
 
 /** How a file is saved, judged by its start. */
-export interface Form {
+export interface FileFormat {
   readonly stats: Stats
   /** Undefined for a binary file, which is one with a NUL, as git judges it. */
   readonly encoding: string | undefined
@@ -22,7 +22,7 @@ export interface Form {
 }
 
 /** Undefined unless it is a regular file: opening a FIFO would wait for ever. */
-export async function formOf(file: string | Buffer): Promise<Form | undefined> {
+export async function formatOf(file: string | Buffer): Promise<FileFormat | undefined> {
   const stats = await stat(file)
   if (!stats.isFile()) return undefined
   const handle = await open(file)

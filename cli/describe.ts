@@ -14,7 +14,7 @@ export function describeInput(loop: string, input: unknown, width = 100): string
 
 const describeDeadline = (until: number) => (until > Date.now() ? `${formatDuration(until - Date.now())} left` : 'due')
 
-/** What keeps a session's turn from going on, or what it was doing. Empty if it has no turn. */
+/** What a session's turn is doing or waiting for, and what is queued behind it. Empty if there is nothing. */
 export function describeWait({ turn, queue, asks, loop, state, crashed, mail }: Described): string {
   const isRunning = state === 'live' && !crashed
   const parts = [
@@ -44,6 +44,6 @@ const OUTSIDE_STEPS: Partial<Record<Checkpoint['cause'], string>> = {
   restore: '(restored)',
 }
 
-/** What brought a state of the files about. */
+/** The step that made a checkpoint, or what else did. */
 export const describeCause = ({ step, cause }: Checkpoint) =>
   step === undefined ? (OUTSIDE_STEPS[cause] ?? '(outside any step)') : safe(step)

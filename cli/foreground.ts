@@ -11,7 +11,7 @@ import { safe, safeLines } from '../server/text.js'
 import { note, OutputClosed, tint, write } from './output.js'
 import { exitCodeFor, onStop } from './signals.js'
 
-// For commands that own a session while someone watches.
+// For commands that run a session in this process, and show its output as it comes.
 
 export const stateOf = (session: Session): SessionState => session.view.getSnapshot().context
 
@@ -33,7 +33,7 @@ const safeOutput = (text: string) =>
 export const NO_COVER_HELP = "leave the files' earlier paths as they are, and refuse nothing for them"
 
 const noted = new Set<string>()
-/** Says, once for each, that commands see the copy at these paths. */
+/** Says, once for each path, that commands see the session's copy of the files there. */
 export function noteCovered(paths: readonly string[] = []): void {
   const fresh = paths.filter((path) => !noted.has(path))
   for (const path of fresh) noted.add(path)
@@ -41,7 +41,7 @@ export function noteCovered(paths: readonly string[] = []): void {
     note(tint.dim(`The command sees its copy at ${safe(fresh.join(' and '))} too (--no-cover turns that off).`))
 }
 
-/** Passes on a process's output. If nobody reads it any more, the process hears of that as it would in a shell. */
+/** Passes on a process's output. If its reader has gone, the process gets SIGPIPE, as it would in a shell. */
 export async function relayOutput(session: Session, event: SessionEvent, { json }: { json?: boolean }): Promise<void> {
   const isCovered = event.type === 'turn.emitted' && event.name === 'covered' && Array.isArray(event.data)
   if (isCovered && !json) noteCovered((event.data as unknown[]).map(String))
@@ -76,10 +76,10 @@ export async function runInForeground<T>(
   return worked.value
 }
 
-/** Returns whether the session has a process to signal. Each is in a group of its own, which a terminal's keys miss. */
+/** Returns whether there was a process to signal. Each has its own group, so a terminal's Ctrl-C does not reach it. */
 function signalProcesses(session: Session, signal: NodeJS.Signals): boolean {
   const { turn, owner } = stateOf(session)
-  // Until a step that was cut off starts again, its leaders are the last owner's, who may have been on another machine.
+  // A step that was cut off lists the last owner's processes until it restarts. Those may be another machine's pids.
   const ours = (turn?.steps.flatMap((step) => step.leaders) ?? []).filter(({ space }) => space === owner?.process.space)
   return ours.filter(({ pid }) => signalGroup(pid, signal)).length > 0
 }
@@ -107,7 +107,7 @@ export class SignalHandler {
       const { session } = this
       if (times > 2) process.exit(exitCodeFor(signal))
       if (!session) return this.#start.abort(signal)
-      // Whoever waits for the session hears of any failure.
+      // A failure also reaches the code that awaits the session, which reports it.
       if (how === 'shut down') session.shutdown(times > 1 ? { grace: 0 } : {}).catch(() => {})
       else if (times > 1 || !signalProcesses(session, signal)) session.interrupt().catch(() => {})
     })

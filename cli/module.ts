@@ -4,14 +4,14 @@ import { pathToFileURL } from 'node:url'
 import { defineLoop, type Loop, type RigOptions, type SupervisorOptions, UsageError } from '../index.js'
 import { checkOptions, is } from '../options.js'
 
-/** What a MODULE's default export says, and all that it exports. */
+/** A loaded MODULE: the settings in its default export, and all of its exports. */
 export interface LoopModule extends Pick<RigOptions, 'loop' | 'workspace' | 'secrets'> {
   readonly supervisor?: SupervisorOptions
   readonly path: string
   readonly exports: Readonly<Record<string, unknown>>
 }
 
-/** Their values are checked by those who use them. */
+/** Only the names are checked here. The rig and the supervisor check the values. */
 const FIELDS = { loop: is.required(is.anything), workspace: is.anything, secrets: is.anything, supervisor: is.anything }
 
 function explain(path: string, error: unknown): string {

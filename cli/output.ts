@@ -20,7 +20,7 @@ export const tint = coloursOf(stderr)
 /** Whoever read the output has gone, as `head` does. The command ends quietly. */
 export class OutputClosed extends Error {}
 
-// Each write hears of its own failure.
+// Without a listener, a failed write would crash the process. `write` reports the failure instead.
 for (const stream of [stdout, stderr]) stream.on('error', () => {})
 
 /** Resolves once the system has taken the data, so a slow reader holds the writer back. */
@@ -70,7 +70,7 @@ export function noteWarning({ kind, message, cause }: BelayWarning): void {
   if (message === lastWarning.message && performance.now() - lastWarning.at < QUIET_MS) return
   lastWarning = { message, at: performance.now() }
   note(tint.yellow(oneLine(message)))
-  // Only the stack says where in the loop's code that was.
+  // Only the stack says where in the loop's code the error was thrown.
   if (kind === 'unhandled_error' && cause instanceof Error) note(safeLines(cause.stack ?? ''))
 }
 

@@ -33,7 +33,7 @@ export function rigOf(store: Store, code: Code, place: WorkspaceOptions | undefi
   return createRig({ store, loop, secrets, workspace, onProgress: progressBar('Writing') })
 }
 
-/** Where a stored session's files were, unless the module names another such place. */
+/** Where a stored session's files were. The module's workspace wins if it has the same placement. */
 function placeOf(store: Store, code: Code, state: SessionState): WorkspaceOptions | undefined {
   const { workspace: last } = state
   if (!last) return undefined

@@ -32,7 +32,7 @@ function isFolder(path: string): boolean {
 const noFolder = (path: string, orElse = '') =>
   new SnapshotError('folder_not_found', `There is no folder at ${JSON.stringify(path)}${orElse}. Check the path.`)
 
-/** Call it before a store is made. */
+/** Call this before opening the store, so that a mistyped path does not create one. */
 export function checkFolder(path: string): void {
   if (!isFolder(path)) throw noFolder(path)
 }
@@ -53,7 +53,7 @@ export const capture = (
     onTorn: (path) => noteTorn([path]),
   })
 
-/** The files that a seed names, or undefined if it names a folder, which comes first. It makes no store. */
+/** The stored files that a seed names. Undefined if it names a folder, which wins over an id. It creates no store. */
 async function findStored(seed: string, options: CommonOptions): Promise<Captured | undefined> {
   if (isFolder(seed)) return undefined
   if (!MAY_BE_A_MOMENT.test(seed)) throw noFolder(seed)
@@ -67,7 +67,7 @@ async function findStored(seed: string, options: CommonOptions): Promise<Capture
   }
 }
 
-/** Runs the words after it in the folder that comes first among them. */
+/** Followed by a folder and a command, this runs the command in that folder. */
 const IN_FOLDER = ['sh', '-c', 'cd "$0" && exec "$@"']
 
 function captureSeed(store: Store, dir: string, options: CaptureOptions): Promise<string> {

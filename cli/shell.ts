@@ -20,12 +20,13 @@ export const SHELL: Code = { loop: shellLoop }
 
 export const isShell = ({ loop }: Pick<SessionState, 'loop'>) => loop === shellLoop.name
 
-// What is piped into `belay run` has no end yet when the command starts, so the turn's input cannot hold it. That says
-// `stdin: false` instead, under which a read fails: whoever runs the turn without the bytes cannot pass for having them.
+// Piped input is still arriving when the command starts, so it cannot be part of the turn's input. The turn's input
+// says `stdin: false` instead, and `shellFedBy` puts the bytes in its place. If a process that lacks the bytes runs
+// the turn, the command's reads fail, rather than find an input that looks empty.
 
 type Source = Extract<ProcessOptions['stdin'], () => unknown>
 
-/** Whether stdin has something to give. A terminal is left to the shell, and /dev/null has nothing. */
+/** Whether stdin is a pipe or a file, and not a terminal or /dev/null. */
 export function isRedirected(): boolean {
   const stats = fstatSync(0)
   return !isatty(0) && !(stats.isCharacterDevice() && stats.rdev === statSync('/dev/null').rdev)
@@ -41,7 +42,7 @@ export function shellFedBy(stdin: Source): Code {
   return { loop: { ...shellLoop, turn } }
 }
 
-/** What the open turn's command was first piped, from the journal. Undefined if it had been given nothing yet. */
+/** The input that was piped to the open turn's first attempt, from the journal. Undefined if none was recorded. */
 export async function recordedStdin(
   store: Store,
   { id, seq, turn, forkOf }: Pick<SessionState, 'id' | 'seq' | 'turn' | 'forkOf'>,
@@ -68,7 +69,7 @@ export async function recordedStdin(
     }
   }
   for await (const _ of emitted('stdin')) throw refuse('had not all been read')
-  // A fork carries nothing of a step that was still open.
+  // A fork does not copy the events of a step that was still open, so look in the original.
   const original = forkOf && (await describeSession(store, forkOf.id))
   return original && recordedStdin(store, { ...original, turn, forkOf: undefined })
 }

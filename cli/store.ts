@@ -31,11 +31,11 @@ async function using<T>(store: Store, work: Work<T>): Promise<T> {
   }
 }
 
-/** For commands that bring something new: the store is made if need be. Check the arguments first. */
+/** For commands that add something: it creates the store if there is none, so check the arguments first. */
 export const withAnyStore = async <T>(options: CommonOptions, work: Work<T>) =>
   using(await open(options.store ?? defaultLocation(), options, true), work)
 
-/** For all other commands: nothing is made. A place that is ready for a store but has none yet reads as empty. */
+/** For all other commands: it creates nothing. The default location, a server or an empty folder reads as empty. */
 export async function withStore<T>(options: CommonOptions, work: Work<T>): Promise<T> {
   const location = options.store ?? defaultLocation()
   const store = await open(location, options, false).catch((error: unknown) => {

@@ -28,7 +28,7 @@ async function firstAncestor(store: Store, { id, forkOf, createdAt }: SessionSta
   if (!forkOf) return id
   const isThere = (await findSessions(store, forkOf.id)).includes(forkOf.id)
   const parent = isThere ? await originOf(store, forkOf.id) : undefined
-  // A younger session has only been given the id of the one that was removed.
+  // A parent that is younger than its fork is another session, which reuses the id of a removed one.
   if (parent && parent.createdAt < createdAt) return parent.workspace ? firstAncestor(store, parent) : id
   note(`Session ${safe(forkOf.id)} is not in this store, so what it changed before the fork is left out.`)
   return id

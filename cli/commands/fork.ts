@@ -31,7 +31,7 @@ async function fork(store: Store, name: string, options: Options, signal: AbortS
   const code = options.loop === undefined ? SHELL : await loadModule(options.loop)
   const { id, seq } = await resolvePoint(store, name)
   const { workspace } = await originOf(store, id)
-  // Whatever folder the module names is in use by the original, and a command needs one even if the original has none.
+  // A fork gets a folder of its own, since the original may be using the module's. Commands always need a folder.
   const folders = workspace || code === SHELL ? ownFolders(store, code, workspace?.gitignore) : undefined
   const session = await rigOf(store, code, folders).newSession(
     withForkOf(id, { at: seq }),

@@ -48,7 +48,7 @@ async function log(store: Store, name: string, options: Options) {
   let size = 0
   let isEmpty = true
   try {
-    // These two filters learn from the events before, too.
+    // --step and --path depend on earlier events, so they read from the start even with --after.
     for await (const event of (follow ? subscribe : readEvents)(store, id, { after: step || path ? 0 : after })) {
       let isShown = event.seq > after
       for (const filter of filters) if (filter && !(await filter(event))) isShown = false

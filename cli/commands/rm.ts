@@ -20,7 +20,7 @@ export default (command: Command) =>
     .action(storeAction(remove))
 
 async function remove(store: Store, names: string[], options: Options) {
-  // All are looked up first: a start of an id that fits two would fit one once the other had gone.
+  // Look up all names before removing any. Otherwise an ambiguous prefix could become unambiguous on the way.
   const targets = new Map<string, boolean>()
   for (const name of names) {
     const found = await findNamed(store, name)

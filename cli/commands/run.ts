@@ -89,7 +89,7 @@ function run(command: string[], options: Options) {
         ...sessionOptions(options, seed),
       )
       await runIn(store, session, input, signals, options).catch(async (error: unknown) => {
-        // Nothing has run, and the next try will want the same id.
+        // The command never ran. Remove the session, so that the next try can use the same id.
         if (isRefusal(error)) await removeSession(store, session.id)
         throw error
       })

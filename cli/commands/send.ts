@@ -52,6 +52,6 @@ function explainDelays(store: Store, id: string) {
     said = news
     note(`Session ${id} ${news}`)
   }
-  // Trouble with the store reaches the wait for the result too.
+  // A store failure is ignored here, because the wait for the result reports it.
   return setInterval(() => void look().catch(() => {}), POLL_MS)
 }

@@ -15,7 +15,7 @@ import { withAnyStore } from '../store.js'
 import { supervise, type WorkerOptions, withWorkerOptions } from '../supervise.js'
 
 const DEFAULT_PORT = 7420
-/** How long answers under way get to finish. A client that has stopped reading would otherwise hold the server open. */
+/** How long open responses get to finish. A client that has stopped reading would otherwise hold the server open. */
 const DRAIN_MS = 1000
 
 interface ServeOptions extends WorkerOptions {
@@ -57,7 +57,7 @@ async function serve(path: string | undefined, options: ServeOptions) {
   // A token that was given may outlive this run, so it stays out of logs.
   const link = given ? url : `${url}#token=${token}`
   const stopping = stopSignal()
-  // A page that is trying to reconnect must not be left waiting by a server that cannot answer yet.
+  // Until the store is open nothing answers requests. Drop connections, so that a reconnecting page retries.
   const refuse = (socket: Socket) => socket.destroy()
   server.on('connection', refuse)
 

@@ -18,7 +18,7 @@ export interface Case extends KillPoint, StepFindings {
 
 export interface Report {
   readonly ok: boolean
-  /** Of a run with no crash. */
+  /** How many appends a run with no crash makes. */
   readonly appends: number
   /** Why the loop could not be run even with no crash. */
   readonly error?: string
@@ -64,7 +64,7 @@ async function runOnce(store: Store, plan: Plan, settings: Settings, label: stri
 
 function differencesIn(expected: Reply, actual: Reply): Difference[] {
   if ('error' in expected || 'error' in actual) return []
-  // A file that only one of them has is a difference already.
+  // Fill in the modes that only one run has, so that a missing file is not reported twice.
   const modesOf = (modes: object) => ({ modes: { ...actual.modes, ...expected.modes, ...modes } })
   return differences(
     { ...expected.outcome, ...modesOf(expected.modes) },

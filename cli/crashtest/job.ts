@@ -2,7 +2,7 @@ import { appendFileSync, readFileSync } from 'node:fs'
 
 // What the command and the processes that it starts say to each other.
 
-/** Counts the appends of one process from 1, over all the sessions that it writes to. */
+/** Where to kill a process. Its appends are numbered from 1, across all the sessions that it writes to. */
 export interface KillPoint {
   readonly append: number
   readonly when: 'before' | 'after'
@@ -15,7 +15,7 @@ export interface Plan {
   readonly inputs: readonly unknown[] | undefined
   readonly location: string
   readonly seed: string
-  /** Unlike any other test's. It begins every session's id and every loop's name. */
+  /** Unique to this test. Every session's id and every loop's name begins with it. */
   readonly name: string
   readonly scratch: string
 }
@@ -26,7 +26,7 @@ export interface Job extends Plan {
   readonly killAt: KillPoint | undefined
 }
 
-/** What a run came to. It is what a module's `normalize` is given, and returns. */
+/** The result of a run. A module's `normalize` takes one, and returns one. */
 export interface Outcome {
   /** One for each input. A turn that failed gives `{ error: message }`. */
   outputs: unknown[]

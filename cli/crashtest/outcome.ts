@@ -20,7 +20,7 @@ async function contentOf(path: string, size: number): Promise<string> {
   return `${size} bytes with the SHA-256 ${hash.digest('hex')}`
 }
 
-/** Reads changed paths from the folder itself, so that a checkpoint cannot vouch for files that are not there. */
+/** Reads changed paths from the folder and not the store, so that a wrong checkpoint cannot hide a difference. */
 export async function readChanges(root: string, changes: readonly Change[]) {
   const files: Outcome['files'] = Object.create(null)
   const modes: Record<string, string> = Object.create(null)
@@ -54,7 +54,7 @@ export interface Difference {
   readonly actual: string
 }
 
-/** Long texts are shown from just before where they part. */
+/** A long text is shown from just before its first difference from the other. */
 function show(value: unknown, other: unknown): string {
   if (typeof value !== 'string') {
     return value === undefined ? 'nothing' : inspect(value, { breakLength: Infinity }).slice(0, SHOWN_CHARACTERS)

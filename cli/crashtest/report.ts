@@ -18,7 +18,7 @@ const differenceLines = (found: readonly Difference[], first: string, second: st
     ),
   ])
 
-/** One fault shows at many kill points, and is told once. */
+/** The same fault usually shows at many kill points, so equal failures are listed once. */
 function failureLines(cases: readonly Case[]): string[] {
   const points = new Map<string, string[]>()
   for (const failure of cases.filter(isFailure)) {

@@ -107,7 +107,7 @@ async function run(store: Store, job: Job): Promise<Reply> {
   const inputs = job.inputs ?? hooks.inputs ?? [undefined]
   if (!Array.isArray(inputs)) throw new UsageError('invalid_argument', 'Export inputs as an array, one for each turn.')
 
-  // A shared root cannot be seeded. Like an exclusive one, it is not rolled back, and that is what matters here.
+  // A shared root cannot be seeded, so an exclusive one stands in for it. Neither is rolled back after a crash.
   const isRolledBack = !configured || configured.placement === 'per-session'
   const workspace = {
     ...configured,
@@ -135,7 +135,7 @@ async function run(store: Store, job: Job): Promise<Reply> {
 
 const [job] = (await once(process, 'message')) as [Job]
 const store = await withKillPoint(await openStore(job.location), job)
-// Closing the store ends the session's child processes. The command hangs up once it has a reply, or has waited enough.
+// The parent disconnects once it has a reply, or at its timeout. Closing the store ends the session's processes.
 process.once('disconnect', () => void store.close().finally(() => process.exit()))
 process.on('SIGINT', () => {})
 const reply = await run(store, job).catch((error: unknown) => {

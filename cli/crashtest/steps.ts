@@ -4,7 +4,7 @@ import type { Note } from './job.js'
 
 /** What a kill did to a run's steps. Each is named as `turn 2: edit`. */
 export interface StepFindings {
-  /** Cut off after it had begun its work, and run again. Belay allows this, so the step must be able to bear it. */
+  /** Cut off while it ran, and run again. Belay allows this, so the step must be safe to repeat. */
   readonly ranTwice: string[]
   /** Run again although its outcome was in the journal. */
   readonly reranRecorded: string[]
@@ -22,7 +22,7 @@ const storedIn = (notes: readonly Note[], id: string) =>
 const isOfStep = (event: SessionEvent): event is Extract<SessionEvent, { type: `step.${string}` }> =>
   event.type.startsWith('step.')
 
-/** Sets the calls that were seen to happen beside what the journals say. */
+/** Compares the calls that the processes noted with what the journals recorded. */
 export async function findSteps(store: Store, notes: readonly Note[], sessionId: string): Promise<StepFindings> {
   const found: StepFindings = { ranTwice: [], reranRecorded: [], unknownOutcome: [] }
   const killed = notes.findIndex(({ type }) => type === 'killed')
@@ -45,7 +45,7 @@ export async function findSteps(store: Store, notes: readonly Note[], sessionId:
       const key = stepKey(state, event)
       const step = steps.get(key)
       if (event.seq >= resumedAt) {
-        // The step of a `turn.exec` has no function to watch, but its process does nothing until it is on record.
+        // `turn.exec` has no function to watch. Its process starts work only once this event is stored, so that counts.
         if (event.type === 'step.spawned') calledAfter.add(key)
         if (step && event.type === 'step.failed' && event.error.kind === 'step_outcome_unknown')
           found.unknownOutcome.push(step.label)

@@ -53,7 +53,8 @@ function lineageOf(latest: Revision, from: number): Checkpoint[] {
   const lineage: Checkpoint[] = []
   for (let at: Revision | undefined = latest; at; at = at.restored ?? at.previous) {
     const later = lineage.at(-1)
-    // A restore may set new times, but stands for the state that it went back to. Otherwise a touch is a change.
+    // Two checkpoints with one ref count as one state if their times match too, or if the later is a restore.
+    // A restore may set new times, but otherwise a new time is a change that a build tool would see.
     if (later?.ref === at.checkpoint.ref && (later.cause === 'restore' || later.capture === at.checkpoint.capture))
       lineage.pop()
     lineage.push(at.checkpoint)
@@ -89,7 +90,7 @@ async function runCommand([command = '', ...args]: readonly string[], copy: Copy
   }
 }
 
-/** Each run has a new folder, so that nothing one of them builds or breaks can sway another. */
+/** Each run has a new folder, so that nothing it builds or breaks can affect another. */
 async function judge(
   store: Store,
   { workspace, formerRoots: earlier }: SessionState,
@@ -163,7 +164,8 @@ export async function bisect(
   let [good, bad] = [-1, lineage.length]
   for (let open = [...lineage.keys()]; open.length > 0; ) {
     signal?.throwIfAborted()
-    // The end comes first. After skips, which come in streaks, the guesses fan out from the middle.
+    // Test the end first, and then the middle. Skips come in streaks, so after each one, move the guess by the
+    // golden section (0.382), which spreads guesses evenly.
     const skips = runs.length - 1 - runs.findLastIndex(({ verdict }) => verdict !== 'skip')
     const share = bad === lineage.length ? 1 : (0.5 + skips * 0.382) % 1
     const index = open[Math.min(Math.floor(open.length * share), open.length - 1)] as number

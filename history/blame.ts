@@ -35,7 +35,7 @@ async function* versionsOf(store: Store, id: string, path: string, to: number | 
       yield revision
       const { previous, restored } = revision
       if (!previous) return
-      // A restore leaves excluded paths as they were.
+      // Follow a restore back only if it restored this file: it leaves excluded paths as they were.
       revision = restored && (await idAt(restored)) === (await idAt(revision)) ? restored : previous
     }
   }

@@ -43,7 +43,7 @@ class Revisions {
   add(event: SessionEvent): void {
     if (event.type === 'step.started') this.names.set(event.stepId, event.name)
     if (event.type === 'step.completed') this.names.delete(event.stepId)
-    // A resume that finishes a rewind names its ref again, but not the moment that it goes back to.
+    // A resume finishes a rewind that was cut off with a rollback to the same ref. Keep the rewind's target then.
     if (event.type === 'workspace.restoring' && (event.cause !== 'rollback' || this.target?.ref !== event.ref))
       this.target = { ref: event.ref, revision: this.find(event.ref, event.to) }
     if (event.type !== 'workspace.checkpointed') return

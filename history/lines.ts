@@ -28,7 +28,7 @@ export const readLines = async (store: Store, ref: SnapshotRef, path: string, { 
 /** At the index `before` of the old lines, `removed` of them give way to `added` new ones, from the index `after`. */
 export type Replacement = { before: number; after: number; removed: number; added: number }
 
-/** What turns some lines into others, in order. Always right, and the least possible if time allows. */
+/** The replacements that turn `old` into `now`, in order. They are the fewest possible, unless time runs out. */
 export async function replacementsBetween(old: readonly string[], now: readonly string[]): Promise<Replacement[]> {
   const shorter = Math.min(old.length, now.length)
   let [head, tail] = [0, 0]

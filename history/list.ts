@@ -24,7 +24,7 @@ export interface SessionFilter {
 /** A session whose journal cannot be read is listed as `damaged`, with the reason as its `error`. */
 export type ListedSession = Omit<SessionState, 'state'> & {
   readonly state: Phase | 'damaged'
-  /** Whether its owner is known to have gone without letting go. */
+  /** Whether its owner is known to have gone without stopping it. */
   readonly crashed: boolean
   /** What has been sent to it that no owner has read yet. The `others` are answers, things told and interrupts. */
   readonly mail: { readonly inputs: number; readonly others: number }
@@ -59,7 +59,7 @@ function countMessages(names: readonly string[]): ListedSession['mail'] {
 async function hasCrashed(store: Store, state: SessionState): Promise<boolean> {
   const owner = holderOf(state)
   const verdict = owner && (await judgeOwner(store, owner, { trustsReboot: true }))
-  // The owner of an imported session has no heartbeat here, however well it is.
+  // An imported session's owner has no heartbeat in this store, so its silence proves nothing.
   return verdict === 'dead' || (verdict === 'silent' && owner?.store === store.id)
 }
 

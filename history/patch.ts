@@ -101,7 +101,7 @@ function hunksOf(old: readonly string[], now: readonly string[], replacements: r
   return text
 }
 
-/** A whole file, deflated, in lines of base 85 that each begin with a message for their length. */
+/** A whole file, deflated, in lines of base 85 that each begin with a letter for their length. */
 async function literalOf(bytes: Buffer = Buffer.alloc(0)): Promise<Buffer> {
   const deflated = await promisify(deflate)(bytes, { level: 1 })
   const padded = Buffer.concat([deflated, Buffer.alloc(3)])

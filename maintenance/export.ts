@@ -44,7 +44,7 @@ async function* entriesOf(store: Store, id: string, to: number, refs: Refs): Asy
   let parts = 0
   for await (const events of readRuns(store, id, { to })) {
     const bytes = encodeEvents('', events)
-    // What could not be imported is refused now, while the session is still at hand.
+    // Refuse now what an import would refuse, while the user still has the session.
     if (++parts === MAX_PARTS) throw tooManyParts()
     if (bytes.length > MAX_BYTES.journal)
       throw new UsageError('limit_exceeded', `Session ${id} stored over 1 GiB at once. Export a fork of it.`)

@@ -26,7 +26,7 @@ export interface GcResult {
 type Blob = { name: string; size: number }
 
 async function* findRoots(store: Store): AsyncGenerator<string> {
-  // Messages first: one goes only after the journal that it asked for has come.
+  // Read requests before journals. A request is removed only once its journal exists, so no seed is missed.
   yield* requestedSeeds(store)
   for await (const { id, refs, damage } of scanJournals(store)) {
     const error = damage[0]?.error
@@ -48,7 +48,7 @@ export async function listValues(store: Store): Promise<Map<string, Blob[]>> {
   return values
 }
 
-/** A blob is stored before what points at it, so one that nothing points at is garbage only if nothing ever can. */
+/** A blob is stored before the event that points at it. So an unused one is garbage only if no such event can come. */
 async function deadValues(store: Store, id: string, blobs: readonly Blob[], importing: readonly string[]) {
   const used = new Set<string | undefined>()
   let last = 0
@@ -66,7 +66,8 @@ async function deadValues(store: Store, id: string, blobs: readonly Blob[], impo
     if (purpose === 'import') return !importing.some((prefix) => name.startsWith(prefix))
     // A cached fold that loses its blob is rebuilt.
     if (purpose === 'fold') return true
-    // The batch that was to begin at this seq: another has its place, or the journal that it was for is gone.
+    // Any other blob is named for the first seq of its batch. That batch can no longer be appended if another has
+    // taken its place, or if its journal is gone.
     return Number(purpose) <= last || (last === 0 && Number(purpose) > 1)
   })
 }
@@ -79,9 +80,10 @@ export async function gc(store: Store, options: GcOptions = {}): Promise<GcResul
 }
 
 async function collect(store: Store, dryRun: boolean): Promise<GcResult> {
-  // Taking a seed back out of a folder needs that seed, which may be about to go.
+  // Clean up after crashed starts first: undoing one needs its seed, which this gc may free.
   if (!dryRun) await sweepStarts(store)
-  // Blobs, then notes, then journals: an import drops its note only once its journal points at its blobs.
+  // Read blobs, then import notes, then journals. An import drops its note only once its journal points at its
+  // blobs, so in this order none of them looks unused.
   const values = await listValues(store)
   const notes = await listRecords(store, IMPORTS, isImportNote)
   const abandoned = notes.filter(({ value }) => store.processes.isProvablyDead(value.process))
@@ -89,7 +91,7 @@ async function collect(store: Store, dryRun: boolean): Promise<GcResult> {
   const dead: Blob[] = []
   for (const [id, blobs] of values) for (const blob of await deadValues(store, id, blobs, importing)) dead.push(blob)
 
-  // This comes first because it refuses if any journal is unreadable, whose values would look unused.
+  // Collect content before removing values: it throws if a journal is unreadable, whose values would look unused.
   const { freedBytes } = await collectContent(store, () => findRoots(store), { dryRun })
   if (!dryRun) {
     for (const { name } of dead) await store.blobs.remove(name)

@@ -49,7 +49,7 @@ async function stageJournal(
   return { state, refs }
 }
 
-/** Back in the store that it was exported from while live, a session would pass for its former owner's. */
+/** A session that was exported while live names its owner. In the same store that owner would seem to run the copy. */
 async function disown(store: Store, state: SessionState, bundle: BundleWriter) {
   if (isAtRest(state) || state.owner?.store !== store.id || (await judgeOwner(store, state.owner)) === 'dead') return
   const seq = state.seq + 1
@@ -72,7 +72,7 @@ async function importArchive(store: Store, file: string, archive: Archive, optio
   let mayBeInJournal = false
   try {
     const { state, refs } = await stageJournal(file, archive, bundle, signal)
-    // A supervisor that came to start the session that was asked for would run this one instead.
+    // The id has been requested. The supervisor that takes that request would run the imported session instead.
     if (await findMessage(store, state, 'spawn')) throw exists(id)
     await disown(store, state, bundle)
     for await (const piece of archive.entriesOf('content')) {
@@ -80,6 +80,7 @@ async function importArchive(store: Store, file: string, archive: Archive, optio
       await content.add(piece)
     }
     await content.commit([...refs.keys()])
+    // An append that throws may still have been stored.
     mayBeInJournal = true
     mayBeInJournal = await appendBatch(store, id, bundle.batch(state.incarnation))
     if (!mayBeInJournal) throw exists(id)
@@ -91,8 +92,8 @@ async function importArchive(store: Store, file: string, archive: Archive, optio
 }
 
 /**
- * Adds an exported session to a store, whole or not at all. It is not put in the work index, so no supervisor runs it until
- * someone sends to it.
+ * Adds an exported session to a store, whole or not at all. It is not put in the work index, so no supervisor
+ * runs it until someone sends to it.
  */
 export async function importSession(store: Store, file: string, options: ImportOptions = {}): Promise<Archived> {
   checkStore(store)

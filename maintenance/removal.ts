@@ -52,13 +52,13 @@ async function pendingRecordsOf(store: Store, state: SessionState): Promise<stri
   return all.filter((name) => addresseeOf(name) === state.id)
 }
 
-/** From the store, since the event that has it may be damaged. */
+/** Read from the batch and not from an event, which may be damaged. */
 async function incarnationAt(store: Store, id: string, seq: number): Promise<number> {
   if (seq > 0) for await (const { incarnation } of readBatches(store, id, seq - 1)) return incarnation
   return 0
 }
 
-/** Whoever sent an input has been told that it is safe. */
+/** The sender of an input was told that it is durable, so dropping one needs `force`. */
 async function checkNoInputWaits(store: Store, { state, isWhole }: { state: SessionState; isWhole: boolean }) {
   const sent = (await pendingRecordsOf(store, state)).filter((name) => typeOfMessage(name) === 'input')
   const waiting = sent.length + (isWhole ? state.queue.length : 0)
@@ -115,7 +115,8 @@ export async function removeSession(store: Store, id: string, options: RemoveOpt
 
 /** Even without a fence, each step leaves a session that could be resumed: its folder and caches can be rebuilt. */
 async function remove(store: Store, id: string, options: RemoveOptions): Promise<string[]> {
-  // Without its journal, the note of a start that crashed would have its seed taken out of a person's folder.
+  // Clean up after crashed starts first. Once this journal is gone, a leftover note of its start would look like a
+  // start that failed, and the seed would be taken out of the user's folder.
   await sweepStarts(store)
   const { state, folders, incarnation, unfencedAt } = await markFailed(store, id, options)
   // The processes of an imported session belong to the original.
@@ -126,15 +127,15 @@ async function remove(store: Store, id: string, options: RemoveOptions): Promise
   if (unfencedAt !== undefined && (await store.logs.last(id)) > unfencedAt)
     return [...roots, ...(await remove(store, id, options))]
 
-  // A cached fold vouches for the cached keys, so it goes before them.
+  // Remove the cached state first: while it exists, readers trust the cached keys to be complete.
   await store.records.remove(foldRecordOf(id))
   const records = [...(await pendingRecordsOf(store, state)), ...(await namesOf(store.records.list(cacheOf(id))))]
   await inLanes(records, 64, (name) => store.records.remove(name))
-  // Listed while the id is still taken, so that none belongs to its next user.
+  // List the values before the id is free, so that none can belong to a new session with that id.
   const values = await namesOf(store.blobs.list(valuesOf(id)))
   await store.retry(
     async () => {
-      // After a try whose answer was lost, the id may be another session's.
+      // An earlier try may have succeeded unheard, and a new session may have taken the id since.
       const isReused = (await store.logs.last(id)) > 0 && (await store.logs.last(id, incarnation)) === 0
       if (!isReused) await store.logs.remove(id)
     },

@@ -12,7 +12,7 @@ const SETTING =
 const URL_PASSWORD = /:\/\/[^\s/@:]{0,200}:(?=[^\s/@]{1,500}@)/
 /** A flag, the start of a nested object or list, or `${NAME}`. */
 const NO_VALUE = /(true|false|null)\b|(?<!["'])[{[]\s*(["'{}[\]]|$)|\$\{[a-z_]\w*(:?[-?=+][^}]*)?\}/
-/** Only a shell expands `$NAME` and `$(command)`, and not in single quotes. Elsewhere `$` begins a password like any message. */
+/** Only a shell expands `$NAME` and `$(command)`, and not in single quotes. Elsewhere a password may begin with `$`. */
 const EXPANDED = /(?<!'[^\s']{0,300})\$[a-z_(]/
 
 /** A setting named for a secret, or a URL with a password, unless its value is empty or one of these. */

@@ -34,7 +34,7 @@ async function measureAll(store: Store): Promise<Usage> {
   const kept = await listSnapshots(store)
   const ids: string[] = []
   async function* owners() {
-    // A session's id has no colon.
+    // The colon keeps a snapshot's name apart from any session's id.
     for (const each of kept) yield { name: `:${each.ref}`, refs: treesOf(each) }
     for await (const { id, refs } of scanJournals(store)) {
       ids.push(id)

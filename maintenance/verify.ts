@@ -58,7 +58,7 @@ async function findProblems(store: Store, sessions: readonly string[] | undefine
     if ((await store.logs.last(id)) === 0) throw sessionNotFound(id)
   }
   const problems = await collect(damagedRecords(store, repair))
-  // Snapshots are found and read by way of those records.
+  // Content is found through those records, so it cannot be checked while any is damaged.
   const canReadContent = problems.every(({ repaired }) => repaired)
   const keptRefs = async () => (sessions || !canReadContent ? [] : (await listSnapshots(store)).flatMap(treesOf))
   const needed = new Set(await keptRefs())
@@ -72,7 +72,7 @@ async function findProblems(store: Store, sessions: readonly string[] | undefine
 
   const faults = new Map((await verifyContent(store, needed)).map((fault) => [fault.ref, fault]))
   if (faults.size > 0) {
-    // Asking afresh who needs them leaves out what was removed and collected meanwhile.
+    // Scan again, so that content which was removed and collected meanwhile is not reported as lost.
     for await (const { id, refs } of scanJournals(store, sessions)) problems.push(...problemsOf(id, refs, faults))
     for (const ref of await keptRefs()) if (faults.has(ref)) problems.push(faults.get(ref) as Problem)
   }

@@ -1,7 +1,8 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
 import { checkStepOptions, type StepContext, type StepOptions, type Turn, UsageError } from '../index.js'
 
-// The adapters run other libraries' functions as steps. Those have no parameter for a step, so it is found here.
+// The AI and XState loops run users' tools and promises as steps. Those functions have no parameter for the step,
+// so they find it with `currentStep`.
 
 export type CurrentStep = StepContext & Pick<Turn, 'sessionId' | 'root' | 'hasFiles' | 'emit'>
 

@@ -15,7 +15,7 @@ export interface Clipped {
 
 function clip(value: unknown, seq: number, ...path: (string | number)[]): unknown {
   const text = typeof value === 'string' ? value : toJson(value)
-  // A value that looks like a stand-in gets one too, so that it cannot pass for another.
+  // A user's value that has a `$clipped` key is clipped too, so that a client cannot mistake it for a real one.
   if (text.length <= MAX_VALUE && !Object.hasOwn(Object(value), '$clipped')) return value
   return { $clipped: { seq, path }, length: text.length, start: text.slice(0, PREVIEW) } satisfies Clipped
 }

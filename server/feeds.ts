@@ -4,7 +4,7 @@ import { endOf, type Identity, incarnationOf, removed } from './incarnations.js'
 
 const CHUNK_BYTES = 64 * 1024
 const RECENT_BYTES = 1024 * 1024
-/** A write costs the same whatever it holds, so events gather for longer the more clients there are to write to. */
+/** Each write to a client has a fixed cost, so with more clients, events are batched for longer. */
 const batchingDelay = (clients: number) => Math.min(clients / 20, 100)
 
 type Encode = (event: SessionEvent) => string
@@ -101,8 +101,8 @@ export class Feeds {
   ) {}
 
   /**
-   * A standard client sends the last `id` of a frame back when it reconnects, so that one names the incarnation. The
-   * first is for clients that read the seq from the start of the frame.
+   * A frame has two ids. A standard client sends the last one back when it reconnects, so that one includes the
+   * incarnation. The first is for clients that read the seq from the start of the frame.
    */
   private frameOf({ incarnation }: Identity, event: SessionEvent): string {
     return `id: ${event.seq}\nid: ${event.seq}.${incarnation}\ndata: ${this.encode(event)}\n\n`
@@ -159,6 +159,7 @@ export class Feeds {
     const take = async () => {
       const bytes = Buffer.from(text)
       text = ''
+      // Throws if the session was removed while it was read.
       await endOf(this.store, session)
       return bytes
     }
@@ -168,11 +169,11 @@ export class Feeds {
         last = event.seq
         if (text.length < CHUNK_BYTES) continue
         yield await take()
-        // An embedded store and a fast client never wait for anything, and would keep everyone else waiting.
+        // An embedded store and a fast client never yield to the event loop, which would starve other requests.
         await setImmediate()
       }
     } finally {
-      // Also after a failure: what came before damage still reads.
+      // After a failure too, so that the client gets the events that come before the damage.
       if (text) yield await take()
     }
     if (last < to) throw removed(session.id)

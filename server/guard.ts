@@ -15,7 +15,7 @@ const HEADERS = Object.entries({
 })
 const DEFAULT_POLICY = "default-src 'none'; frame-ancestors 'none'; sandbox"
 
-/** Whatever has no policy of its own can run nothing and load nothing, even if a browser is made to show it. */
+/** Adds security headers. A response with no policy of its own can run and load nothing if a browser shows it. */
 export const harden: MiddlewareHandler = async (c, next) => {
   await next()
   const { headers } = c.res
@@ -38,7 +38,7 @@ export function checkAccess({ token, hosts = [], origins = [] }: Pick<HandlerOpt
   }
 }
 
-/** A page elsewhere can aim requests at this machine, under its own origin or under a name that it points here. */
+/** Refuses requests from other sites' pages: those that come cross-origin, and those that use DNS rebinding. */
 export function refuseForeign(hosts: readonly string[], origins: readonly string[]): MiddlewareHandler {
   return (c, next) => {
     const { host = new URL(c.req.url).host, origin } = c.req.header()

@@ -4,7 +4,7 @@ import { frameOf } from './responses.js'
 
 const UPDATE_MS = 200
 const CRASH_CHECK_MS = 2000
-/** Sessions that one client is told of at once, and that are watched for a crash on its behalf. */
+/** The most sessions that one client gets in one update, or that are watched for a crash on its behalf. */
 const MAX_TRACKED = 1000
 
 /** A session as lists show it: without its memory or any other value, which may be large. */

@@ -35,7 +35,7 @@ export function onlyOne(text: string, matches: readonly string[]): string | unde
 /** The session whose id is this text, or the only one that begins with it. */
 export async function resolveId(store: Store, text: string): Promise<string> {
   const id = onlyOne(text, await store.retry(() => findSessions(store, text)))
-  // With no match, the library says best whether the id is malformed or unknown.
+  // With no match, `loadState` throws the right error for an id that is malformed or unknown.
   return id ?? (await loadState(store, text)).id
 }
 

@@ -37,7 +37,7 @@ function filterIn(c: Context) {
   return { state: state as SessionFilter['state'], loop, parent, after, labels, limit: limitIn(c, DEFAULT_LIMIT) }
 }
 
-/** Where a stream carries on. A client that reconnects repeats its first URL, so the header is the later word. */
+/** Where a stream starts. A client that reconnects repeats its first URL, so the header wins over the query. */
 function positionIn(c: Context) {
   const header = c.req.header('last-event-id')
   const [name, text] = header ? ['Last-Event-ID', header] : ['after', c.req.query('after') ?? '0']
@@ -72,7 +72,7 @@ export function readingRoutes(settings: Settings) {
     const id = c.req.param('id') as string
     const incarnation = isSessionId(id) ? named || (await incarnationOf(store, id)) : undefined
     if (incarnation || (incarnation === 0 && mayBeAbsent)) return { id, incarnation }
-    // The library says best whether an id is malformed or unknown.
+    // This throws the right error for an id that is malformed or unknown.
     return loadState(store, id)
   }
 

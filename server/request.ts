@@ -86,7 +86,7 @@ async function readBody({ body, headers }: Request, maxBytes: number): Promise<B
   return Buffer.concat(pieces)
 }
 
-/** Parsing `[{},{},…]` takes twenty times its size, so objects are counted first. A body may have one for this many bytes of its limit. */
+/** Parsing `[{},{},…]` takes twenty times its size in memory, so a body gets one object per 32 bytes of its limit. */
 const BYTES_PER_OBJECT = 32
 const [QUOTE, BACKSLASH, BRACE, BRACKET] = Buffer.from('"\\{[')
 

@@ -21,7 +21,7 @@ const STATUSES: [status: number, kinds: RegExp][] = [
 ]
 
 export function describeError(error: unknown): { kind: string; message: string } {
-  // An id or a root that is taken is the client's to mend, and reads the same with or without a supervisor.
+  // Report a taken id or root as itself, as without a supervisor, and not as a failed start.
   if (error instanceof LifecycleError && error.cause instanceof SessionError) return describeError(error.cause)
   if (error instanceof BelayError) return { kind: error.kind, message: error.message }
   console.error(error)
@@ -85,7 +85,7 @@ export function eventStream(
     release()
   }
 
-  // Nothing is taken before the first read, since the answer to a HEAD is neither read nor cancelled.
+  // Start only at the first read. The response to a HEAD is neither read nor cancelled, and would leak.
   function begin() {
     if (closing.reason) return finish()
     stopListening = closing.onCancel(finish)

@@ -8,7 +8,7 @@ export interface HandlerOptions {
   store: Store
   /** What clients must send as `Authorization: Bearer TOKEN`. */
   token: string
-  /** Starts the sessions that name no loop. Without it, all work goes by mail to whichever process runs the session. */
+  /** Starts the sessions that name no loop. Without it, work goes as messages to the process that runs a session. */
   supervisor?: Supervisor<never>
   /** Where it is mounted, such as `/belay`. */
   basePath?: string

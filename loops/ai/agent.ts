@@ -39,7 +39,7 @@ export class AgentRun {
   private readonly tools: ToolSet
   /** What the model and the tools have added in this turn. */
   private readonly added: ModelMessage[] = []
-  /** The input, until the model has answered it. */
+  /** The turn's input, which is kept out of the memory until the model has answered it. */
   private unanswered: ModelMessage[]
   /** Whether an answer has begun, which shows that the provider takes the input. */
   private isAccepted = false

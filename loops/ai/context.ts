@@ -19,7 +19,7 @@ export function contextIn(settings: object): Context {
   return Object.fromEntries(Object.entries(all).filter(([, value]) => value !== undefined))
 }
 
-/** How a value differs from an earlier one. What stayed is not in it, so that may be anything, such as a connection. */
+/** How a value differs from an earlier one. Only what changed is stored, so the rest may be anything, even a socket. */
 export type Change = 'same' | { value: unknown } | { fields: Record<string, Change> }
 
 /** Throws if something new cannot be stored. */
@@ -38,13 +38,14 @@ export function changed<T>(before: T, change: Change = 'same'): T {
 
 type Prepare = PrepareStepFunction<ToolSet>
 
-/** Each model call is the first for the SDK, so this gives `prepareStep` the turn's context, and notes how it changes. */
+/** The SDK takes each model call for a first one. So this gives `prepareStep` the turn's context, and notes changes. */
 export const preparing =
   (prepareStep: Prepare, context: Context, note: (change: Change) => void): Prepare =>
   async (given) => {
     const prepared = await prepareStep({ ...given, ...context })
     const replaced = contextIn(prepared ?? {})
     const { instructions: _, ...others } = replaced
+    // New instructions last for the rest of the turn in SDK 7, which passes `initialInstructions`, but not in SDK 6.
     const lasting = 'initialInstructions' in given ? replaced : others
     if (Object.keys(lasting).length > 0) note(changeOf(context, { ...context, ...lasting }))
     return { ...context, ...prepared, ...replaced }

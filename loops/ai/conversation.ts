@@ -33,7 +33,7 @@ export function messagesFor(input: AgentInput, memory: readonly ModelMessage[]):
     const { error } = modelMessageSchema.safeParse(message)
     if (error) throw refuse(`Message ${index + 1} is not well formed.`, error)
   }
-  // The SDK lets one pass that has an approval, and would then refuse every later turn.
+  // The SDK accepts a call with an approval but no result, and would then refuse every later turn.
   const [open] = openCalls(given).filter((call) => !call.providerExecuted)
   if (open) {
     const advice = 'Give its result, or leave the call out. An approval in a message runs nothing.'

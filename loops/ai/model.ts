@@ -116,7 +116,8 @@ async function relay(turn: AgentTurn, stream: ReturnType<typeof streamText>['ful
       if (part.type === 'text-delta' && part.text) turn.emit('text', part.text)
       if (part.type === 'reasoning-delta' && part.text) turn.emit('reasoning', part.text)
       if (part.type === 'error') {
-        // The provider's word. The SDK also says so of a connection that drops, but throws that instead.
+        // Trust `isRetryable` only in an error part. The SDK also sets it to false for a dropped connection, but
+        // throws that error instead.
         isFinal = (Object(part.error) as { isRetryable?: boolean }).isRetryable === false
         throw part.error
       }

@@ -144,7 +144,8 @@ export class MachineRun {
 
   private ask(accepts: string[]) {
     const withdrawal = new AbortController()
-    // XState ignores an event that comes too early. Kept, a second "approve" would approve the next thing too.
+    // XState ignores an event that comes while no state takes it, so `fresh` drops those. Otherwise a second
+    // "approve" would be kept, and would approve the next thing too.
     const fresh = this.hasAcceptedNothing
     this.hasAcceptedNothing = false
     this.question = { accepts: accepts.join(), withdrawal }
@@ -209,9 +210,9 @@ export class MachineRun {
     this.inspector?.(event)
   }
 
-  /** XState announces every actor, however it came about, before it uses its logic. So that is changed here. */
+  /** XState announces each new actor before it uses its logic, so this is where a promise is turned into a step. */
   private adopt(actor: AnyActor) {
-    // XState's own ids count across the process, so they would be others in a replay.
+    // XState numbers unnamed actors across the whole process, so a replay would give them other ids.
     if (actor.id === actor.sessionId) actor.id = `x:${++this.unnamed}`
     const { logic } = actor
     const refusal = refusalOf(logic, nameOf(actor))

@@ -77,7 +77,7 @@ export function workspaceTools(options: WorkspaceToolOptions = {}) {
       ({ path }) => ({ files: [checkPath(path)], once: false, input: { path } }),
       write,
     ),
-    // Not marked as safe to repeat: in a person's folder nothing is rolled back, and it could be made twice.
+    // This keeps the default `once`: a user's own folder is not rolled back, so a retry could make the edit twice.
     edit: define(
       'Replaces a piece of text in a file. It must occur once, unless all is set.',
       schemaOf<EditInput>(

@@ -14,7 +14,7 @@ const leavesFolder = (path: string) => path === '..' || path.startsWith('../') |
 const outside = (path: string) =>
   new StepError('path_outside_workspace', `${path} is not within the workspace. Give a path relative to its root.`)
 
-/** Judges the text alone. Even an absolute path into the workspace is refused, because a resume may move the root. */
+/** Checks a path without touching the disk. It refuses any absolute path, because a resume may move the root. */
 export function checkPath(given: string): string {
   const path = normalize(given).replace(/(?<=.)\/$/, '')
   if (leavesFolder(path)) throw outside(given)

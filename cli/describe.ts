@@ -4,6 +4,9 @@ import { clip, commandLineOf, count, formatDuration, safe } from '../server/text
 
 type Described = Omit<SessionState, 'state'> & Partial<Pick<ListedSession, 'state' | 'crashed' | 'mail'>>
 
+/** A name for use inside a sentence, where it must be clear where the name ends. */
+export const quoted = (name: string, width = Infinity) => `"${clip(name, width).replaceAll('"', '\\"')}"`
+
 export const describeError = ({ name, kind, message }: StoredError) => clip(`${kind ?? name}: ${message}`, 300)
 
 /** The input of a turn, or for a shell session its command line. */
@@ -19,9 +22,9 @@ export function describeWait({ turn, queue, asks, loop, state, crashed, mail }: 
   const isRunning = state === 'live' && !crashed
   const parts = [
     ...(turn?.paused ? ['paused before its next step'] : []),
-    ...asks.map(({ name, askId }) => `waits for an answer to ${clip(name, 40)} (${safe(askId)})`),
+    ...asks.map(({ name, askId }) => `waits for an answer to ${quoted(name, 40)} (${safe(askId)})`),
     ...(turn?.sleeps ?? []).map(({ until }) => `sleeps (${describeDeadline(until)})`),
-    ...(turn?.steps ?? []).map(({ name }) => `${isRunning ? 'running' : 'cut off in'} ${clip(name, 60)}`),
+    ...(turn?.steps ?? []).map(({ name }) => `${isRunning ? 'running' : 'cut off in'} ${quoted(name, 60)}`),
   ]
   if (turn && parts.length === 0) parts.push(`in a turn: ${describeInput(loop, turn.input, 60)}`)
   if (queue.length > 0) parts.push(`${count(queue.length, 'input')} queued`)

@@ -3,7 +3,7 @@ import { type BisectRun, bisect, type Store } from '../../index.js'
 import { resolvePoint } from '../../server/names.js'
 import { count, safe } from '../../server/text.js'
 import { type CommonOptions, duration, examples, wholeNumber } from '../arguments.js'
-import { describeCause } from '../describe.js'
+import { describeCause, quoted } from '../describe.js'
 import { NO_COVER_HELP, noteCovered } from '../foreground.js'
 import { note, paint, print, printChanges, printJson, suggestion, tint } from '../output.js'
 import { stoppable } from '../signals.js'
@@ -59,8 +59,9 @@ async function search(store: Store, name: string, check: string[], options: Opti
 
   const { culprit, changes, runs } = found
   const [before, after] = [`${id}@${culprit.seq - 1}`, `${id}@${culprit.seq}`]
+  const cause = culprit.step === undefined ? describeCause(culprit) : quoted(culprit.step)
   const turn = culprit.turnId === undefined ? '' : `, in turn ${safe(culprit.turnId)}`
-  await print(`${paint.yellow(after)}  ${describeCause(culprit)}${turn}`)
+  await print(`${paint.yellow(after)}  ${cause}${turn}`)
   await printChanges(changes)
   note(`Found in ${count(runs.length, 'run')}. See the change with: ${suggestion('diff', before, after)}`)
   note(`Go on from just before it with: ${suggestion('fork', before)}`)

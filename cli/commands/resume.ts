@@ -10,9 +10,8 @@ import {
   UsageError,
 } from '../../index.js'
 import { resolveState } from '../../server/names.js'
-import { clip } from '../../server/text.js'
 import { type CommonOptions, examples, ID_HELP } from '../arguments.js'
-import { describeError, describeWait } from '../describe.js'
+import { describeError, describeWait, quoted } from '../describe.js'
 import { NO_COVER_HELP, relayOutput, runInForeground, SignalHandler, stateOf } from '../foreground.js'
 import { loadModule } from '../module.js'
 import { note, print, printJson, tint } from '../output.js'
@@ -79,7 +78,7 @@ async function carryOn(store: Store, session: Session, before: SessionState, opt
     if (event.type === 'turn.completed' || event.type === 'turn.failed') ends.push(event)
     if (options.json) return
     if (event.type === 'step.started')
-      note(tint.dim(`Step ${clip(event.name, 100)}${event.attempt > 1 ? ` (attempt ${event.attempt})` : ''}`))
+      note(tint.dim(`Step ${quoted(event.name, 100)}${event.attempt > 1 ? ` (attempt ${event.attempt})` : ''}`))
     if (event.type === 'turn.failed') note(`Turn ${event.turnId} ${tint.red('failed')}: ${describeError(event.error)}`)
     if (event.type === 'turn.completed' && !isShell(before)) await print(formatValue(event.output))
   }

@@ -93,7 +93,7 @@ eachStore(
         ['throw', 'no luck'],
       ])
       const { child, shows, done } = belay.start('resume', 'job', '--loop', MODULE)
-      await shows(/Step await/)
+      await shows(/Step "await"/)
       child.kill('SIGINT')
       await stateWhen(store, 'job', ({ state }) => state === 'unwinding')
       writeFileSync(flag, '')
@@ -101,7 +101,7 @@ eachStore(
 
       const { code, stderr } = await belay('resume', 'job', '--loop', MODULE)
       assert.is(code, 1)
-      assert.match(stderr, /^Step write a\nTurn \w+ failed: Error: no luck\n/)
+      assert.match(stderr, /^Step "write a"\nTurn \w+ failed: Error: no luck\n/)
     })
   },
   ['sqlite'],

@@ -105,10 +105,15 @@ eachStore(
       assert.equal(await ids('--label', 'odd=1', '-n', '2'), ['s49', 's47'])
       assert.match(
         await belay.ok('ls', '--state', 'waiting'),
-        /^ID.*\nasking +stopped .* waits for an answer to approve \(\w+-2\)\n$/,
+        /^ID.*\nasking +stopped .* waits for an answer to "approve" \(\w+-2\)\n$/,
       )
       assert.match(await belay.fails('log', 's'), /could be s\d+ or/)
       assert.is((await belay.json('replay', 's1')).id, 's1')
+    })
+
+    test("bisect's verdict quotes the step's name, and escapes the quotes in it", async () => {
+      await record(await open(), 'agent', {}, [['write', 'a", b', '']])
+      assert.match(await belay.ok('bisect', 'agent', '--', 'test', '!', '-e', 'a", b'), '  "write a\\", b", in turn ')
     })
 
     test('snapshot prints a ref, which its start then names', async () => {

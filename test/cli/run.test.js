@@ -74,7 +74,7 @@ eachStore('belay run', (test, { open, location }) => {
     await shows(/begun/)
     child.kill('SIGKILL')
     await done
-    assert.match(await belay.ok('ls', '--state', 'crashed'), /job +crashed .* cut off in sh -c echo once/)
+    assert.match(await belay.ok('ls', '--state', 'crashed'), /job +crashed .* cut off in "sh -c echo once/)
     assert.match(await belay.fails('run', '--session', 'job', '--', 'true'), /belay resume job.*belay interrupt job/)
 
     writeFileSync(flag, '')

@@ -1,6 +1,7 @@
 import { mkdtemp, realpath } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
+import { countdownOf, whenDue } from '../async/waiting.js'
 import { HistoryError, messageOf, SnapshotError, UsageError } from '../errors.js'
 import type { SessionState } from '../events/state.js'
 import { checkOptions, is, type Rules } from '../options.js'
@@ -69,7 +70,7 @@ async function runCommand([command = '', ...args]: readonly string[], copy: Copy
   if (covered.length > 0) onCovered?.(covered)
   const child = await startProcess(placed, { stdin: 'empty', output: showOutput ? 2 : 'ignore' })
   const stop = () => sendSignal(-child.tree.leader.pid, 'SIGKILL')
-  let timer: NodeJS.Timeout | undefined
+  let cancelTimer: (() => void) | undefined
   signal?.addEventListener('abort', stop)
   try {
     const { isRunnable } = await child.ready.finally(() => signal?.throwIfAborted())
@@ -78,12 +79,12 @@ async function runCommand([command = '', ...args]: readonly string[], copy: Copy
       throw new UsageError('invalid_argument', `Could not run ${command}: there is no such program. ${advice}`)
     }
     child.begin()
-    if (timeout) timer = setTimeout(stop, timeout)
+    if (timeout) cancelTimer = whenDue(countdownOf(timeout), stop)
     const code = await child.exit
     signal?.throwIfAborted()
     return code === SKIP_CODE ? 'skip' : code === 0
   } finally {
-    clearTimeout(timer)
+    cancelTimer?.()
     signal?.removeEventListener('abort', stop)
     // A server that one run left behind would answer for the next.
     await child.tree.kill().finally(child.close)

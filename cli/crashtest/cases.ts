@@ -1,4 +1,5 @@
 import { inLanes } from '../../async/iterables.js'
+import { countdownOf, whenDue } from '../../async/waiting.js'
 import { removeSession, type Store, UsageError } from '../../index.js'
 import { formatDuration } from '../../server/text.js'
 import { type KillPoint, type Note, type Plan, type Reply, readNotes } from './job.js'
@@ -48,7 +49,7 @@ async function runOnce(store: Store, plan: Plan, settings: Settings, label: stri
   const job = { ...plan, sessionId: `${plan.name}-${label}`, killAt }
   const tooLong = new AbortController()
   const message = `It did not end within ${formatDuration(settings.timeout)}. If it needs longer, raise --timeout.`
-  const timer = setTimeout(() => tooLong.abort(new Error(message)), settings.timeout)
+  const cancelTimer = whenDue(countdownOf(settings.timeout), () => tooLong.abort(new Error(message)))
   const signal = AbortSignal.any([settings.signal, tooLong.signal])
   try {
     let reply = await launch(job, signal)
@@ -56,7 +57,7 @@ async function runOnce(store: Store, plan: Plan, settings: Settings, label: stri
     const notes = readNotes(job)
     return { reply, notes, steps: await findSteps(store, notes, job.sessionId) }
   } finally {
-    clearTimeout(timer)
+    cancelTimer()
     for (const id of sessionsIn(readNotes(job)))
       if ((await store.logs.last(id)) > 0) await removeSession(store, id, { force: true })
   }

@@ -55,6 +55,11 @@ test('a run that hangs is ended at its time limit', async () => {
   assert.match(report.error, 'did not end within 1.0s')
 })
 
+test("a time limit beyond the 24 days of Node's timers does not end a run at once", async () => {
+  const { report } = await planted('question', '--timeout', '30d', '--json')
+  assert.match(report.error, 'The loop asks')
+})
+
 test('a question that nothing answers is named', async () => {
   const { code, stdout } = await planted('question')
   assert.is(code, 1)

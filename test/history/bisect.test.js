@@ -78,6 +78,13 @@ eachStore('bisect', (test, { open }) => {
     assert.equal(fs.readdirSync(dir), [])
   })
 
+  test("a timeout beyond the 24 days of Node's timers does not fail every run", async () => {
+    const store = await open()
+    const { id } = await counting(store, 0)
+    for (const timeout of [2 ** 31, Infinity])
+      assert.is((await bisect(store, id, ['sleep', '0.1'], { timeout })).outcome, 'passes_at_end')
+  })
+
   test('steps that a rewind abandoned are not suspects, and the search can be narrowed', async () => {
     const store = await open()
     const session = await edited(store, { n: '0' }, { kept: { n: '1' } })

@@ -34,6 +34,7 @@ export type { SessionFault } from './actors/supervisor/session-pool.js'
 export type { Supervisor, SupervisorOptions } from './actors/supervisor/supervisor.js'
 export { createSupervisor } from './actors/supervisor/supervisor.js'
 export { secretsIn } from './actors/turn/secrets.js'
+export { hasWorker } from './coordination/workers.js'
 export {
   BelayError,
   BelayWarning,

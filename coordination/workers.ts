@@ -1,5 +1,6 @@
-import type { SessionState } from '../events/state.js'
+import { holderOf, type SessionState } from '../events/state.js'
 import { readEvents } from '../journal/read.js'
+import { loadState } from '../journal/state-cache.js'
 import type { Store } from '../store-adapters/store.js'
 import { listHeartbeats } from './heartbeat.js'
 import { isGone, judgeOwner, type Verdict } from './liveness.js'
@@ -22,6 +23,14 @@ export async function supervisorsFor(store: Store, state: SessionState) {
   const found = await supervisorsOf(store, state.loop)
   const areEarlier = await Promise.all(found.map(({ loop }) => isTurnOfLater(store, state, loop)))
   return found.filter((_, index) => !areEarlier[index])
+}
+
+/** Whether a process runs this session, or a supervisor is running that would resume it. */
+export async function hasWorker(store: Store, id: string): Promise<boolean> {
+  const state = await loadState(store, id)
+  const owner = holderOf(state)
+  if (owner && !isGone(await judgeOwner(store, owner, { sessionId: id, trustsReboot: true }))) return true
+  return (await supervisorsFor(store, state)).length > 0
 }
 
 /** Whether a supervisor is running that could not take over the turns that this loop begins. */

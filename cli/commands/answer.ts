@@ -4,6 +4,7 @@ import { resolveState } from '../../server/names.js'
 import { type CommonOptions, examples, ID_HELP } from '../arguments.js'
 import { printJson } from '../output.js'
 import { withStore } from '../store.js'
+import { noteIfUnread } from '../unread.js'
 import { readValue, TEXT_HELP, VALUE_HELP } from '../values.js'
 
 export default (command: Command) =>
@@ -21,6 +22,7 @@ export default (command: Command) =>
         const { askId } = findAsk(state, question)
         await connect(store, state.id).answer(askId, value)
         if (options.json) await printJson({ sessionId: state.id, askId })
+        else await noteIfUnread(store, state.id, 'answer')
       })
     })
 

@@ -1,12 +1,13 @@
 import type { Command } from 'commander'
 import { hasKind } from '../../errors.js'
-import { connect, type SessionState, type Store } from '../../index.js'
+import { connect, describeSession, type SessionState, type Store } from '../../index.js'
 import { onlyOne, resolveState } from '../../server/names.js'
 import { type CommonOptions, examples, ID_HELP } from '../arguments.js'
 import { note, printJson } from '../output.js'
 import { rigFor } from '../rigs.js'
 import { isShell, SHELL } from '../shell.js'
 import { storeAction } from '../store.js'
+import { noteIfUnread } from '../unread.js'
 
 export default (command: Command) =>
   command
@@ -22,15 +23,16 @@ async function interrupt(store: Store, name: string, turn: string | undefined, {
   const unfinished = [state.turn ?? [], state.queue].flat().map(({ turnId }) => turnId)
   const matches = unfinished.filter((each) => each.startsWith(turn ?? ''))
   const turnId = turn === undefined ? matches[0] : onlyOne(turn, matches)
-  // A turn that the journal does not have may still be in the mail.
+  // The current turn may not be in the journal yet, if no owner has read its input.
+  const isUnread = turn === undefined && turnId === undefined && !!(await describeSession(store, id))?.mail.inputs
   await connect(store, id).interrupt(turnId ?? turn)
 
   const isOwned = state.state !== 'stopped' && !(owner && store.processes.isProvablyDead(owner.process))
   const isOnlyCommand = isShell(state) && turnId !== undefined && unfinished.length === 1
   if (!isOwned && isOnlyCommand) await endCommand(store, state, turnId)
   if (json) await printJson({ sessionId: id, turnId })
-  else if (turnId === undefined) note(`Session ${id} has ${turn === undefined ? 'no' : 'no such'} turn under way.`)
-  else if (!isOwned && !isOnlyCommand) note(`The turn ends when a worker or "belay resume" next runs session ${id}.`)
+  else if (turnId !== undefined || isUnread) await noteIfUnread(store, id, 'interrupt')
+  else note(`Session ${id} has ${turn === undefined ? 'no' : 'no such'} turn under way.`)
 }
 
 /** No worker comes for a session of `belay run`, and its loop is at hand. */

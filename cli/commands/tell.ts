@@ -4,6 +4,7 @@ import { resolveId } from '../../server/names.js'
 import { type CommonOptions, examples, ID_HELP } from '../arguments.js'
 import { printJson } from '../output.js'
 import { withStore } from '../store.js'
+import { noteIfUnread } from '../unread.js'
 import { readValue, TEXT_HELP, VALUE_HELP } from '../values.js'
 
 type Options = CommonOptions & { key?: string; text?: boolean }
@@ -23,5 +24,6 @@ export default (command: Command) =>
         const sessionId = await resolveId(store, session)
         await connect(store, sessionId).tell(name, value, { key: options.key })
         if (options.json) await printJson({ sessionId, name })
+        else await noteIfUnread(store, sessionId, 'value')
       })
     })

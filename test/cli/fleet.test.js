@@ -1,6 +1,6 @@
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { connect } from 'belay'
+import { connect, loadState } from 'belay'
 import * as assert from 'uvu/assert'
 import { PATIENCE } from '../support/async.js'
 import { cliOn } from '../support/cli.js'
@@ -82,6 +82,54 @@ eachStore(
       assert.is(await got(belay.with({ input: input.subarray(1).fill('"', 0, 2) }), '-'), '')
       assert.match(await belay.fails('answer', 'job', 'approve', 'true'), 'no open question')
       await worker.stop()
+    })
+
+    for (const [what, verb, ...args] of [
+      ['answer', 'answer', 'approve', 'yes'],
+      ['value', 'tell', 'approve', 'yes'],
+      ['interrupt', 'interrupt'],
+    ]) {
+      test(`${verb} says so when nothing runs the session, and its remedy ends the turn`, async () => {
+        const store = await open()
+        await record(store, 'job', {}, [['ask', 'approve']])
+        const { code, stdout, stderr } = await belay(verb, 'job', ...args)
+        assert.equal([code, stdout], [0, ''])
+        assert.match(stderr, `The ${what} is stored, but nothing is running session job.`)
+        const [, remedy] = /: belay (.*)\n$/.exec(stderr)
+        await belay(...remedy.split(' ').map((word) => (word === 'MODULE' ? MODULE : word)))
+        assert.is((await loadState(store, 'job')).turnsEnded, 1)
+      })
+    }
+
+    test('an interrupt of an input that nobody has read yet is reported as stored', async () => {
+      const store = await open()
+      await record(store, 'job', {})
+      assert.match((await belay('interrupt', 'job')).stderr, 'has no turn under way')
+      await connect(store, 'job').submit('unread')
+      assert.match((await belay('interrupt', 'job')).stderr, 'The interrupt is stored')
+    })
+
+    test('answer is quiet while an owner or a worker may take it, and not once that has been killed', async () => {
+      const store = await open()
+      await record(store, 'asleep', {}, [['ask', 'approve']])
+      await record(store, 'later', {}, [['ask', 'approve']])
+      await record(store, 'owned', {}, [
+        ['ask', 'approve'],
+        ['await', join(scratch(), 'never')],
+      ])
+      await belay.ok('answer', 'owned', 'approve', 'yes')
+      const owner = belay.start('resume', 'owned', '--loop', MODULE)
+      await owner.shows(/Step "await"/)
+      assert.is((await belay('tell', 'owned', 'hint', 'a')).stderr, '')
+      owner.child.kill('SIGKILL')
+      await owner.done
+      assert.match((await belay('tell', 'owned', 'hint', 'b')).stderr, 'nothing is running')
+
+      const worker = await startWorker(belay)
+      assert.is((await belay('answer', 'asleep', 'approve', 'yes')).stderr, '')
+      worker.child.kill('SIGKILL')
+      await worker.done
+      assert.match((await belay('answer', 'later', 'approve', 'yes')).stderr, 'nothing is running')
     })
 
     test('resume fails with a turn that fails, and Ctrl-C leaves a turn open', async () => {

@@ -44,7 +44,7 @@ export const isSameName = (a: string, b: string): boolean => a === b || fits(a, 
 /** A secret as it is, and as it appears in JSON and in each part of a URL, which all encode different characters. */
 function formsOf(secret: string): string[] {
   if (/^[\w.-]*$/.test(secret)) return [secret]
-  const url = Object.assign(new URL('http://run'), {
+  const url = Object.assign(new URL('http://host'), {
     password: secret,
     pathname: `/${secret}`,
     search: `?${secret}`,
@@ -113,7 +113,7 @@ export class Masker {
     return masked
   }
 
-  /** A URL has its run in lower case. One that a mask would spoil becomes text. */
+  /** A URL has its host in lower case. One that a mask would spoil becomes text. */
   private url({ href }: URL, pattern: RegExp) {
     const masked = href.replace(new RegExp(pattern, 'gi'), MASK)
     return URL.canParse(masked) ? new URL(masked) : masked

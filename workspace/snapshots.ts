@@ -1,17 +1,20 @@
 import { join } from 'node:path'
 import { checkOptions, is, type Rules } from '../options.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
-import { checkFolderArgument, realFolder } from './boundary.js'
-import { CapturedFolder, type CaptureOptions, type FolderOptions } from './capture/folder.js'
+import { checkFolderArgument, realFolder, type Skipped } from './boundary.js'
+import { CapturedFolder, type FolderOptions } from './capture/folder.js'
 import { treesOf } from './capture/stored.js'
 import { holdSnapshot } from './content/protect.js'
 import type { SnapshotRef } from './format/pages.js'
 import { standalone } from './git/graft.js'
 import { keepSnapshot, rememberCapture } from './kept.js'
+import type { Watched } from './seen.js'
 
-export interface SnapshotOptions extends Omit<CaptureOptions, 'paths' | 'kept'>, Pick<FolderOptions, 'gitignore'> {
+export interface SnapshotOptions extends Watched, Pick<FolderOptions, 'gitignore'> {
   /** With false, it is safe from gc only until the store closes, and after that for as long as a session needs it. */
   readonly keep?: boolean | undefined
+  /** Told of each entry that is left out although no rule excludes it. */
+  readonly onSkipped?: ((skipped: Skipped) => void) | undefined
   /** Told of each file that kept changing while it was read, so that its stored bytes may be a mixture. */
   readonly onTorn?: ((path: string) => void) | undefined
   /** Told if the folder lies at `path` below the `top` of a repository, so that git will not work in a copy of it. */

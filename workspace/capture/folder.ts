@@ -9,7 +9,6 @@ import {
   holdsSessions,
   realFolder,
   refreshExclusions,
-  type Skipped,
 } from '../boundary.js'
 import { catalogOf } from '../content/catalog.js'
 import type { Sink } from '../content/framer.js'
@@ -70,8 +69,6 @@ export interface CaptureOptions extends Watched {
   readonly paths?: readonly string[] | undefined
   /** A ref that the caller keeps from gc. A look at `paths` that still finds it there asks the store nothing. */
   readonly kept?: SnapshotRef | undefined
-  /** Told of each entry that is left out although no rule excludes it. */
-  readonly onSkipped?: ((skipped: Skipped) => void) | undefined
 }
 
 /** What the folder held when it was last captured or seeded. */
@@ -87,7 +84,7 @@ const WORTH_A_REFRESH = 64 * 1024
 const MAX_ATTEMPTS = 4
 
 /** A folder that is captured again and again, each time at the cost of what has changed. Call one method at a time. */
-export class CapturedFolder implements AsyncDisposable {
+export class CapturedFolder {
   readonly store: Store
   readonly key: StatCacheKey
   /** Keeps from gc all that is captured or written, until `close`. */
@@ -168,12 +165,10 @@ export class CapturedFolder implements AsyncDisposable {
   }
 
   /** Stores what the folder holds now. The snapshot is durable on return, and safe from gc until `close`. */
-  async capture({ paths, onSkipped, ...rest }: CaptureOptions = {}): Promise<SnapshotRef> {
+  async capture({ paths, ...rest }: CaptureOptions = {}): Promise<SnapshotRef> {
     const root = realFolder(this.key.root)
     const trees = paths && this.#treesAt(root, paths)
-    const { ref, leftOut = [] } = await this.rescan(root, trees && { trees }, rest)
-    for (const { path, reason } of leftOut) if (reason !== 'draft') onSkipped?.({ path, reason })
-    return ref
+    return (await this.rescan(root, trees && { trees }, rest)).ref
   }
 
   /** Captures what is in `scope`, or else everything. */
@@ -288,9 +283,5 @@ export class CapturedFolder implements AsyncDisposable {
     const known = this.known
     this.known = undefined
     await Promise.all([this.gcLease.release(), known && saveStatCache(this.store, this.key, known)])
-  }
-
-  [Symbol.asyncDispose](): Promise<void> {
-    return this.close()
   }
 }

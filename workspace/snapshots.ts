@@ -2,9 +2,9 @@ import { join } from 'node:path'
 import { checkOptions, is, type Rules } from '../options.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
 import { checkFolderArgument, realFolder, type Skipped } from './boundary.js'
-import { CapturedFolder, type FolderOptions } from './capture/folder.js'
 import { treesOf } from './capture/stored.js'
 import { holdSnapshot } from './content/protect.js'
+import { Folder, type FolderOptions } from './folder.js'
 import type { SnapshotRef } from './format/pages.js'
 import { standalone } from './git/graft.js'
 import { keepSnapshot, rememberCapture } from './kept.js'
@@ -40,7 +40,7 @@ export async function snapshot(store: Store, dir: string, given: SnapshotOptions
 
 async function takeSnapshot(store: Store, source: string, given: SnapshotOptions): Promise<SnapshotRef> {
   const { gitignore, keep = true, onTorn, onSkipped, onSubfolder, ...options } = given
-  const folder = new CapturedFolder(store, source, { gitignore })
+  const folder = new Folder(store, source, { gitignore })
   try {
     await folder.capture(options)
     const { tornFiles, skipped, ...captured } = await standalone(folder, options)

@@ -1,11 +1,11 @@
 import { join } from 'node:path'
 import { type Boundary, realFolder, type Skipped } from '../boundary.js'
-import { type Capture, CapturedFolder } from '../capture/folder.js'
 import { storeFile, treesOf } from '../capture/stored.js'
 import { filesMarked } from '../capture/times.js'
 import type { Sink } from '../content/framer.js'
 import { PackWriter } from '../content/pack-writer.js'
 import { protectStored } from '../content/protect.js'
+import { type Capture, Folder } from '../folder.js'
 import { byName, childPath, lastName, namesIn, nameToBytes, parentOf } from '../format/names.js'
 import { PERMISSIONS, pagesOfFolder } from '../format/pages.js'
 import { NO_MARKS, TORN } from '../format/times.js'
@@ -114,15 +114,15 @@ async function gitFolderFor(tree: Seen, path: string, { root, sink, capture }: G
 }
 
 /** A folder's last capture, with a `.git` of its own for each worktree or submodule whose pointer was left out. */
-export async function standalone(folder: CapturedFolder, watched: Watched): Promise<Capture & { skipped: Skipped[] }> {
+export async function standalone(folder: Folder, watched: Watched): Promise<Capture & { skipped: Skipped[] }> {
   const { store, gcLease } = folder
   const root = realFolder(folder.key.root)
   const { tree: found, leftOut = [] } = folder.expectKnown()
   const skipped = leftOut.filter((each): each is Skipped => each.reason !== 'draft')
   const sink = new PackWriter(gcLease)
-  const parts: CapturedFolder[] = []
+  const parts: Folder[] = []
   async function capture(dir: string, part: Part) {
-    const outside = new CapturedFolder(store, dir, { part })
+    const outside = new Folder(store, dir, { part })
     parts.push(outside)
     await outside.capture(watched)
     return outside.expectKnown().tree

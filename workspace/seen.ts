@@ -1,13 +1,9 @@
 import { sumOf } from '../async/iterables.js'
-import type { Store } from '../store-adapters/store.js'
-import { type Loaded, loadTimes } from './capture/times.js'
-import { damagedAt, readEntries } from './content/trees.js'
-import { expectEntries } from './disk/pool.js'
 import type { Stamp } from './disk/stamps.js'
 import { childPath, findByName, namesIn } from './format/names.js'
-import { type Entry, MAX_PATH, type Part } from './format/pages.js'
+import type { Entry, Part } from './format/pages.js'
 import type { Timed } from './format/times.js'
-import { type OwnRules, readStoredRules } from './rules.js'
+import type { OwnRules } from './rules.js'
 
 /** An entry as it was last seen on disk. A tree of these is the stat cache. */
 export interface Seen extends Entry, Omit<Timed, 'type'> {
@@ -90,56 +86,4 @@ export function entriesWhere(folder: Seen, test: (entry: Seen) => boolean): Loca
     }
   }
   return found
-}
-
-interface Loading {
-  readonly ruleNames?: readonly string[]
-  /** The top of its stored times. */
-  readonly times?: Part | undefined
-  /** A tree to share the large folders with that are the same, times included. The cost then follows the differences. */
-  readonly like?: Seen
-}
-
-/** A stored tree, with no stamps yet. */
-export async function loadTree(
-  store: Store,
-  root: Entry,
-  { ruleNames = [], times, like }: Loading = {},
-): Promise<Seen> {
-  if (!like) expectEntries(root.size)
-  const tree = seenFrom(root)
-  tree.times = times
-  const loaded: Loaded[] = []
-  for (
-    let stack: (Located & { like: Seen | undefined })[] = [{ path: '', entry: tree, like }], next;
-    (next = stack.pop());
-  ) {
-    const { path, entry, like } = next
-    if (path.length > MAX_PATH) throw damagedAt([path])
-    if (entry.times && entry.times.id === like?.times?.id && entry.id === like.id) {
-      Object.assign(entry, { children: like.children, rules: like.rules, marks: like.marks })
-      continue
-    }
-    const children = (await readEntries(store, [entry], path)).map((child) => seenFrom(child))
-    const inTimes = entry.times && (await readEntries(store, [entry.times], path))
-    loaded.push({ path, entry, times: inTimes })
-    entry.children = children
-    entry.rules = await readStoredRules(
-      store,
-      path,
-      ruleNames.map((name) => findByName(children, name)),
-    )
-    for (const child of children) {
-      if (child.type !== 'folder') continue
-      const own = inTimes && findByName(inTimes, child.name)
-      if (own?.type === 'folder') child.times = { id: own.id, size: own.size }
-      stack.push({
-        path: childPath(path, child.name),
-        entry: child,
-        like: like?.children && findByName(like.children, child.name),
-      })
-    }
-  }
-  if (times) await loadTimes(store, loaded)
-  return tree
 }

@@ -2,14 +2,16 @@ import { collect } from '../../async/iterables.js'
 import { hasKind, UsageError } from '../../errors.js'
 import type { Store } from '../../store-adapters/store.js'
 import type { Sink } from '../content/framer.js'
-import { contentOf, readEntries, readRoot } from '../content/trees.js'
+import { contentOf, damagedAt, readEntries, readRoot } from '../content/trees.js'
+import { expectEntries } from '../disk/pool.js'
 import { ByteReader, idOf } from '../format/bytes.js'
 import { chunkEnd } from '../format/chunks.js'
-import { findByName } from '../format/names.js'
+import { childPath, findByName } from '../format/names.js'
 import {
   type EncodedPage,
   type Entry,
   isChunk,
+  MAX_PATH,
   type Part,
   pagesOfFolder,
   pagesOver,
@@ -17,8 +19,10 @@ import {
 } from '../format/pages.js'
 import { isOuterRules, type OuterRules } from '../git/ignores.js'
 import { guessTimes } from '../restore/times.js'
-import { loadTree, type Seen } from '../seen.js'
+import { readStoredRules } from '../rules.js'
+import { type Seen, seenAt, seenFrom } from '../seen.js'
 import { isSource, type Source } from './source.js'
+import { type Loaded, loadTimes } from './times.js'
 
 // A ref names files' bytes and modes, and nothing else. A capture adds their times and where they came from. It is
 // stored as a tree of `ref`, `source`, `times` and, for a folder in a repository, `git` with the rules from outside it.
@@ -94,18 +98,50 @@ export async function readCapture(store: Store, ref: SnapshotRef, capture: Captu
   return { source: (await read(described)).json(isSource), times, outer }
 }
 
-/** The stored files with their times, which are guessed if there is no capture. */
+/** The stored files with their times, which are guessed if there is no capture. The entries have no stamps yet. */
 export async function loadCaptured(
   store: Store,
   { ref, capture }: Captured,
-  ruleNames?: readonly string[],
+  ruleNames: readonly string[] = [],
   like?: Seen,
 ) {
-  const top = await readRoot(store, ref)
+  const tree = seenFrom(await readRoot(store, ref))
   const { source, times, outer } = capture === undefined ? {} : await readCapture(store, ref, capture)
-  const tree = await loadTree(store, top, { ruleNames, times: times && { id: times.id, size: times.size }, like })
-  if (!times) guessTimes(tree)
+  tree.times = times && { id: times.id, size: times.size }
+  if (!like) expectEntries(tree.size)
+  const folders = await loadFolders(store, tree, ruleNames, like)
+  if (times) await loadTimes(store, folders)
+  else guessTimes(tree)
   return { tree, source, outer }
+}
+
+/**
+ * Gives a tree its entries at every depth, and resolves to the folders that it read, outermost first. A large folder
+ * that is equal in `like`, times included, is shared with that and not read. The cost then follows the differences.
+ */
+async function loadFolders(store: Store, tree: Seen, ruleNames: readonly string[], like?: Seen): Promise<Loaded[]> {
+  const loaded: Loaded[] = []
+  for (let stack = [{ path: '', entry: tree, like }], next; (next = stack.pop()); ) {
+    const { path, entry, like } = next
+    if (path.length > MAX_PATH) throw damagedAt([path])
+    if (entry.times && entry.times.id === like?.times?.id && entry.id === like.id) {
+      Object.assign(entry, { children: like.children, rules: like.rules, marks: like.marks })
+      continue
+    }
+    const children = (await readEntries(store, [entry], path)).map((child) => seenFrom(child))
+    const times = entry.times && (await readEntries(store, [entry.times], path))
+    const ruleFiles = ruleNames.map((name) => findByName(children, name))
+    entry.children = children
+    entry.rules = await readStoredRules(store, path, ruleFiles)
+    loaded.push({ path, entry, times })
+    for (const child of children) {
+      if (child.type !== 'folder') continue
+      const own = times && findByName(times, child.name)
+      if (own?.type === 'folder') child.times = { id: own.id, size: own.size }
+      stack.push({ path: childPath(path, child.name), entry: child, like: like && seenAt(like, child.name) })
+    }
+  }
+  return loaded
 }
 
 /** The same for a capture that is of use if it is still whole, and can be done without. */

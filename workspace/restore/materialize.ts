@@ -12,7 +12,6 @@ import { filesMarked } from '../capture/times.js'
 import { isFolder, isSameContent } from '../compare.js'
 import { DISCARD } from '../content/framer.js'
 import { readObject } from '../content/objects.js'
-import { readRoot } from '../content/trees.js'
 import { actOn, byDepth, syncPaths } from '../disk/actions.js'
 import { letSettle } from '../disk/stamps.js'
 import { draftOf, type Written } from '../disk/writing.js'
@@ -23,7 +22,7 @@ import { TORN } from '../format/times.js'
 import { isEmpty } from '../identity.js'
 import { captureOf } from '../kept.js'
 import { pacedEach } from '../pacing.js'
-import { everyEntry, type Located, loadTree, type Seen, seenAt, type Watched } from '../seen.js'
+import { everyEntry, type Located, type Seen, seenAt, type Watched } from '../seen.js'
 import { rewrite } from './rewrite.js'
 import { openStage, type Period, removeStage, STAGE } from './stage.js'
 import { writeFiles } from './write-files.js'
@@ -178,6 +177,7 @@ async function takeBack(store: Store, root: string, entries: readonly Located[])
 /** Removes what a seed of `ref` wrote into a folder, however far it got. All else stays, as does the folder. */
 export async function unseed(store: Store, dir: string, ref: SnapshotRef): Promise<void> {
   const root = findFolder(checkFolderArgument(dir))
-  if (root && !isEmpty(root))
-    await takeBack(store, root, await entriesIn(await loadTree(store, await readRoot(store, ref))))
+  if (!root || isEmpty(root)) return
+  const { tree } = await loadCaptured(store, { ref })
+  await takeBack(store, root, await entriesIn(tree))
 }

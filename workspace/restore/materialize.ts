@@ -1,3 +1,4 @@
+import { chmodSync, lstatSync } from 'node:fs'
 import { rmdir } from 'node:fs/promises'
 import { dirname } from 'node:path'
 import { hasCode, hasKind } from '../../errors.js'
@@ -13,19 +14,42 @@ import { isFolder, isSameContent } from '../compare.js'
 import { DISCARD } from '../content/framer.js'
 import { readObject } from '../content/objects.js'
 import { actOn, byDepth, syncPaths } from '../disk/actions.js'
+import { listNames, lstat, unlessGone } from '../disk/reading.js'
 import { letSettle } from '../disk/stamps.js'
 import { draftOf, type Written } from '../disk/writing.js'
 import { idOf } from '../format/bytes.js'
-import { childPath, isWithin, parentOf } from '../format/names.js'
+import { childPath, isWithin, native, parentOf } from '../format/names.js'
 import { type Entry, isChunk, type SnapshotRef, totalSize } from '../format/pages.js'
 import { TORN } from '../format/times.js'
-import { isEmpty } from '../identity.js'
+import { isEmpty, isHere, removeIfEmpty } from '../identity.js'
 import { captureOf } from '../kept.js'
-import { pacedEach } from '../pacing.js'
+import { paced, pacedEach } from '../pacing.js'
+import { removeTree } from '../remove-tree.js'
 import { everyEntry, type Located, type Seen, seenAt, type Watched } from '../seen.js'
 import { rewrite } from './rewrite.js'
-import { openStage, type Period, removeStage, STAGE } from './stage.js'
 import { writeFiles } from './write-files.js'
+
+// Cleaning up after a killed seed must not remove equal files that the user has put there since. So a seed is first
+// written into a staging folder with a name of Belay's. It moves out once the period of its writing is recorded.
+
+const STAGE = draftOf('seed')
+
+/** By the file system's own clock. */
+type Period = readonly [from: number, to: number]
+
+/** Makes the stage. Resolves to a function that gives the period from then until its call. */
+async function openStage(root: string): Promise<() => Period> {
+  const made = await actOn(root, 'makeFolder', [STAGE], (path) => [path, 0o700])
+  if (!made.get(STAGE)) throw folderNotEmpty(root)
+  const stage = native(childPath(root, STAGE))
+  const { ctimeMs: from, mode } = lstatSync(stage)
+  return () => {
+    chmodSync(stage, mode)
+    return [from, lstatSync(stage).ctimeMs]
+  }
+}
+
+const removeStage = (root: string) => removeTree(childPath(root, STAGE))
 
 /** Large files take many writes, so they get their names only once they are whole. */
 const isDrafted = ({ entry }: Located) => entry.type === 'file' && !isChunk(entry)
@@ -180,4 +204,42 @@ export async function unseed(store: Store, dir: string, ref: SnapshotRef): Promi
   if (!root || isEmpty(root)) return
   const { tree } = await loadCaptured(store, { ref })
   await takeBack(store, root, await entriesIn(tree))
+}
+
+/** Whether every file and link at or below a path was made in that period, and not written to since. */
+async function isAllFrom(path: string, period: Period): Promise<boolean> {
+  const stats = await paced(() => unlessGone(path, lstat))
+  if (!stats) return true
+  const [from, to] = period
+  const made = stats.birthtimeMs || stats.ctimeMs
+  if (!stats.isDirectory()) return from <= made && made <= to && stats.mtimeMs <= to
+  for (const name of unlessGone(path, listNames) ?? [])
+    if (!(await isAllFrom(childPath(path, name), period))) return false
+  return true
+}
+
+/** A folder that was being seeded. */
+export interface Seeding {
+  readonly root: string
+  /** Whether the folder was made for the purpose, and holds nothing else. */
+  readonly isOwn: boolean
+  /** Set once the folder is known to belong to this start. Until then nothing has been written into it. */
+  readonly identity?: string | undefined
+  readonly seed?: string | undefined
+  /** In a person's folder: when the seed was written. Until this is set, all of it is in the stage. */
+  readonly written?: Period | undefined
+}
+
+/**
+ * Removes what a seed wrote, however far it got, and nothing else. Unless it `isRecent`, the user may have begun to
+ * work in the folder since. If any file there is theirs, everything stays.
+ */
+export async function undoSeeding(store: Store, seeding: Seeding, { isRecent = false } = {}): Promise<void> {
+  const { root, isOwn, identity, seed, written } = seeding
+  if (identity === undefined) return isOwn ? removeIfEmpty(root) : undefined
+  if (!isHere({ root, identity })) return
+  if (!isOwn) await removeStage(root)
+  const isSeed = isOwn || isRecent || (written && (await isAllFrom(root, written)))
+  if (seed !== undefined && isSeed) await unseed(store, root, seed)
+  if (isOwn) await removeTree(root)
 }

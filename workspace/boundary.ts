@@ -1,17 +1,16 @@
-import { mkdirSync, readFileSync, readlinkSync, realpathSync } from 'node:fs'
+import { readFileSync } from 'node:fs'
 import { dirname, isAbsolute, join, relative, resolve } from 'node:path'
-import { hasCode, SnapshotError, UsageError } from '../errors.js'
+import { UsageError } from '../errors.js'
 import { hasFields, listRecords, parseRecord, segmentOf, writeRecord } from '../store-adapters/records.js'
 import { perStore, type Store } from '../store-adapters/store.js'
-import { lstat, unlessGone } from './disk/reading.js'
-import { unwritable } from './disk/writing.js'
+import { checkFolderArgument, ensureFolder, identityOf } from './disk/folders.js'
+import { lstat, readLink, realPath, unlessGone } from './disk/reading.js'
 import { childPath, findByName, nameFromBytes, namesIn } from './format/names.js'
 import { GIT } from './git/repository.js'
-import { identityOf } from './identity.js'
 import { coalesced } from './pacing.js'
 import { type GitView, Rules } from './rules.js'
 
-// Where a tree begins and ends: its root, what is left out of it, and the links that lead out of it.
+// Where a tree ends: what is left out of it although no rule says so, and the links that lead out of it.
 
 export interface Skipped {
   readonly path: string
@@ -40,42 +39,6 @@ const POINTERS = [
   [/(^|\/)\.git\/(modules\/.+\/)?worktrees\/[^/]+\/gitdir$/, /^(.+)/],
   [/(^|\/)\.git\/(modules\/.+\/)?config(\.worktree)?$/, /^[ \t]*worktree[ \t]*=[ \t]*"?([^"\r\n]+)/im],
 ] as const
-
-const realPath = (path: string) => unlessGone(path, (path) => nameFromBytes(realpathSync.native(path, 'buffer')))
-export const readLink = (path: string) => unlessGone(path, (path) => nameFromBytes(readlinkSync(path, 'buffer')))
-
-export function checkFolderArgument(dir: string): string {
-  if (typeof dir === 'string' && dir && !dir.includes('\0')) return resolve(dir)
-  throw new UsageError('invalid_argument', `${JSON.stringify(dir)} is not the path of a folder.`)
-}
-
-export function findFolder(dir: string): string | undefined {
-  const root = realPath(dir)
-  return root && unlessGone(root, lstat)?.isDirectory() ? root : undefined
-}
-
-export const folderNotFound = (dir: string) =>
-  new SnapshotError('folder_not_found', `There is no folder at ${JSON.stringify(dir)}. Check the path.`)
-
-export function realFolder(dir: string): string {
-  const root = findFolder(dir)
-  if (!root) throw folderNotFound(dir)
-  return root
-}
-
-export const folderNotEmpty = (dir: string) =>
-  new SnapshotError('folder_not_empty', `${JSON.stringify(dir)} is not an empty folder. Name an empty or a new one.`)
-
-/** A folder's real path, and the outermost folder that had to be made for it. */
-export function ensureFolder(dir: string): { root: string; made: string | undefined } {
-  let made: string | undefined
-  try {
-    made = mkdirSync(dir, { recursive: true })
-  } catch (cause) {
-    throw hasCode(cause, 'EEXIST') ? folderNotEmpty(dir) : unwritable(dir, cause)
-  }
-  return { root: realFolder(dir), made }
-}
 
 /** A path as seen from the root, if it is inside. */
 function inside(root: string, path: string | undefined): string | undefined {

@@ -2,16 +2,7 @@ import { dirname } from 'node:path'
 import { hasKind, UsageError } from '../errors.js'
 import { captureKey } from '../store-adapters/capture-key.js'
 import type { Store } from '../store-adapters/store.js'
-import {
-  boundaryOf,
-  checkFolderArgument,
-  ensureFolder,
-  findFolder,
-  followLinks,
-  holdsSessions,
-  realFolder,
-  refreshExclusions,
-} from './boundary.js'
+import { boundaryOf, followLinks, holdsSessions, refreshExclusions } from './boundary.js'
 import { type ScanOptions, scan, scanUntilStill } from './capture/scan.js'
 import { isSigned, linksIn, type Source, sourceAt } from './capture/source.js'
 import {
@@ -42,6 +33,7 @@ import { PackWriter } from './content/pack-writer.js'
 import { protect, protectStored, rememberWhole } from './content/protect.js'
 import { damagedAt, readRoot } from './content/trees.js'
 import { gitRulesOf, type OuterPair, outerRulesOf } from './diff.js'
+import { checkFolderArgument, ensureFolder, findFolder, realFolder, removeTree } from './disk/folders.js'
 import { enterTop, isLocked, refuseToLock, unlock, whileUnlocked } from './disk/locked.js'
 import { expectEntries } from './disk/pool.js'
 import { lstat, unlessGone } from './disk/reading.js'
@@ -54,7 +46,6 @@ import { NO_OUTER_RULES, type OuterRules } from './git/ignores.js'
 import { OuterReader } from './git/outer.js'
 import { GIT } from './git/repository.js'
 import { captureOf, findKept, rememberCapture } from './kept.js'
-import { removeTree } from './remove-tree.js'
 import { materialize, type SeedOptions } from './restore/materialize.js'
 import { changesTo, isRuleFile, type RewriteOptions, rewrite, withoutBlocked } from './restore/rewrite.js'
 import { presentTimes, recordedTimes, waitUntilAfter } from './restore/times.js'

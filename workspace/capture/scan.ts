@@ -1,7 +1,7 @@
 import { sumOf } from '../../async/iterables.js'
-import { folderNotFound } from '../boundary.js'
 import type { Sink } from '../content/framer.js'
 import { syncPaths } from '../disk/actions.js'
+import { folderNotFound } from '../disk/folders.js'
 import { lstat, unlessGone } from '../disk/reading.js'
 import { judgedStamp, waitOneTick } from '../disk/stamps.js'
 import { MAX_ENTRIES, pagesOfFolder } from '../format/pages.js'

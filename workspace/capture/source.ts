@@ -2,9 +2,8 @@ import { createHmac } from 'node:crypto'
 import { isAbsolute, normalize, relative, resolve } from 'node:path'
 import { captureKey } from '../../store-adapters/capture-key.js'
 import type { Store } from '../../store-adapters/store.js'
-import { findFolder } from '../boundary.js'
+import { findFolder, identityOf } from '../disk/folders.js'
 import { isAbsolutePath, isWithin } from '../format/names.js'
-import { identityOf } from '../identity.js'
 
 /** The folder that some files were first captured from. Every copy of them inherits it. */
 export interface Source {

@@ -1,4 +1,5 @@
 import * as fs from 'node:fs'
+import { readlinkSync, realpathSync } from 'node:fs'
 import { hasCode, SnapshotError } from '../../errors.js'
 import { idOf } from '../format/bytes.js'
 import { chunkEnd, MAX_CHUNK } from '../format/chunks.js'
@@ -42,6 +43,9 @@ export function unlessGone<T>(path: string, read: (path: string | Buffer) => T):
 
 const QUIETLY = { throwIfNoEntry: false } as const
 export const lstat = (path: string | Buffer) => fs.lstatSync(path, QUIETLY)
+
+export const realPath = (path: string) => unlessGone(path, (path) => nameFromBytes(realpathSync.native(path, 'buffer')))
+export const readLink = (path: string) => unlessGone(path, (path) => nameFromBytes(readlinkSync(path, 'buffer')))
 
 export function listNames(path: string | Buffer): string[] {
   const names = fs.readdirSync(path)

@@ -5,7 +5,6 @@ import { hasCode, hasKind } from '../../errors.js'
 import { checkOptions, is } from '../../options.js'
 import { checkStore, type Store } from '../../store-adapters/store.js'
 import { warnOf } from '../../store-adapters/warnings.js'
-import { checkFolderArgument, ensureFolder, findFolder, folderNotEmpty } from '../boundary.js'
 import { scan } from '../capture/scan.js'
 import type { Links } from '../capture/source.js'
 import { type CaptureId, loadCaptured } from '../capture/stored.js'
@@ -14,6 +13,16 @@ import { isFolder, isSameContent } from '../compare.js'
 import { DISCARD } from '../content/framer.js'
 import { readObject } from '../content/objects.js'
 import { actOn, byDepth, syncPaths } from '../disk/actions.js'
+import {
+  checkFolderArgument,
+  ensureFolder,
+  findFolder,
+  folderNotEmpty,
+  isEmpty,
+  isHere,
+  removeIfEmpty,
+  removeTree,
+} from '../disk/folders.js'
 import { listNames, lstat, unlessGone } from '../disk/reading.js'
 import { letSettle } from '../disk/stamps.js'
 import { draftOf, type Written } from '../disk/writing.js'
@@ -21,10 +30,8 @@ import { idOf } from '../format/bytes.js'
 import { childPath, isWithin, native, parentOf } from '../format/names.js'
 import { type Entry, isChunk, type SnapshotRef, totalSize } from '../format/pages.js'
 import { TORN } from '../format/times.js'
-import { isEmpty, isHere, removeIfEmpty } from '../identity.js'
 import { captureOf } from '../kept.js'
 import { paced, pacedEach } from '../pacing.js'
-import { removeTree } from '../remove-tree.js'
 import { everyEntry, type Located, type Seen, seenAt, type Watched } from '../seen.js'
 import { rewrite } from './rewrite.js'
 import { writeFiles } from './write-files.js'

@@ -7,7 +7,6 @@ import { type Links, linksIn, type Source } from './capture/source.js'
 import { type Origin, readCapture } from './capture/stored.js'
 import { type Change, compareRefs, type Edit, isFolder, isSame, isSameContent } from './compare.js'
 import { catalogOf } from './content/catalog.js'
-import { DISCARD } from './content/framer.js'
 import { GcLease } from './content/gc-lease.js'
 import { PackWriter } from './content/pack-writer.js'
 import { protectStored } from './content/protect.js'
@@ -15,7 +14,7 @@ import { checkRef } from './content/trees.js'
 import { type Captures, ignoredIn, type OuterPair, outerRulesOf } from './diff.js'
 import { checkFolderArgument, realFolder } from './disk/folders.js'
 import { refuseToLock } from './disk/locked.js'
-import { listPaths, parentOf } from './format/names.js'
+import { listPaths, parentOf, pathsOf } from './format/names.js'
 import { EMPTY_REF, type Entry, type SnapshotRef } from './format/pages.js'
 import { captureOf, isUndo, keepForUndo } from './kept.js'
 import { changesTo, rewrite } from './restore/rewrite.js'
@@ -63,7 +62,7 @@ async function mergeAll(
 ): Promise<Edit[]> {
   const edits = new Map<string, Edit>()
   const conflicts = new Set<string>()
-  const unsaved = new Set(leftOut.filter(({ reason }) => reason !== 'draft').map(({ path }) => path))
+  const unsaved = new Set(pathsOf(leftOut.filter(({ reason }) => reason !== 'draft')))
 
   /** Recreates a parent folder that the user removed. A link or a file in its place is a conflict. */
   async function makeRoomIn(path: string): Promise<void> {
@@ -99,7 +98,7 @@ async function mergeAll(
 
 /** Reverts those of the edits that were carried out. What someone else has written meanwhile stays. */
 async function revert(store: Store, root: string, edits: readonly Edit[], links: Links | undefined): Promise<void> {
-  const { tree: seen } = await scan(root, { entries: edits.map(({ path }) => path), sink: DISCARD, links })
+  const { tree: seen } = await scan(root, { entries: pathsOf(edits), links })
   const back = edits.flatMap(({ path, before, after }) => {
     const found = seenAt(seen, path)
     const isOurs = !found || (isFolder(after) ? isFolder(found) : isSame(found, after))
@@ -161,11 +160,11 @@ async function applyTo(
   // An undo stores link targets exactly as they were on disk, so they need no translation.
   const links = options.source && !undoes ? linksIn(root, options.source) : undefined
   const scope = {
-    entries: wanted.map(({ path }) => path),
-    trees: wanted.filter(replacesFolder).map(({ path }) => path),
+    entries: pathsOf(wanted),
+    trees: pathsOf(wanted.filter(replacesFolder)),
   }
 
-  const found = await scan(root, { ...scope, links, sink: DISCARD })
+  const found = await scan(root, { ...scope, links })
   const edits = await mergeAll(store, ref, root, wanted, found)
   refuseToLock(edits)
   await checkContent(store, edits)
@@ -186,7 +185,7 @@ async function applyTo(
   try {
     await protectStored(gcLease, [ref])
     const saved = await save()
-    const seen = links ? (await scan(root, { ...scope, links, before: found.tree, sink: DISCARD })).tree : saved
+    const seen = links ? (await scan(root, { ...scope, links, before: found.tree })).tree : saved
     await rewrite(store, root, edits, { seen, links, durable: true }).catch(async (cause: unknown) => {
       await revert(store, root, edits, links).catch(() => {
         const left = `Some changes could not be taken back. What they replaced is in snapshot ${saved.id}.`

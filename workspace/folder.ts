@@ -23,11 +23,11 @@ import {
   treesOf,
   unlessLost,
 } from './capture/stored.js'
-import { filesMarked, sealTimes } from './capture/times.js'
+import { filesMarked, sealTimes, tornFilesIn } from './capture/times.js'
 import type { LeftOut } from './capture/walker.js'
 import { type Blinds, type Change, changesIn, compare, compareRefs, type Edit } from './compare.js'
 import { catalogOf } from './content/catalog.js'
-import { DISCARD, type Sink } from './content/framer.js'
+import type { Sink } from './content/framer.js'
 import { GcLease } from './content/gc-lease.js'
 import { PackWriter } from './content/pack-writer.js'
 import { protect, protectStored, rememberWhole } from './content/protect.js'
@@ -37,7 +37,7 @@ import { checkFolderArgument, ensureFolder, findFolder, realFolder, removeTree }
 import { enterTop, isLocked, refuseToLock, unlock, whileUnlocked } from './disk/locked.js'
 import { expectEntries } from './disk/pool.js'
 import { lstat, unlessGone } from './disk/reading.js'
-import { childPath, cleanPath, namesIn } from './format/names.js'
+import { childPath, cleanPath, namesIn, pathsOf } from './format/names.js'
 import type { SnapshotRef } from './format/pages.js'
 import { TORN } from './format/times.js'
 import { type GitOnDisk, Repositories } from './git/disk.js'
@@ -139,7 +139,7 @@ export class Folder {
   /** What the last capture or seed found. */
   get captured(): Capture {
     const { ref, capture, tree } = this.expectKnown()
-    return { ref, capture, tornFiles: [...filesMarked(tree, TORN)] }
+    return { ref, capture, tornFiles: tornFilesIn(tree) }
   }
 
   /** The folder that these files were first captured from. Known once they have been captured or seeded. */
@@ -374,10 +374,10 @@ export class Folder {
       })
       this.#inherit({ source, outer })
       if (excludesSome) await waitUntilAfter(times.values())
-      const entries = [...edits.map(({ path }) => path), ...times.keys()]
+      const entries = [...pathsOf(edits), ...times.keys()]
       return (await this.#rescan(root, { entries, tornIn: target })).ref
     }
-    return { changes, tornFiles: [...filesMarked(target, TORN)], apply }
+    return { changes, tornFiles: tornFilesIn(target), apply }
   }
 
   #lockedIn({ tree }: Known) {
@@ -389,15 +389,14 @@ export class Folder {
     const known = this.expectKnown()
     const locked = this.#lockedIn(known)
     unlock(root, locked)
-    return locked.length > 0 ? this.#rescan(root, { entries: locked.map(({ path }) => path) }) : known
+    return locked.length > 0 ? this.#rescan(root, { entries: pathsOf(locked) }) : known
   }
 
   async #rewrite(root: string, known: Known, edits: readonly Edit[], options: Omit<RewriteOptions, 'seen' | 'drafts'>) {
     const { tree: seen } = await scan(root, {
       before: known.tree,
-      entries: edits.map(({ path }) => path),
+      entries: pathsOf(edits),
       links: this.#linksIn(root),
-      sink: DISCARD,
     })
     const drafts = known.leftOut?.filter(({ reason }) => reason === 'draft').map(({ path }) => path) ?? []
     await rewrite(this.store, root, edits, { ...options, seen, drafts })

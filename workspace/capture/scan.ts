@@ -4,6 +4,7 @@ import { syncPaths } from '../disk/actions.js'
 import { folderNotFound } from '../disk/folders.js'
 import { lstat, unlessGone } from '../disk/reading.js'
 import { judgedStamp, waitOneTick } from '../disk/stamps.js'
+import { pathsOf } from '../format/names.js'
 import { MAX_ENTRIES, pagesOfFolder } from '../format/pages.js'
 import { TORN } from '../format/times.js'
 import { paced, pacedEach } from '../pacing.js'
@@ -25,7 +26,8 @@ export interface ScanOptions extends Watched, WalkOptions {
   /** An earlier tree. A file that is marked as torn there stays so for as long as it has the same bytes. */
   readonly tornIn?: Seen | undefined
   readonly boundaryChanged?: boolean
-  readonly sink: Sink
+  /** Without one, nothing is stored. */
+  readonly sink?: Sink
   /** Called with the number of bytes, before any is read. */
   readonly beforeReading?: (bytes: number) => Promise<void> | undefined
   /** Whether to fsync what has changed. */
@@ -41,9 +43,11 @@ export interface Scan {
   readonly isTorn: boolean
 }
 
+const DISCARD: Sink = { add() {}, async ready() {} }
+
 /** Brings a tree up to date with the folder at `root`, which must be a real path. */
 export async function scan(root: string, options: ScanOptions): Promise<Scan> {
-  const { before, trees = [], entries = [], boundaryChanged = false, sink, signal } = options
+  const { before, trees = [], entries = [], boundaryChanged = false, sink = DISCARD, signal } = options
   const now = Date.now()
   const stats = unlessGone(root, lstat)
   if (!stats) throw folderNotFound(root)
@@ -74,10 +78,7 @@ export async function scan(root: string, options: ScanOptions): Promise<Scan> {
   if (tree.size > MAX_ENTRIES) throw tooManyEntries(root)
   if (options.durable) {
     const changed = [...files, ...folders].filter(({ path, entry }) => !isAsBefore(entry, seenAt(before, path)))
-    await syncPaths(
-      root,
-      changed.map(({ path }) => path),
-    )
+    await syncPaths(root, pathsOf(changed))
   }
   const isTorn = files.some(({ entry }) => entry.marks?.includes(TORN))
   if (options.tornIn?.marks?.includes(TORN)) keepTornMarks(files, options.tornIn)

@@ -1,7 +1,7 @@
 import { collect } from '../../async/iterables.js'
 import { hasKind, UsageError } from '../../errors.js'
 import type { Store } from '../../store-adapters/store.js'
-import type { Sink } from '../content/framer.js'
+import { addPages, type Sink } from '../content/framer.js'
 import { contentOf, damagedAt, readEntries, readRoot } from '../content/trees.js'
 import { expectEntries } from '../disk/pool.js'
 import { ByteReader, idOf } from '../format/bytes.js'
@@ -50,13 +50,7 @@ function objectsOf(bytes: Buffer): EncodedPage[] {
   return [...chunks, ...pagesOver('file', chunks)]
 }
 
-function storeObjects(sink: Sink, objects: readonly EncodedPage[]): Part {
-  for (const { id, bytes } of objects) sink.add(id, bytes, true)
-  const { id, size } = objects.at(-1) as Part
-  return { id, size }
-}
-
-export const storeFile = (sink: Sink, bytes: Buffer) => storeObjects(sink, objectsOf(bytes))
+export const storeFile = (sink: Sink, bytes: Buffer) => addPages(sink, objectsOf(bytes))
 
 /** Outer rules list each tracked file, and are the same for checkpoint after checkpoint. */
 const encoded = new WeakMap<object, EncodedPage[]>()
@@ -64,7 +58,7 @@ const encoded = new WeakMap<object, EncodedPage[]>()
 function storeJson(sink: Sink, name: string, value: object): Entry {
   const objects = encoded.get(value) ?? objectsOf(Buffer.from(JSON.stringify(value)))
   encoded.set(value, objects)
-  return { name, type: 'file', mode: 0, ...storeObjects(sink, objects) }
+  return { name, type: 'file', mode: 0, ...addPages(sink, objects) }
 }
 
 /** What a capture knows about the surroundings of its files. */
@@ -80,7 +74,7 @@ export function storeCapture(sink: Sink, ref: SnapshotRef, source: Source, times
     storeJson(sink, 'source', source),
     { name: 'times', type: 'folder', mode: 0, ...times },
   ]
-  return storeObjects(sink, [...pagesOfFolder(entries)]).id
+  return addPages(sink, pagesOfFolder(entries)).id
 }
 
 export async function readCapture(store: Store, ref: SnapshotRef, capture: CaptureId) {

@@ -1,11 +1,11 @@
 import type { Store } from '../../store-adapters/store.js'
-import type { Sink } from '../content/framer.js'
+import { addPages, type Sink } from '../content/framer.js'
 import { readObjects } from '../content/objects.js'
 import { damagedAt } from '../content/trees.js'
 import { idOf } from '../format/bytes.js'
 import { byName, childPath, findByName } from '../format/names.js'
 import { type Entry, groupsOf, isChunk, type Part, pagesOfFolder } from '../format/pages.js'
-import { decodeRun, encodeRun, type Mark, NO_MARKS } from '../format/times.js'
+import { decodeRun, encodeRun, type Mark, NO_MARKS, TORN } from '../format/times.js'
 import { paced } from '../pacing.js'
 import type { Seen } from '../seen.js'
 
@@ -54,12 +54,7 @@ function storeTimes({ children = [] }: Seen, sink: Sink): Part {
       runs.push({ name, type: 'file', mode: 0, size: bytes.length, id })
     }
   }
-  let top: Part | undefined
-  for (const { id, size, bytes } of pagesOfFolder([...runs, ...folders].sort(byName))) {
-    sink.add(id, bytes, true)
-    top = { id, size }
-  }
-  return top as Part
+  return addPages(sink, pagesOfFolder([...runs, ...folders].sort(byName)))
 }
 
 /** Gives the sink the times of the folders that a scan has made anew, and resolves to the top of all the times. */
@@ -96,6 +91,8 @@ export async function loadTimes(store: Store, folders: readonly Loaded[]): Promi
   }
   for (const { entry } of folders.toReversed()) gatherMarks(entry)
 }
+
+export const tornFilesIn = (tree: Seen) => [...filesMarked(tree, TORN)]
 
 /** The paths of the files that have a mark. */
 export function* filesMarked(folder: Seen, mark: Mark, path = ''): Generator<string> {

@@ -1,6 +1,6 @@
 import { LANES } from '../disk/pool.js'
 import { compress, MAX_FRAME_BYTES, MAX_PACK_OBJECTS, type PackedFrame } from '../format/packs.js'
-import type { Part } from '../format/pages.js'
+import type { EncodedPage, Part } from '../format/pages.js'
 
 /** Takes the objects of a tree as they are found. */
 export interface Sink {
@@ -10,8 +10,15 @@ export interface Sink {
   ready(): Promise<void>
 }
 
-/** For a scan that stores nothing. */
-export const DISCARD: Sink = { add() {}, async ready() {} }
+/** Adds the pages of one folder or file, which end with the top one, and returns that. */
+export function addPages(sink: Sink, pages: Iterable<EncodedPage>): Part {
+  let top: Part | undefined
+  for (const { id, size, bytes } of pages) {
+    sink.add(id, bytes, true)
+    top = { id, size }
+  }
+  return top as Part
+}
 
 /** Pages get small frames of their own, so that a diff decompresses little. */
 const PAGE_FRAME_BYTES = 64 * 1024

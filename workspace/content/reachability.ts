@@ -1,7 +1,7 @@
 import { mapAhead } from '../../async/iterables.js'
 import { hasKind } from '../../errors.js'
 import type { Store } from '../../store-adapters/store.js'
-import { childPath } from '../format/names.js'
+import { childPath, pathsOf } from '../format/names.js'
 import { EMPTY_REF, type Entry, isChunk, MAX_PATH, type Page, type Part, type SnapshotRef } from '../format/pages.js'
 import { findRoot, readPage } from './trees.js'
 
@@ -71,7 +71,7 @@ export class Reachability {
       if (gaps.length === 0) continue
       faults.push({
         ref,
-        paths: [...new Set(gaps.map(({ path }) => path))].sort(),
+        paths: [...new Set(pathsOf(gaps))].sort(),
         hidesMore: gaps.some(({ isPage }) => isPage),
       })
     }

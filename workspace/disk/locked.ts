@@ -1,6 +1,6 @@
 import { chmodSync } from 'node:fs'
 import { SnapshotError } from '../../errors.js'
-import { childPath, listPaths, native } from '../format/names.js'
+import { childPath, listPaths, native, pathsOf } from '../format/names.js'
 import type { Entry } from '../format/pages.js'
 import { listNames, lstat, unlessGone } from './reading.js'
 
@@ -27,7 +27,7 @@ export function enterTop(root: string, isOwn: boolean): void {
 
 /** Refuses to write locked entries into a user's folder: Belay could not read them back to sync or undo them. */
 export function refuseToLock(edits: readonly { path: string; after: Entry | undefined }[]): void {
-  const paths = edits.filter(({ after }) => after && isLocked(after)).map(({ path }) => path)
+  const paths = pathsOf(edits.filter(({ after }) => after && isLocked(after)))
   if (paths.length === 0 || process.geteuid?.() === 0) return
   throw new SnapshotError(
     'write_failed',

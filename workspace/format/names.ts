@@ -55,6 +55,7 @@ export const childPath = (folder: string, name: string) => (folder && name ? `${
 export const parentOf = (path: string) => path.slice(0, Math.max(path.lastIndexOf('/'), 0))
 export const lastName = (path: string) => path.slice(path.lastIndexOf('/') + 1)
 export const namesIn = (path: string) => (path ? path.split('/') : [])
+export const pathsOf = (items: readonly { path: string }[]) => items.map(({ path }) => path)
 export const isWithin = (folder: string, path: string) => !folder || path === folder || path.startsWith(`${folder}/`)
 
 /** Whether a value is an absolute path below the top folder, with no empty, `.` or `..` names. */

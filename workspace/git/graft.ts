@@ -1,15 +1,15 @@
 import { join } from 'node:path'
 import type { Boundary, Skipped } from '../boundary.js'
 import { storeFile, treesOf } from '../capture/stored.js'
-import { filesMarked } from '../capture/times.js'
-import type { Sink } from '../content/framer.js'
+import { tornFilesIn } from '../capture/times.js'
+import { addPages, type Sink } from '../content/framer.js'
 import { PackWriter } from '../content/pack-writer.js'
 import { protectStored } from '../content/protect.js'
 import { realFolder } from '../disk/folders.js'
 import { type Capture, Folder } from '../folder.js'
 import { byName, childPath, lastName, namesIn, nameToBytes, parentOf } from '../format/names.js'
 import { PERMISSIONS, pagesOfFolder } from '../format/pages.js'
-import { NO_MARKS, TORN } from '../format/times.js'
+import { NO_MARKS } from '../format/times.js'
 import { Rules } from '../rules.js'
 import { type Seen, seenAt, seenFrom, type Watched } from '../seen.js'
 import { readFromDisk, statsAt } from './disk.js'
@@ -39,11 +39,7 @@ interface Grafting {
 function folderWith(like: Seen, children: readonly Seen[], sink: Sink): Seen {
   const folder = seenFrom(like, 0, like.time)
   folder.children = [...new Map(children.map((child) => [child.name, child])).values()].sort(byName)
-  for (const { id, size, bytes } of pagesOfFolder(folder.children)) {
-    sink.add(id, bytes, true)
-    Object.assign(folder, { id, size })
-  }
-  return folder
+  return Object.assign(folder, addPages(sink, pagesOfFolder(folder.children)))
 }
 
 /** Both folders' entries, at any depth. Of two files with one path, the second stays. */
@@ -141,7 +137,7 @@ export async function standalone(folder: Folder, watched: Watched): Promise<Capt
     const captured = { ref: tree.id, capture: await folder.storeCapture(root, tree, sink) }
     await sink.finish(...treesOf(captured))
     await protectStored(gcLease, treesOf(captured))
-    return { ...captured, tornFiles: [...filesMarked(tree, TORN)], skipped: stillSkipped }
+    return { ...captured, tornFiles: tornFilesIn(tree), skipped: stillSkipped }
   } finally {
     await Promise.all([sink.settled(), ...parts.map((part) => part.close())])
   }

@@ -8,9 +8,8 @@ import { warnOf } from '../../store-adapters/warnings.js'
 import { scan } from '../capture/scan.js'
 import type { Links } from '../capture/source.js'
 import { type CaptureId, loadCaptured } from '../capture/stored.js'
-import { filesMarked } from '../capture/times.js'
+import { tornFilesIn } from '../capture/times.js'
 import { isFolder, isSameContent } from '../compare.js'
-import { DISCARD } from '../content/framer.js'
 import { readObject } from '../content/objects.js'
 import { actOn, byDepth, syncPaths } from '../disk/actions.js'
 import {
@@ -27,9 +26,8 @@ import { listNames, lstat, unlessGone } from '../disk/reading.js'
 import { letSettle } from '../disk/stamps.js'
 import { draftOf, type Written } from '../disk/writing.js'
 import { idOf } from '../format/bytes.js'
-import { childPath, isWithin, native, parentOf } from '../format/names.js'
+import { childPath, isWithin, native, parentOf, pathsOf } from '../format/names.js'
 import { type Entry, isChunk, type SnapshotRef, totalSize } from '../format/pages.js'
-import { TORN } from '../format/times.js'
 import { captureOf } from '../kept.js'
 import { paced, pacedEach } from '../pacing.js'
 import { everyEntry, type Located, type Seen, seenAt, type Watched } from '../seen.js'
@@ -138,7 +136,7 @@ export async function materialize(
     // Until now, each folder has had to let its owner in.
     for (const level of levels.reverse())
       expectAll(await actOn(root, 'finishFolder', level, ({ path, entry }) => [path, [entry.mode, entry.time]]))
-    if (options.durable) await syncPaths(root, ['', '..', ...entries.map(({ path }) => path)])
+    if (options.durable) await syncPaths(root, ['', '..', ...pathsOf(entries)])
     await settling
     options.signal?.throwIfAborted()
   } catch (error) {
@@ -171,7 +169,7 @@ async function writeOut(store: Store, ref: SnapshotRef, dir: string, options: Ch
   const { root, made } = ensureFolder(absolute)
   try {
     await materialize(store, root, tree, { signal, onProgress })
-    return { tornFiles: [...filesMarked(tree, TORN)] }
+    return { tornFiles: tornFilesIn(tree) }
   } catch (error) {
     for (let path = absolute; made && path.length >= made.length; path = dirname(path))
       await rmdir(path).catch(() => {})
@@ -187,7 +185,7 @@ async function isBeginningOf(store: Store, found: Entry, wanted: Entry): Promise
 }
 
 async function takeBack(store: Store, root: string, entries: readonly Located[]): Promise<void> {
-  const { tree: seen } = await scan(root, { entries: entries.map(({ path }) => path), sink: DISCARD })
+  const { tree: seen } = await scan(root, { entries: pathsOf(entries) })
   const edits = []
   for (const { path, entry } of entries) {
     const found = seenAt(seen, path)

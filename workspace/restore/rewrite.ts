@@ -7,7 +7,7 @@ import { actOn, byDepth, syncPaths } from '../disk/actions.js'
 import { listNames, unlessGone } from '../disk/reading.js'
 import type { Stamp } from '../disk/stamps.js'
 import { draftOf, isDraft } from '../disk/writing.js'
-import { childPath, lastName, listPaths, parentOf } from '../format/names.js'
+import { childPath, lastName, listPaths, parentOf, pathsOf } from '../format/names.js'
 import type { Entry } from '../format/pages.js'
 import { GITIGNORE } from '../git/repository.js'
 import { pacedEach } from '../pacing.js'
@@ -161,7 +161,7 @@ export async function rewrite(
   }
 
   // Rule files change last, unless their folder goes. A second try after a kill then excludes the same paths.
-  const removed = new Set(edits.filter(({ after }) => !isFolder(after)).map(({ path }) => path))
+  const removed = new Set(pathsOf(edits.filter(({ after }) => !isFolder(after))))
   const isLast = (edit: Edit) =>
     isRuleFile(edit) && !isFolder(edit.before) && !isFolder(edit.after) && !removed.has(parentOf(edit.path))
   try {

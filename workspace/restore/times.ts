@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { type Edit, isFolder, isSameContent } from '../compare.js'
 import { waitOneTick } from '../disk/stamps.js'
-import { childPath, findByName, parentOf } from '../format/names.js'
+import { childPath, findByName, parentOf, pathsOf } from '../format/names.js'
 import { GIT } from '../git/repository.js'
 import { everyEntry, type Seen } from '../seen.js'
 
@@ -32,7 +32,7 @@ interface Restore {
 
 /** With `onlyChanged`, it passes over the folders that the target shares with what was found. */
 function restoredIn({ found, target, edits, sparesGit }: Restore, onlyChanged: boolean) {
-  const edited = new Set(edits.map(({ path }) => path))
+  const edited = new Set(pathsOf(edits))
   const all: Restored[] = [{ path: '', entry: target, found }]
   for (const folder of all) {
     if (onlyChanged && folder.entry.children === folder.found?.children) continue

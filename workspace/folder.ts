@@ -30,7 +30,7 @@ import { catalogOf } from './content/catalog.js'
 import type { Sink } from './content/framer.js'
 import { GcLease } from './content/gc-lease.js'
 import { PackWriter } from './content/pack-writer.js'
-import { protect, protectStored, rememberWhole } from './content/protect.js'
+import { protect, protectStored } from './content/protect.js'
 import { damagedAt, readRoot } from './content/trees.js'
 import { gitRulesOf, type OuterPair, outerRulesOf } from './diff.js'
 import { checkFolderArgument, ensureFolder, findFolder, realFolder, removeTree } from './disk/folders.js'
@@ -250,7 +250,7 @@ export class Folder {
       const isAsKept = scope && since !== undefined && tree.id === kept && capture === before?.capture
       const protection = isAsKept ? { epoch: since } : await protect(this.gcLease, [tree.id, capture], since)
       if (!protection.fault) {
-        rememberWhole(catalog, protection.epoch, [...folders, capture])
+        catalog.rememberWhole(protection.epoch, [...folders, capture])
         rememberCapture(store, { ref: tree.id, capture }, 'incidental')
         const all = [...((scope && before?.leftOut) ?? []), ...leftOut]
         const latest = [...new Map(all.map((each) => [each.path, each])).values()]

@@ -31,6 +31,8 @@ const NO_NOTICES: Notices = { condemned: [], damaged: [], generation: 0 }
 export const MAX_CONDEMNED = 12_000
 const MAX_DAMAGED = 4000
 
+const MAX_WHOLE = 200_000
+
 /** The index is saved to the local cache once so many objects are new. A pack counts as `PACK_COST` objects. */
 const SAVE_AFTER_COST = 8192
 const PACK_COST = 32
@@ -62,7 +64,7 @@ export async function readPackRecord(store: Store, { name, value }: StoredRecord
 }
 
 /** One process's view of the objects in a store. It may lag: `refresh` brings it up to date. */
-export class Catalog {
+class Catalog {
   readonly #store: Store
   #index = new PackIndex()
   #last: Position = { name: '', revision: 0 }
@@ -100,6 +102,13 @@ export class Catalog {
 
   add(pack: string, table: PackTable, inline: boolean): void {
     this.#index.add(pack, table, inline)
+  }
+
+  /** Notes that these folders were whole in an epoch, so that later checks in the same one can skip them. */
+  rememberWhole(epoch: number, folders: Iterable<string>): void {
+    if (this.epoch !== epoch) return
+    if (this.whole.size > MAX_WHOLE) this.whole = new Set()
+    for (const id of folders) this.whole.add(id)
   }
 
   async storedEpoch(): Promise<number> {

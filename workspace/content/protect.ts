@@ -1,7 +1,7 @@
 import type { BelayError } from '../../errors.js'
 import { checkStore, type Store } from '../../store-adapters/store.js'
 import type { SnapshotRef } from '../format/pages.js'
-import { type Catalog, catalogOf } from './catalog.js'
+import { catalogOf } from './catalog.js'
 import { GcLease } from './gc-lease.js'
 import { PackWriter } from './pack-writer.js'
 import { type Fault, ignoreDamage, Reachability, type Reached } from './reachability.js'
@@ -9,15 +9,6 @@ import { checkRef, damagedAt, findRoot, snapshotNotFound } from './trees.js'
 
 /** The epoch in which the snapshots were whole and pinned, or else the first snapshot that is not whole. */
 type Protection = { epoch: number; fault?: undefined } | { fault: Fault }
-
-const MAX_WHOLE = 200_000
-
-/** Notes that these folders are whole, so that later checks in the same epoch can skip them. */
-export function rememberWhole(catalog: Catalog, epoch: number | undefined, folders: Iterable<string>): void {
-  if (catalog.epoch !== epoch) return
-  if (catalog.whole.size > MAX_WHOLE) catalog.whole = new Set()
-  for (const id of folders) catalog.whole.add(id)
-}
 
 /**
  * Makes snapshots safe from gc while the lease lasts. A writer pins and then reads the notices; gc writes the notices
@@ -47,7 +38,7 @@ export async function protect(gcLease: GcLease, refs: readonly SnapshotRef[], si
     if (lost.size > 0) [fault] = await new Reachability(store, ({ id }) => !lost.has(id)).faultsIn(refs)
   }
   if (fault) return { fault }
-  rememberWhole(catalog, epoch, reach.wholeFolders())
+  catalog.rememberWhole(epoch, reach.wholeFolders())
   return { epoch }
 }
 

@@ -27,6 +27,9 @@ export interface Boundary {
   readonly signature: string
 }
 
+/** For a folder outside a tree that is captured in order to become part of it. */
+export type PartBoundary = Pick<Boundary, 'rules' | 'omits' | 'signature'>
+
 /** A folder with all of these is an embedded store. */
 const STORE_MARKS = { 'belay.db': 'file', blobs: 'folder', doorbell: 'file' }
 export const STORE_NAMES = Object.keys(STORE_MARKS)

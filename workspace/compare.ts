@@ -22,9 +22,10 @@ export interface Edit {
 }
 
 /** Which differences to pass over, with all below them. */
-export interface Blinds {
+export interface Filter {
   /** Look only at these paths and what is in them. */
   readonly paths?: readonly string[] | undefined
+  /** Whether to hide every `.git`. */
   readonly git?: boolean
   readonly spared?: { has(path: string): boolean }
   /** The rules from outside each of the two trees. The trees' own rule files add to them. */
@@ -82,8 +83,8 @@ function mayBeUncaptured(path: string, isFolder: boolean, [before, after]: Sides
 }
 
 /** The edits that turn one tree into another, each folder before what is in it. The cost follows their number. */
-export async function compare(store: Store, roots: Pair<Entry>, blinds: Blinds = {}): Promise<Edit[]> {
-  const { paths, ignoredBy } = blinds
+export async function compare(store: Store, roots: Pair<Entry>, filter: Filter = {}): Promise<Edit[]> {
+  const { paths, ignoredBy } = filter
   const edits: Edit[] = []
 
   async function rulesIn(outer: Rules | undefined, folder: Entry | undefined, path: string) {
@@ -94,19 +95,19 @@ export async function compare(store: Store, roots: Pair<Entry>, blinds: Blinds =
   }
 
   function isHidden(path: string, name: string, pair: Pair<Entry | undefined>, rules: Sides, mayOmit: boolean) {
-    if ((blinds.git && name === GIT) || blinds.spared?.has(path)) return true
+    if ((filter.git && name === GIT) || filter.spared?.has(path)) return true
     if (paths && !paths.some((wanted) => isWithin(wanted, path) || isWithin(path, wanted))) return true
     if (ignoredBy === 'either') {
       const excludedBy = (side: number) => pair.some((entry) => entry && rules[side]?.excludes(path, isFolder(entry)))
       if (pair[0]) return excludedBy(0) || excludedBy(1)
       // The first tree's rules protect only what is there, which may be a folder where the second has a file.
       const mayBeThere = rules[0]?.excludes(path, true) || rules[0]?.excludes(path, false)
-      return excludedBy(1) || (mayBeThere && blinds.isOnDisk?.(path))
+      return excludedBy(1) || (mayBeThere && filter.isOnDisk?.(path))
     }
     const isIgnored =
       (!pair[1] && mayOmit && mayBeUncaptured(path, isFolder(pair[0]), rules)) ||
       (ignoredBy === 'every' && pair.every((entry, side) => !entry || rules[side]?.excludes(path, isFolder(entry))))
-    if (isIgnored) blinds.onIgnored?.(path)
+    if (isIgnored) filter.onIgnored?.(path)
     return isIgnored
   }
 
@@ -131,12 +132,12 @@ export async function compare(store: Store, roots: Pair<Entry>, blinds: Blinds =
     }
   }
 
-  if (roots[0].id !== roots[1].id) await descend('', roots, blinds.rules ?? [], false)
+  if (roots[0].id !== roots[1].id) await descend('', roots, filter.rules ?? [], false)
   return edits
 }
 
-export const compareRefs = async (store: Store, a: SnapshotRef, b: SnapshotRef, blinds: Blinds) =>
-  compare(store, [await readRoot(store, a), await readRoot(store, b)], blinds)
+export const compareRefs = async (store: Store, a: SnapshotRef, b: SnapshotRef, filter: Filter) =>
+  compare(store, [await readRoot(store, a), await readRoot(store, b)], filter)
 
 /** How a path changed, given whether a file or a link was there before, and is after. */
 export function changeBetween(was: boolean, is: boolean): Change['change'] {

@@ -4,7 +4,7 @@ import { checkOptions, is, type Rules as OptionRules } from '../options.js'
 import type { Store } from '../store-adapters/store.js'
 import { entryAt, readFile } from './browse.js'
 import { type CaptureId, readCapture } from './capture/stored.js'
-import { type Blinds, type Change, changesIn, compareRefs, type Pair } from './compare.js'
+import { type Change, changesIn, compareRefs, type Filter, type Pair } from './compare.js'
 import { childPath, cleanPath, namesIn } from './format/names.js'
 import type { SnapshotRef } from './format/pages.js'
 import { NO_OUTER_RULES, type OuterRules } from './git/ignores.js'
@@ -67,7 +67,7 @@ export const gitRulesOf = (store: Store, [a, b]: Pair<SnapshotRef>, outer: Outer
 ]
 
 /** Hides `.git`, and what git ignores in both snapshots. */
-export const ignoredIn = (store: Store, refs: Pair<SnapshotRef>, outer: OuterPair): Blinds => ({
+export const ignoredIn = (store: Store, refs: Pair<SnapshotRef>, outer: OuterPair): Filter => ({
   git: true,
   ignoredBy: 'every',
   rules: gitRulesOf(store, refs, outer),
@@ -90,9 +90,9 @@ export const DIFF_OPTIONS: OptionRules<DiffOptions> = {
 /** The files and links that differ between two snapshots, sorted by path. */
 export async function diff(store: Store, a: SnapshotRef, b: SnapshotRef, options: DiffOptions = {}): Promise<Change[]> {
   const { hideIgnored, paths } = checkOptions('diff', options, DIFF_OPTIONS)
-  const blinds = {
+  const filter = {
     ...(hideIgnored && ignoredIn(store, [a, b], await outerRulesOf(store, [a, b], options))),
     paths: paths?.map(cleanPath),
   }
-  return changesIn(await compareRefs(store, a, b, blinds))
+  return changesIn(await compareRefs(store, a, b, filter))
 }

@@ -2,7 +2,7 @@ import { dirname } from 'node:path'
 import { hasKind, UsageError } from '../errors.js'
 import { captureKey } from '../store-adapters/capture-key.js'
 import type { Store } from '../store-adapters/store.js'
-import { boundaryOf, followLinks, holdsSessions, refreshExclusions } from './boundary.js'
+import { boundaryOf, followLinks, holdsSessions, type PartBoundary, refreshExclusions } from './boundary.js'
 import { type ScanOptions, scan, scanUntilStill } from './capture/scan.js'
 import { isSigned, linksIn, type Source, sourceAt } from './capture/source.js'
 import {
@@ -23,9 +23,9 @@ import {
   treesOf,
   unlessLost,
 } from './capture/stored.js'
-import { filesMarked, sealTimes, tornFilesIn } from './capture/times.js'
+import { filesMarked, storeTimes, tornFilesIn } from './capture/times.js'
 import type { LeftOut } from './capture/walker.js'
-import { type Blinds, type Change, changesIn, compare, compareRefs, type Edit } from './compare.js'
+import { type Change, changesIn, compare, compareRefs, type Edit, type Filter } from './compare.js'
 import { catalogOf } from './content/catalog.js'
 import type { Sink } from './content/framer.js'
 import { GcLease } from './content/gc-lease.js'
@@ -41,7 +41,6 @@ import { childPath, cleanPath, namesIn, pathsOf } from './format/names.js'
 import type { SnapshotRef } from './format/pages.js'
 import { TORN } from './format/times.js'
 import { type GitOnDisk, Repositories } from './git/disk.js'
-import type { Part } from './git/graft.js'
 import { NO_OUTER_RULES, type OuterRules } from './git/ignores.js'
 import { OuterReader } from './git/outer.js'
 import { GIT } from './git/repository.js'
@@ -51,7 +50,7 @@ import { changesTo, isRuleFile, type RewriteOptions, rewrite, withoutBlocked } f
 import { presentTimes, recordedTimes, waitUntilAfter } from './restore/times.js'
 import { checkContent } from './restore/write-files.js'
 import { Rules, ruleNames } from './rules.js'
-import { entriesWhere, type Seen, seenAt, type Watched } from './seen.js'
+import { entriesWhere, type ProgressOptions, type Seen, seenAt } from './seen.js'
 
 export interface FolderOptions {
   /** A person's folder: what is written or captured there is fsynced, and restores leave every `.git` alone. */
@@ -65,7 +64,7 @@ export interface FolderOptions {
   /** What the folder held when it was last in use. It tells the source, unless the folder is seeded. */
   readonly last?: Captured | undefined
   /** Set if the folder is captured only to be grafted into another. */
-  readonly part?: Part | undefined
+  readonly part?: PartBoundary | undefined
 }
 
 /** What a capture found. */
@@ -74,7 +73,7 @@ export interface Capture extends Captured {
   readonly tornFiles: string[]
 }
 
-interface CaptureOptions extends Watched {
+interface CaptureOptions extends ProgressOptions {
   /** Looks only at these files and folders, and takes the rest to be as last seen. */
   readonly paths?: readonly string[] | undefined
   /** A ref that the caller keeps from gc. A look at `paths` that still finds it there asks the store nothing. */
@@ -95,12 +94,12 @@ interface RestorePlan {
   apply(): Promise<SnapshotRef>
 }
 
-const restoreBlinds = (
+const restoreFilter = (
   store: Store,
   refs: readonly [SnapshotRef, SnapshotRef],
   outer: OuterPair,
   { gitignore, personal }: FolderOptions,
-): Blinds => ({
+): Filter => ({
   rules: gitignore ? gitRulesOf(store, refs, outer) : [Rules.of(undefined), Rules.of(undefined)],
   ignoredBy: 'either',
   git: !!personal,
@@ -206,7 +205,7 @@ export class Folder {
   async #rescan(
     root: string,
     scope: Pick<ScanOptions, 'trees' | 'entries' | 'tornIn'> | undefined,
-    { kept, ...watched }: Watched & Pick<CaptureOptions, 'kept'> = {},
+    { kept, ...progress }: ProgressOptions & Pick<CaptureOptions, 'kept'> = {},
   ): Promise<Known> {
     const store = this.store
     const catalog = catalogOf(store)
@@ -214,21 +213,21 @@ export class Folder {
     enterTop(root, own)
     if (!this.#known) scope = undefined
     if (!scope) await Promise.all([refreshExclusions(store), captureKey(store)])
-    let before: Known | undefined = this.#known ?? (await this.#recall())
-    const git = await this.#lookAtGit(root, before)
+    let before: Known | undefined = this.#known ?? (await this.#loadKnown())
+    const git = await this.#readGitRules(root, before)
     const boundary = { ...boundaryOf(store, root, git), ...part }
     const source = this.#source as Source
     const marked = before?.tree.marks?.filter((mark) => mark !== TORN) ?? []
     const lookFor = part ? [] : [...new Set([root, ...source.paths, ...formerRoots, ...marked])]
 
     for (let attempt = 1; ; attempt++) {
-      watched.signal?.throwIfAborted()
+      progress.signal?.throwIfAborted()
       if (before?.epoch === undefined) await catalog.refresh()
       const since = before ? before.epoch : catalog.epoch
       const sink = new PackWriter(this.gcLease)
       const storeAll = async () => {
         const found = await scanUntilStill(root, {
-          ...watched,
+          ...progress,
           tornIn: before?.tree,
           ...(scope ?? { trees: [''] }),
           before: before?.tree,
@@ -273,7 +272,7 @@ export class Folder {
   }
 
   /** What can be known of the folder before its first scan. */
-  async #recall(): Promise<Known | undefined> {
+  async #loadKnown(): Promise<Known | undefined> {
     const store = this.store
     const { last } = this.#options
     const stored = last?.capture && (await readCapture(store, last.ref, last.capture).catch(unlessLost))
@@ -295,7 +294,7 @@ export class Folder {
   }
 
   /** git's rules as they are now, if they count here. */
-  async #lookAtGit(root: string, before?: Known): Promise<GitOnDisk | undefined> {
+  async #readGitRules(root: string, before?: Known): Promise<GitOnDisk | undefined> {
     const reader = this.#readerAt(root)
     if (!this.key.gitignore) return undefined
     const outer = reader ? await reader.read(true) : this.#outer
@@ -306,7 +305,7 @@ export class Folder {
   async storeCapture(root: string, tree: Seen, sink: Sink): Promise<CaptureId> {
     const reader = this.#readerAt(root)
     if (reader) this.#outer = await reader.read(!!seenAt(tree, GIT))
-    return storeCapture(sink, tree.id, this.#source as Source, await sealTimes(tree, sink), this.#outer)
+    return storeCapture(sink, tree.id, this.#source as Source, await storeTimes(tree, sink), this.#outer)
   }
 
   /** Writes a snapshot into the folder, which must be empty or absent. If it fails, it takes back what it wrote. */
@@ -319,7 +318,7 @@ export class Folder {
     const { signature } = boundaryOf(store, root, undefined)
     const writing = { ...options, links: this.#linksIn(root), durable: personal }
     await store.retryEach(() => materialize(store, root, tree, writing), { signal })
-    await (await this.#lookAtGit(root))?.repositoryAt('')
+    await (await this.#readGitRules(root))?.repositoryAt('')
     // The snapshot may have been made without git's rules, so they have yet to be applied.
     if (source) this.#known = { tree, ref, capture, epoch, signature: gitignore ? '' : signature }
     // Only reading the files tells which paths they name.
@@ -348,10 +347,10 @@ export class Folder {
     const root = realFolder(this.key.root)
     await protectStored(this.gcLease, treesOf({ ref, capture }))
     const { tree: target, source, outer } = await loadCaptured(store, { ref, capture }, [], planned.tree)
-    const blinds = restoreBlinds(store, [planned.ref, ref], [this.outer, outer ?? this.outer], this.key)
+    const filter = restoreFilter(store, [planned.ref, ref], [this.outer, outer ?? this.outer], this.key)
     const isOnDisk = (path: string) => !!unlessGone(childPath(root, path), lstat)
     const editsFrom = ({ tree, leftOut }: Known) =>
-      compare(store, [tree, target], { ...blinds, spared: new Set(leftOut?.map(({ path }) => path)), isOnDisk })
+      compare(store, [tree, target], { ...filter, spared: new Set(leftOut?.map(({ path }) => path)), isOnDisk })
     const { plannedEdits, changes } = await whileUnlocked(root, this.#lockedIn(planned), async () => {
       const plannedEdits = await editsFrom(planned)
       return { plannedEdits, changes: await changesTo(root, withoutBlocked(root, plannedEdits)) }
@@ -430,5 +429,5 @@ export async function planBetween(
 ): Promise<Change[]> {
   const { last } = options
   const outer = await outerRulesOf(store, [from, to], { baseCapture: last?.ref === from ? last.capture : undefined })
-  return changesIn(await compareRefs(store, from, to, restoreBlinds(store, [from, to], outer, options)))
+  return changesIn(await compareRefs(store, from, to, restoreFilter(store, [from, to], outer, options)))
 }

@@ -28,13 +28,13 @@ export interface Progress {
   readonly totalBytes: number
 }
 
-export interface Watched {
+export interface ProgressOptions {
   readonly signal?: AbortSignal | undefined
   readonly onProgress?: ((progress: Progress) => void) | undefined
 }
 
 /** Returns a function that adds to the files and bytes that are done, and reports the sums. */
-export function progressMeter(files: readonly Located<Entry>[], onProgress: Watched['onProgress']) {
+export function progressMeter(files: readonly Located<Entry>[], onProgress: ProgressOptions['onProgress']) {
   const totalBytes = onProgress ? sumOf(files, ({ entry }) => entry.size) : 0
   const done = { files: 0, bytes: 0 }
   return (moreFiles: number, moreBytes: number) => {

@@ -7,11 +7,11 @@ import { holdSnapshot } from './content/protect.js'
 import { checkFolderArgument, realFolder } from './disk/folders.js'
 import { Folder, type FolderOptions } from './folder.js'
 import type { SnapshotRef } from './format/pages.js'
-import { standalone } from './git/graft.js'
+import { standalone } from './git/standalone.js'
 import { keepSnapshot, rememberCapture } from './kept.js'
-import type { Watched } from './seen.js'
+import type { ProgressOptions } from './seen.js'
 
-export interface SnapshotOptions extends Watched, Pick<FolderOptions, 'gitignore'> {
+export interface SnapshotOptions extends ProgressOptions, Pick<FolderOptions, 'gitignore'> {
   /** With false, it is safe from gc only until the store closes, and after that for as long as a session needs it. */
   readonly keep?: boolean | undefined
   /** Told of each entry that is left out although no rule excludes it. */

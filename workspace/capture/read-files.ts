@@ -10,7 +10,7 @@ import { childPath } from '../format/names.js'
 import { isChunk, MAX_FILE_BYTES, type Part, PERMISSIONS, pagesOver, totalSize } from '../format/pages.js'
 import { type Mark, TORN } from '../format/times.js'
 import { paced, pacedEach } from '../pacing.js'
-import { type Located, progressMeter, type Seen, type Watched } from '../seen.js'
+import { type Located, type ProgressOptions, progressMeter, type Seen } from '../seen.js'
 
 /** In rough milliseconds. The limit on a batch's cost also keeps its files within the scratch memory. */
 const costOf = ({ entry }: Located) => 0.02 + entry.size / 500_000
@@ -30,7 +30,7 @@ export async function readFiles(
   search: Search,
   files: readonly Located[],
   sink: Sink,
-  { signal, onProgress }: Watched,
+  { signal, onProgress }: ProgressOptions,
 ): Promise<void> {
   if (files.length === 0) return
   const { root } = search

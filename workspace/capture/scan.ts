@@ -8,11 +8,11 @@ import { pathsOf } from '../format/names.js'
 import { MAX_ENTRIES, pagesOfFolder } from '../format/pages.js'
 import { TORN } from '../format/times.js'
 import { paced, pacedEach } from '../pacing.js'
-import { type Located, type Seen, seenAt, seenFrom, type Watched } from '../seen.js'
+import { type Located, type ProgressOptions, type Seen, seenAt, seenFrom } from '../seen.js'
 import { readFiles } from './read-files.js'
 import { Focus, focusOnChanges, type LeftOut, tooManyEntries, type Visit, Walker, type WalkOptions } from './walker.js'
 
-export interface ScanOptions extends Watched, WalkOptions {
+export interface ScanOptions extends ProgressOptions, WalkOptions {
   /** The tree of the last scan. It is not modified, and the new tree shares its unchanged parts. */
   readonly before?: Seen | undefined
   /** Paths to look at with all that is in them. */
@@ -74,7 +74,7 @@ export async function scan(root: string, options: ScanOptions): Promise<Scan> {
   } finally {
     walker.relock()
   }
-  await sealFolders(folders, sink)
+  await storeFolders(folders, sink)
   if (tree.size > MAX_ENTRIES) throw tooManyEntries(root)
   if (options.durable) {
     const changed = [...files, ...folders].filter(({ path, entry }) => !isAsBefore(entry, seenAt(before, path)))
@@ -110,7 +110,7 @@ const isAsBefore = (entry: Seen, before: Seen | undefined) =>
   entry.id === before?.id && entry.stamp !== 0 && Math.abs(entry.stamp) === Math.abs(before.stamp)
 
 /** Gives each folder its id, innermost first, and its pages to the sink. */
-async function sealFolders(folders: readonly Visit[], sink: Sink): Promise<void> {
+async function storeFolders(folders: readonly Visit[], sink: Sink): Promise<void> {
   function* seal(): Generator<void> {
     for (const { entry, before } of folders.toReversed()) {
       if (!entry.children) continue

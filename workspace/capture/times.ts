@@ -40,7 +40,7 @@ function gatherMarks(folder: Seen): void {
   folder.marks = marks.size > 0 ? [...marks].sort() : NO_MARKS
 }
 
-function storeTimes({ children = [] }: Seen, sink: Sink): Part {
+function storeRuns({ children = [] }: Seen, sink: Sink): Part {
   const folders = children
     .filter(isLarge)
     .map(({ name, times }): Entry => ({ ...(times as Part), name, type: 'folder', mode: 0 }))
@@ -58,14 +58,14 @@ function storeTimes({ children = [] }: Seen, sink: Sink): Part {
 }
 
 /** Gives the sink the times of the folders that a scan has made anew, and resolves to the top of all the times. */
-export async function sealTimes(tree: Seen, sink: Sink): Promise<Part> {
+export async function storeTimes(tree: Seen, sink: Sink): Promise<Part> {
   const fresh = tree.times ? [] : [tree]
   for (const { children = [] } of fresh)
     for (const child of children) if (child.children && !child.marks) fresh.push(child)
   for (const folder of fresh.reverse()) {
     gatherMarks(folder)
     if (folder !== tree && !isLarge(folder)) continue
-    folder.times = await paced(() => storeTimes(folder, sink))
+    folder.times = await paced(() => storeRuns(folder, sink))
     await sink.ready()
   }
   return tree.times as Part

@@ -201,7 +201,7 @@ const actions = {
   },
 
   /** Renames a path's draft into place, unless an entry is there whose loose stamp is not `replaces`. */
-  adoptDraft(path: string, replaces: Stamp): Written | false {
+  renameDraft(path: string, replaces: Stamp): Written | false {
     const stats = lstat(native(path))
     if (stats && looseStampOf(stats) !== replaces) {
       refuseCollision(path)

@@ -108,7 +108,7 @@ export function decompress(stored: Uint8Array, size: number): Buffer | undefined
 }
 
 /** The same, on one of Node's own threads. */
-export const decompressAside = (stored: Uint8Array, size: number): Promise<Buffer | undefined> =>
+export const decompressAsync = (stored: Uint8Array, size: number): Promise<Buffer | undefined> =>
   promisify(brotliDecompress)(stored, limitedTo(size)).catch(() => undefined)
 
 /** An object out of a decompressed frame, if it is what its id says. */

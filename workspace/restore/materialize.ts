@@ -30,7 +30,7 @@ import { childPath, isWithin, native, parentOf, pathsOf } from '../format/names.
 import { type Entry, isChunk, type SnapshotRef, totalSize } from '../format/pages.js'
 import { captureOf } from '../kept.js'
 import { paced, pacedEach } from '../pacing.js'
-import { everyEntry, type Located, type Seen, seenAt, type Watched } from '../seen.js'
+import { everyEntry, type Located, type ProgressOptions, type Seen, seenAt } from '../seen.js'
 import { rewrite } from './rewrite.js'
 import { writeFiles } from './write-files.js'
 
@@ -85,7 +85,7 @@ class Stamper {
   }
 }
 
-export interface CheckoutOptions extends Watched {
+export interface CheckoutOptions extends ProgressOptions {
   /** Which capture of the ref to take the times from. By default, that of `captureOf`. */
   readonly capture?: CaptureId | undefined
 }
@@ -125,7 +125,7 @@ export async function materialize(
       timeOf: ({ entry }) => entry.time,
       onWritten: stamper.note,
     })
-    expectAll(await actOn(into, 'adoptDraft', drafted, ({ path }) => [path, 0]))
+    expectAll(await actOn(into, 'renameDraft', drafted, ({ path }) => [path, 0]))
     if (period) {
       await onStaged(period())
       const outermost = entries.filter(({ path }) => !parentOf(path))

@@ -134,7 +134,7 @@ export async function rewrite(
         const written = files.map(({ path }) => draftOf(path))
         await syncPaths(root, written)
       }
-      const adopted = await actOn(root, 'adoptDraft', files, ({ edit }) => [edit.path, stampOf(edit)])
+      const adopted = await actOn(root, 'renameDraft', files, ({ edit }) => [edit.path, stampOf(edit)])
       refuse(failed(adopted))
     } catch (error) {
       await removeDrafts(files).catch(warnOf(store, 'cleanup_failed', `Drafts of files are left in ${root}`))

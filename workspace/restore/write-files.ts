@@ -11,14 +11,14 @@ import { batchesOf, LANES, runInline, runnerFor } from '../disk/pool.js'
 import { draftOf, type Piece, type Written } from '../disk/writing.js'
 import { compact } from '../format/bytes.js'
 import { childPath } from '../format/names.js'
-import { decompressAside } from '../format/packs.js'
+import { decompressAsync } from '../format/packs.js'
 import { type Entry, isChunk, type Part } from '../format/pages.js'
-import { type Located, progressMeter, type Watched } from '../seen.js'
+import { type Located, type ProgressOptions, progressMeter } from '../seen.js'
 
 /** A file of one chunk, or one of the chunks of a larger file. */
 type Need<File> = File | { readonly entry: Part; readonly file: File; readonly position: number }
 
-interface Writing<File> extends Watched {
+interface Writing<File> extends ProgressOptions {
   readonly links?: Links | undefined
   /** Without it, files get the present time. */
   readonly timeOf?: (file: File) => number
@@ -67,7 +67,7 @@ async function unpack<File extends Located<Entry>>(
   // Without workers, another core still shares the job. One frame at a time, so that the first is ready soon.
   const otherCore = new Lock()
   const sourceOf = async (stored: Uint8Array, size: number) =>
-    run === runInline ? { raw: await otherCore.hold(() => decompressAside(stored, size)) } : { stored, size }
+    run === runInline ? { raw: await otherCore.hold(() => decompressAsync(stored, size)) } : { stored, size }
 
   async function unpackFrame({ frame, placed }: Framed<Need<File>>, unread: (need: Need<File>, frame: Frame) => void) {
     signal?.throwIfAborted()

@@ -1,5 +1,5 @@
 import { join } from 'node:path'
-import type { Boundary, Skipped } from '../boundary.js'
+import type { PartBoundary, Skipped } from '../boundary.js'
 import { storeFile, treesOf } from '../capture/stored.js'
 import { tornFilesIn } from '../capture/times.js'
 import { addPages, type Sink } from '../content/framer.js'
@@ -11,7 +11,7 @@ import { byName, childPath, lastName, namesIn, nameToBytes, parentOf } from '../
 import { PERMISSIONS, pagesOfFolder } from '../format/pages.js'
 import { NO_MARKS } from '../format/times.js'
 import { Rules } from '../rules.js'
-import { type Seen, seenAt, seenFrom, type Watched } from '../seen.js'
+import { type ProgressOptions, type Seen, seenAt, seenFrom } from '../seen.js'
 import { readFromDisk, statsAt } from './disk.js'
 import { follow, GIT, gitFoldersOf, readText, withoutSettings } from './repository.js'
 
@@ -27,13 +27,10 @@ const OBJECTS = /^([0-9a-f]{2}(\/|$)|pack$|pack\/pack-)/
 /** As deep as git follows them. */
 const MAX_ALTERNATES_DEPTH = 5
 
-/** A folder outside a tree that is captured in order to become part of it. */
-export type Part = Pick<Boundary, 'rules' | 'omits' | 'signature'>
-
-interface Grafting {
+interface Context {
   readonly root: string
   readonly sink: Sink
-  readonly capture: (dir: string, part: Part) => Promise<Seen>
+  readonly capture: (dir: string, part: PartBoundary) => Promise<Seen>
 }
 
 function folderWith(like: Seen, children: readonly Seen[], sink: Sink): Seen {
@@ -64,7 +61,7 @@ async function alternatesOf(objects: string, depth = 0): Promise<string[]> {
 }
 
 /** The boundary for capturing a folder that will lie at `path`. The tree's `.belayignore` files apply to it there. */
-function partAt(tree: Seen, path: string, omits: Part['omits']): Part {
+function boundaryAt(tree: Seen, path: string, omits: PartBoundary['omits']): PartBoundary {
   const texts = []
   let rules = Rules.of(undefined)
   for (const folder of namesIn(path).map((_, depth, names) => names.slice(0, depth).join('/'))) {
@@ -76,7 +73,7 @@ function partAt(tree: Seen, path: string, omits: Part['omits']): Part {
 }
 
 /** The `.git` folder to put in place of the pointer at `path`, or undefined if that cannot be replaced. */
-async function gitFolderFor(tree: Seen, path: string, { root, sink, capture }: Grafting): Promise<Seen | undefined> {
+async function gitFolderFor(tree: Seen, path: string, { root, sink, capture }: Context): Promise<Seen | undefined> {
   const { own, common } = await gitFoldersOf(readFromDisk, join(root, parentOf(path)))
   const isLinked = join(own, '.') !== join(common, '.')
   const stats = statsAt(join(own, 'HEAD')) && statsAt(join(common, 'objects')) && statsAt(own)
@@ -84,18 +81,18 @@ async function gitFolderFor(tree: Seen, path: string, { root, sink, capture }: G
   const isWanted = path === GIT || (!isLinked && own.includes('/modules/'))
   // Two reftables cannot be merged file by file.
   if (!stats || !isWanted || (isLinked && statsAt(join(common, 'reftable')))) return undefined
-  const part = partAt(tree, path, (inner) => NEVER.test(inner))
+  const part = boundaryAt(tree, path, (inner) => NEVER.test(inner))
   if (part.rules.excludesAll) return undefined
 
   let folder = await capture(own, part)
   if (isLinked) {
     const omits = (inner: string) => NEVER.test(inner) || !SHARED.test(inner) || NOT_SHARED.test(inner)
-    folder = overlay(folder, await capture(common, partAt(tree, path, omits)), sink)
+    folder = overlay(folder, await capture(common, boundaryAt(tree, path, omits)), sink)
   }
   // In a copy, git would write through such a link into the original. It only reads `hooks`.
   if (folder.children?.some(({ name, type }) => type === 'link' && name !== 'hooks')) return undefined
 
-  const borrowed = partAt(tree, childPath(path, 'objects'), (inner) => !OBJECTS.test(inner))
+  const borrowed = boundaryAt(tree, childPath(path, 'objects'), (inner) => !OBJECTS.test(inner))
   for (const dir of new Set(await alternatesOf(join(common, 'objects')))) {
     const objects = seenAt(folder, 'objects')
     if (objects) folder = withEntryIn(folder, [], overlay(await capture(dir, borrowed), objects, sink), sink)
@@ -111,17 +108,17 @@ async function gitFolderFor(tree: Seen, path: string, { root, sink, capture }: G
 }
 
 /** A folder's last capture, with a `.git` of its own for each worktree or submodule whose pointer was left out. */
-export async function standalone(folder: Folder, watched: Watched): Promise<Capture & { skipped: Skipped[] }> {
+export async function standalone(folder: Folder, progress: ProgressOptions): Promise<Capture & { skipped: Skipped[] }> {
   const { store, gcLease } = folder
   const root = realFolder(folder.key.root)
   const { tree: found, leftOut = [] } = folder.expectKnown()
   const skipped = leftOut.filter((each): each is Skipped => each.reason !== 'draft')
   const sink = new PackWriter(gcLease)
   const parts: Folder[] = []
-  async function capture(dir: string, part: Part) {
+  async function capture(dir: string, part: PartBoundary) {
     const outside = new Folder(store, dir, { part })
     parts.push(outside)
-    await outside.capture(watched)
+    await outside.capture(progress)
     return outside.expectKnown().tree
   }
   try {

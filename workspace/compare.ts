@@ -96,7 +96,7 @@ export async function compare(store: Store, roots: Pair<Entry>, filter: Filter =
 
   function isHidden(path: string, name: string, pair: Pair<Entry | undefined>, rules: Sides, mayOmit: boolean) {
     if ((filter.git && name === GIT) || filter.spared?.has(path)) return true
-    if (paths && !paths.some((wanted) => isWithin(wanted, path) || isWithin(path, wanted))) return true
+    if (paths && !paths.some((wanted) => isWithin(path, wanted) || isWithin(wanted, path))) return true
     if (ignoredBy === 'either') {
       const excludedBy = (side: number) => pair.some((entry) => entry && rules[side]?.excludes(path, isFolder(entry)))
       if (pair[0]) return excludedBy(0) || excludedBy(1)
@@ -120,7 +120,7 @@ export async function compare(store: Store, roots: Pair<Entry>, filter: Filter =
       const [before, after] = pair
       const path = childPath(folder, name)
       if (isSame(before, after) || isHidden(path, name, pair, rules, mayOmit)) continue
-      const isWanted = !paths || paths.some((wanted) => isWithin(wanted, path))
+      const isWanted = !paths || paths.some((wanted) => isWithin(path, wanted))
       const onlyInside = isFolder(before) && isFolder(after) && before?.mode === after?.mode
       const count = isWanted && !onlyInside ? edits.push({ path, before, after }) : undefined
 

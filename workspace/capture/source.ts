@@ -49,7 +49,7 @@ export interface Links {
 const SPELLING = '//.'
 
 const leadsInto = (folder: string, target: string) =>
-  isWithin(folder, target) && isWithin(normalize(folder), normalize(target))
+  isWithin(target, folder) && isWithin(normalize(target), normalize(folder))
 
 export function linksIn(root: string, { paths }: Source, formerRoots: readonly string[] = []): Links | undefined {
   if (root === paths[0]) return undefined

@@ -56,7 +56,7 @@ export const parentOf = (path: string) => path.slice(0, Math.max(path.lastIndexO
 export const lastName = (path: string) => path.slice(path.lastIndexOf('/') + 1)
 export const namesIn = (path: string) => (path ? path.split('/') : [])
 export const pathsOf = (items: readonly { path: string }[]) => items.map(({ path }) => path)
-export const isWithin = (folder: string, path: string) => !folder || path === folder || path.startsWith(`${folder}/`)
+export const isWithin = (path: string, folder: string) => !folder || path === folder || path.startsWith(`${folder}/`)
 
 /** Whether a value is an absolute path below the top folder, with no empty, `.` or `..` names. */
 export const isAbsolutePath = (path: unknown): path is string =>

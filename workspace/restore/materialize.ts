@@ -193,7 +193,7 @@ async function takeBack(store: Store, root: string, entries: readonly Located[])
       found &&
       ((isFolder(found) && isFolder(entry)) ||
         isSameContent(found, entry) ||
-        (entry.target?.startsWith('/') && isWithin(root, found.target ?? '')) ||
+        (entry.target?.startsWith('/') && isWithin(found.target ?? '', root)) ||
         (await isBeginningOf(store, found, entry)))
     if (isOurs) edits.push({ path, before: found, after: undefined })
   }

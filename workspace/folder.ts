@@ -61,9 +61,9 @@ export interface FolderOptions {
   readonly own?: boolean | undefined
   /** Where these files have been before, besides their source. */
   readonly formerRoots?: readonly string[] | undefined
-  /** What the folder held when it was last in use. It tells the source, unless the folder is seeded. */
+  /** What the folder held when it was last in use. Unless the folder is seeded, its source is read from this. */
   readonly last?: Captured | undefined
-  /** Set if the folder is captured only to be grafted into another. */
+  /** Set if the folder is captured only to become part of another's snapshot. */
   readonly part?: PartBoundary | undefined
 }
 
@@ -76,7 +76,7 @@ export interface Capture extends Captured {
 interface CaptureOptions extends ProgressOptions {
   /** Looks only at these files and folders, and takes the rest to be as last seen. */
   readonly paths?: readonly string[] | undefined
-  /** A ref that the caller keeps from gc. A look at `paths` that still finds it there asks the store nothing. */
+  /** A ref that the caller keeps from gc. If a capture of `paths` gives the same ref, it makes no call to the store. */
   readonly kept?: SnapshotRef | undefined
 }
 
@@ -160,7 +160,7 @@ export class Folder {
     return filesMarked(this.expectKnown().tree, path)
   }
 
-  /** Whether this store has itself captured that folder or made it for a session, and not just read of it in an archive. */
+  /** Whether this store captured that folder or made it for a session. An imported archive could name any path. */
   async isKnownPath(path: string): Promise<boolean> {
     if (this.#source?.paths.includes(path) && (await isSigned(this.store, this.#source))) return true
     return holdsSessions(this.store, dirname(path))
@@ -184,7 +184,7 @@ export class Folder {
     return this.#known
   }
 
-  /** Once the folder holds a snapshot's files, it has that snapshot's surroundings too. */
+  /** A folder that is given a snapshot's files takes on that snapshot's source and outer git rules. */
   #inherit({ source = this.#source, outer = this.#outer }: Origin): void {
     this.#source = source
     this.#outer = outer
@@ -246,6 +246,7 @@ export class Folder {
       const { tree, capture, folders, leftOut } = await storeAll().finally(sink.settled)
       await sink.finish(tree.id, capture)
 
+      // If nothing changed since a ref that the caller keeps, there is nothing new to protect from gc.
       const isAsKept = scope && since !== undefined && tree.id === kept && capture === before?.capture
       const protection = isAsKept ? { epoch: since } : await protect(this.gcLease, [tree.id, capture], since)
       if (!protection.fault) {
@@ -261,7 +262,7 @@ export class Folder {
     }
   }
 
-  /** Undefined if a locked folder hides where the paths lead. Only a whole scan lets itself into that. */
+  /** The paths with their links followed. Undefined if a locked folder is in the way: only a whole scan unlocks it. */
   #treesAt(root: string, paths: readonly string[]): string[] | undefined {
     try {
       return paths.flatMap((path) => followLinks(root, cleanPath(path)))
@@ -271,7 +272,7 @@ export class Folder {
     }
   }
 
-  /** What can be known of the folder before its first scan. */
+  /** Before the first scan: loads the folder's source, and its stat cache or else its last capture. */
   async #loadKnown(): Promise<Known | undefined> {
     const store = this.store
     const { last } = this.#options
@@ -281,12 +282,12 @@ export class Folder {
     const names = ruleNames(this.key.gitignore)
     const cached = await loadStatCache(store, this.key, source, names)
     if (cached || !last) return cached
-    // With no stamps it vouches for nothing, but it has the times of the folders.
+    // The last capture has no stamps, so every file is read again. But it keeps the times of unchanged folders.
     const found = await findCaptured(store, last, names)
     return found && { ...last, tree: found.tree, signature: '' }
   }
 
-  /** Only the source has rules around it that count. A copy may lie anywhere, even in some other repository. */
+  /** Outer git rules are read from disk only at the source. A copy may lie anywhere, even in another repository. */
   #readerAt(root: string): OuterReader | undefined {
     const { own, part } = this.#options
     if (own || part || root !== this.#source?.paths[0]) return undefined
@@ -301,7 +302,7 @@ export class Folder {
     return (this.#git = await this.#repositories.look(root, outer ?? NO_OUTER_RULES, before?.consulted))
   }
 
-  /** Adds to a tree's ref its times, and what is known of its surroundings. */
+  /** Stores the capture of a tree: its times, its source and the outer git rules. */
   async storeCapture(root: string, tree: Seen, sink: Sink): Promise<CaptureId> {
     const reader = this.#readerAt(root)
     if (reader) this.#outer = await reader.read(!!seenAt(tree, GIT))
@@ -319,9 +320,9 @@ export class Folder {
     const writing = { ...options, links: this.#linksIn(root), durable: personal }
     await store.retryEach(() => materialize(store, root, tree, writing), { signal })
     await (await this.#readGitRules(root))?.repositoryAt('')
-    // The snapshot may have been made without git's rules, so they have yet to be applied.
+    // The snapshot may have been made without git's rules. An empty signature makes the next scan apply them.
     if (source) this.#known = { tree, ref, capture, epoch, signature: gitignore ? '' : signature }
-    // Only reading the files tells which paths they name.
+    // Without a capture, only reading the files tells which absolute paths they contain.
     else await store.retry(() => this.capture({ signal }), { signal })
   }
 
@@ -383,7 +384,7 @@ export class Folder {
     return this.#options.own ? entriesWhere(tree, isLocked).filter(({ path }) => path) : []
   }
 
-  /** What is known of the folder once nothing in it shuts Belay out. A restore then puts the modes back, as edits. */
+  /** Unlocks the locked entries and captures their new modes, so that the restore's edits put the old ones back. */
   async #unlocked(root: string): Promise<Known> {
     const known = this.expectKnown()
     const locked = this.#lockedIn(known)

@@ -52,7 +52,7 @@ function objectsOf(bytes: Buffer): EncodedPage[] {
 
 export const storeFile = (sink: Sink, bytes: Buffer) => addPages(sink, objectsOf(bytes))
 
-/** Outer rules list each tracked file, and are the same for checkpoint after checkpoint. */
+/** Outer rules list each tracked file and seldom change, so each value is encoded only once. */
 const encoded = new WeakMap<object, EncodedPage[]>()
 
 function storeJson(sink: Sink, name: string, value: object): Entry {
@@ -61,7 +61,7 @@ function storeJson(sink: Sink, name: string, value: object): Entry {
   return { name, type: 'file', mode: 0, ...addPages(sink, objects) }
 }
 
-/** What a capture knows about the surroundings of its files. */
+/** What a capture records about where its files came from. */
 export interface Origin {
   readonly source?: Source | undefined
   readonly outer?: OuterRules | undefined
@@ -138,7 +138,7 @@ async function loadFolders(store: Store, tree: Seen, ruleNames: readonly string[
   return loaded
 }
 
-/** The same for a capture that is of use if it is still whole, and can be done without. */
+/** `loadCaptured` for a capture that is only a cache: undefined if it is missing or damaged. */
 export async function findCaptured(store: Store, captured: Captured, ruleNames: readonly string[]) {
   if (captured.capture === undefined) return undefined
   const { tree, source } = (await loadCaptured(store, captured, ruleNames).catch(unlessLost)) ?? {}

@@ -34,6 +34,7 @@ function runsOf(entries: readonly Seen[]): Buffer[] {
   return [...runsOf(entries.slice(0, entries.length >> 1)), ...runsOf(entries.slice(entries.length >> 1))]
 }
 
+/** Gives a folder the marks of all its entries, so that a search for a mark can skip the folders without it. */
 function gatherMarks(folder: Seen): void {
   const marks = new Set<Mark>()
   for (const child of folder.children ?? []) for (const mark of child.marks ?? NO_MARKS) marks.add(mark)
@@ -57,7 +58,7 @@ function storeRuns({ children = [] }: Seen, sink: Sink): Part {
   return addPages(sink, pagesOfFolder([...runs, ...folders].sort(byName)))
 }
 
-/** Gives the sink the times of the folders that a scan has made anew, and resolves to the top of all the times. */
+/** Stores the times of the folders that a scan has changed, and resolves to the top of the tree of times. */
 export async function storeTimes(tree: Seen, sink: Sink): Promise<Part> {
   const fresh = tree.times ? [] : [tree]
   for (const { children = [] } of fresh)

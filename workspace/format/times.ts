@@ -15,7 +15,7 @@ export interface Timed {
   readonly type: string
   /** When it was last modified, in whole microseconds since 1970: as fine as Node can set it. */
   time: number
-  /** A folder has those of all the files below it, once its times are sealed. */
+  /** A folder has those of all the files below it, once its times are stored or loaded. */
   marks: readonly Mark[] | undefined
 }
 

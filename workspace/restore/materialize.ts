@@ -42,7 +42,7 @@ const STAGE = draftOf('seed')
 /** By the file system's own clock. */
 type Period = readonly [from: number, to: number]
 
-/** Makes the stage. Resolves to a function that gives the period from then until its call. */
+/** Makes the staging folder. Resolves to a function that gives the period from then until its call. */
 async function openStage(root: string): Promise<() => Period> {
   const made = await actOn(root, 'makeFolder', [STAGE], (path) => [path, 0o700])
   if (!made.get(STAGE)) throw folderNotEmpty(root)
@@ -65,7 +65,7 @@ async function entriesIn(tree: Seen): Promise<Located[]> {
   return entries
 }
 
-/** Stamps entries as they are written. Nobody else has the folder yet, so a stamp need only settle by the end. */
+/** Stamps entries as they are written. Nobody else uses the folder yet, so a stamp need only settle by the end. */
 class Stamper {
   #unsettled: { entry: Seen; settlesAt: number }[] = []
 
@@ -91,7 +91,7 @@ export interface CheckoutOptions extends ProgressOptions {
 }
 
 export interface SeedOptions extends CheckoutOptions {
-  /** With this, nothing appears under its own name until the period in which all was written has been noted. */
+  /** If set, the seed is written into the staging folder, and moves out once this has recorded the period. */
   readonly onStaged?: ((written: Period) => Promise<unknown>) | undefined
 }
 
@@ -133,7 +133,7 @@ export async function materialize(
       await removeStage(root)
     }
     const settling = letSettle(totalSize(drafted.map(({ entry }) => entry)))
-    // Until now, each folder has had to let its owner in.
+    // Folders get their modes and times last, since writing needs a writable folder and changes its time.
     for (const level of levels.reverse())
       expectAll(await actOn(root, 'finishFolder', level, ({ path, entry }) => [path, [entry.mode, entry.time]]))
     if (options.durable) await syncPaths(root, ['', '..', ...pathsOf(entries)])
@@ -184,6 +184,7 @@ async function isBeginningOf(store: Store, found: Entry, wanted: Entry): Promise
   return !!whole && idOf(whole.subarray(0, found.size)) === found.id
 }
 
+/** Removes what writing these entries has left on disk, and nothing that differs from them. */
 async function takeBack(store: Store, root: string, entries: readonly Located[]): Promise<void> {
   const { tree: seen } = await scan(root, { entries: pathsOf(entries) })
   const edits = []

@@ -30,7 +30,7 @@ interface Restore {
   readonly sparesGit: boolean
 }
 
-/** With `onlyChanged`, it passes over the folders that the target shares with what was found. */
+/** The target's entries that will be in the folder. With `onlyChanged`, just those whose time will be wrong. */
 function restoredIn({ found, target, edits, sparesGit }: Restore, onlyChanged: boolean) {
   const edited = new Set(pathsOf(edits))
   const all: Restored[] = [{ path: '', entry: target, found }]
@@ -55,8 +55,9 @@ export const recordedTimes = (restore: Restore): Map<string, number> =>
   new Map(restoredIn(restore, true).map(({ path, entry }) => [path, entry.time]))
 
 /**
- * The times for a folder in which excluded outputs stay. A file that goes back must end up newer than those, and so
- * then must every entry that was recorded as newer still. They get the present time, in their recorded order.
+ * The times for a folder that keeps excluded files, such as build outputs. A restored file must be newer than those, or
+ * it would not be rebuilt. So it, and every entry that was recorded as newer, gets the present time, in the recorded
+ * order.
  */
 export function presentTimes(restore: Restore, now = microsNow()): Map<string, number> {
   let [oldest, next] = [Infinity, now + 1000]

@@ -26,10 +26,10 @@ interface Writing<File> extends ProgressOptions {
 }
 
 const costOf = ({ entry }: { entry: Part }) => 0.03 + entry.size / 300_000
-/** Keeps the main thread's turns short. A worker takes far more at once, since it decompresses a frame for each task. */
+/** Keeps the main thread responsive. A worker gets far more at once, since each task decompresses the frame. */
 const INLINE_TASK_COST = 10
 
-/** Gives each lane a stretch of its own. Neighbouring frames fill the same folders, whose locks would be fought over. */
+/** Orders items so that concurrent lanes work far apart. Neighbouring frames would contend for the same folders. */
 function* spread<T>(items: readonly T[]): Generator<T> {
   const stretch = Math.ceil(items.length / LANES)
   for (let start = 0; start < stretch; start++)

@@ -72,89 +72,6 @@ export async function* exportContent(store: Store, snapshots: Iterable<SnapshotR
 const invalid = (fault: string, options?: ErrorOptions) =>
   new HistoryError('invalid_archive', `The archive is damaged or has been altered: ${fault}. Export it again.`, options)
 
-/** Imports untrusted pieces. Before `commit`, `close` leaves no trace of them. Call one method at a time. */
-class ContentImport {
-  readonly #store: Store
-  readonly #gcLease: GcLease
-  readonly #writer: PackWriter
-  readonly #index = new PackIndex()
-  readonly #unpublished: UploadedPack[] = []
-  readonly #maxBytes: number
-  #bytes = 0
-  #hasDoubles = false
-
-  constructor(store: Store, maxBytes: number) {
-    this.#store = store
-    this.#maxBytes = maxBytes
-    this.#gcLease = new GcLease(store)
-    this.#writer = new PackWriter(this.#gcLease, {
-      // Store every object, since an existing copy may be condemned or damaged. The next gc drops duplicates.
-      has: () => false,
-      uploaded: (upload) => {
-        this.#unpublished.push(upload)
-        this.#index.add(upload.pack, decodeTable(upload.record, 'A new pack'), false)
-      },
-    })
-    catalogOf(store).staged.add(this.#index)
-  }
-
-  async add({ name, bytes }: ContentPiece): Promise<void> {
-    if (bytes.length > MAX_PIECE_BYTES) throw invalid('a piece of content is too large')
-    if (idOf(bytes) !== name) throw invalid('a piece of content does not match its name')
-    const { frames, length } = readTable(bytes)
-    if (length !== bytes.length || frames.length !== 1) throw invalid('a piece of content is not one frame')
-    const frame = frames[0] as (typeof frames)[number]
-    if ((this.#bytes += frame.size) > this.#maxBytes) {
-      throw new UsageError(
-        'limit_exceeded',
-        `The archive unpacks to more than ${this.#maxBytes} bytes. If you trust it, raise --max-bytes (maxBytes).`,
-      )
-    }
-    const raw = await paced(() => decompress(bytes.subarray(frame.offset), frame.size))
-    let offset = 0
-    await pacedEach(frame.objects, ({ id, size }) => {
-      const object = objectIn(raw, { id, size, offset })
-      if (!object) throw invalid('some content does not match its hash')
-      this.#hasDoubles ||= catalogOf(this.#store).has(id)
-      this.#writer.add(id, object, isPage(object))
-      offset += size
-    })
-    await this.#writer.ready()
-  }
-
-  /** Rejects unless these snapshots are whole and well formed. Afterwards they can be read through the same `store`. */
-  async check(refs: readonly SnapshotRef[]): Promise<void> {
-    refs.forEach(checkRef)
-    await this.#writer.finish()
-    const catalog = catalogOf(this.#store)
-    const isThere = ({ id, size, isPage }: Reached) => catalog.places(id).some((place) => isPage || place.size === size)
-    const [fault] = await new Reachability(this.#store, isThere).faultsIn(refs)
-    if (fault)
-      throw invalid(`the content of ${listPaths(fault.paths)} in snapshot ${fault.ref} is missing or malformed`)
-  }
-
-  /** Checks these snapshots, makes them part of the store, and keeps them from gc until `close`. */
-  async commit(refs: readonly SnapshotRef[]): Promise<void> {
-    await this.check(refs)
-    if (refs.length > 0) await captureKey(this.#store)
-    // Once a pack may be published, another writer may rely on it. So take it off the list that `close` removes.
-    for (let upload; (upload = this.#unpublished.shift()); ) await publish(this.#store, upload)
-    catalogOf(this.#store).staged.delete(this.#index)
-    await protectStored(this.#gcLease, refs)
-    // gc keeps either one of two copies, so find any damaged ones now.
-    if (this.#hasDoubles) await verifyContent(this.#store, refs)
-  }
-
-  async close(): Promise<void> {
-    await this.#writer.settled()
-    catalogOf(this.#store).staged.delete(this.#index)
-    // What cannot be removed now is an orphan, which gc removes.
-    const warn = warnOf(this.#store, 'cleanup_failed', 'Part of an import stays until the next gc')
-    await inLanes(this.#unpublished.splice(0), 8, ({ pack }) => this.#store.blobs.remove(PACKS + pack)).catch(warn)
-    await this.#gcLease.release()
-  }
-}
-
 function readTable(bytes: Uint8Array) {
   try {
     return decodeTable(bytes, 'A piece of the archive')
@@ -163,11 +80,82 @@ function readTable(bytes: Uint8Array) {
   }
 }
 
-/** `maxBytes` limits what all pieces together unpack to. Default 64 GiB. */
-export async function importContent(
-  store: Store,
-  { maxBytes = MAX_IMPORT_BYTES }: { maxBytes?: number | undefined } = {},
-): Promise<ContentImport> {
-  await catalogOf(store).refresh()
-  return new ContentImport(store, maxBytes)
+/**
+ * Imports untrusted pieces. Before `commit`, `close` leaves no trace of them. Call one method at a time.
+ * `maxBytes` limits what all pieces together unpack to.
+ */
+export async function importContent(store: Store, { maxBytes = MAX_IMPORT_BYTES } = {}) {
+  const catalog = catalogOf(store)
+  await catalog.refresh()
+  const gcLease = new GcLease(store)
+  const index = new PackIndex()
+  const unpublished: UploadedPack[] = []
+  let unpackedBytes = 0
+  let hasDoubles = false
+  const writer = new PackWriter(gcLease, {
+    // Store every object, since an existing copy may be condemned or damaged. The next gc drops duplicates.
+    has: () => false,
+    uploaded: (upload) => {
+      unpublished.push(upload)
+      index.add(upload.pack, decodeTable(upload.record, 'A new pack'), false)
+    },
+  })
+  catalog.staged.add(index)
+
+  async function add({ name, bytes }: ContentPiece): Promise<void> {
+    if (bytes.length > MAX_PIECE_BYTES) throw invalid('a piece of content is too large')
+    if (idOf(bytes) !== name) throw invalid('a piece of content does not match its name')
+    const { frames, length } = readTable(bytes)
+    if (length !== bytes.length || frames.length !== 1) throw invalid('a piece of content is not one frame')
+    const frame = frames[0] as (typeof frames)[number]
+    if ((unpackedBytes += frame.size) > maxBytes) {
+      throw new UsageError(
+        'limit_exceeded',
+        `The archive unpacks to more than ${maxBytes} bytes. If you trust it, raise --max-bytes (maxBytes).`,
+      )
+    }
+    const raw = await paced(() => decompress(bytes.subarray(frame.offset), frame.size))
+    let offset = 0
+    await pacedEach(frame.objects, ({ id, size }) => {
+      const object = objectIn(raw, { id, size, offset })
+      if (!object) throw invalid('some content does not match its hash')
+      hasDoubles ||= catalog.has(id)
+      writer.add(id, object, isPage(object))
+      offset += size
+    })
+    await writer.ready()
+  }
+
+  /** Rejects unless these snapshots are whole and well formed. Afterwards they can be read through the same `store`. */
+  async function check(refs: readonly SnapshotRef[]): Promise<void> {
+    refs.forEach(checkRef)
+    await writer.finish()
+    const isThere = ({ id, size, isPage }: Reached) => catalog.places(id).some((place) => isPage || place.size === size)
+    const [fault] = await new Reachability(store, isThere).faultsIn(refs)
+    if (fault)
+      throw invalid(`the content of ${listPaths(fault.paths)} in snapshot ${fault.ref} is missing or malformed`)
+  }
+
+  /** Checks these snapshots, makes them part of the store, and keeps them from gc until `close`. */
+  async function commit(refs: readonly SnapshotRef[]): Promise<void> {
+    await check(refs)
+    if (refs.length > 0) await captureKey(store)
+    // Once a pack may be published, another writer may rely on it. So take it off the list that `close` removes.
+    for (let upload; (upload = unpublished.shift()); ) await publish(store, upload)
+    catalog.staged.delete(index)
+    await protectStored(gcLease, refs)
+    // gc keeps either one of two copies, so find any damaged ones now.
+    if (hasDoubles) await verifyContent(store, refs)
+  }
+
+  async function close(): Promise<void> {
+    await writer.settled()
+    catalog.staged.delete(index)
+    // What cannot be removed now is an orphan, which gc removes.
+    const warn = warnOf(store, 'cleanup_failed', 'Part of an import stays until the next gc')
+    await inLanes(unpublished.splice(0), 8, ({ pack }) => store.blobs.remove(PACKS + pack)).catch(warn)
+    await gcLease.release()
+  }
+
+  return { add, check, commit, close }
 }

@@ -8,7 +8,7 @@ import { type Actions, unwritable } from './writing.js'
 
 const ACTION_COST = 0.02
 
-/** Does one thing to many paths under a root, in any order. Resolves to the answer for each item. */
+/** Runs one action on many paths under a root, in any order. Resolves to its result for each item. */
 export async function actOn<Name extends keyof Actions, T>(
   root: string,
   action: Name,

@@ -82,7 +82,7 @@ export const quotePath = (path: string) =>
     path.length > MAX_SHOWN_PATH ? `${path.slice(0, MAX_SHOWN_PATH * 0.7)}…${path.slice(-MAX_SHOWN_PATH * 0.3)}` : path,
   )
 
-/** A system call's error message without the paths that Node adds, which can be thousands of characters long. */
+/** A system call's error message without the paths that Node adds, which can be very long. */
 export const reasonOf = (error: unknown) => messageOf(error).replace(/^(E[A-Z]+: [^,]+), \w+ '.*/s, '$1')
 
 /** Paths for a message, and not too many. */

@@ -47,7 +47,7 @@ export const capture = (
     gitignore,
     keep,
     signal,
-    onProgress: progressBar('CaptureOptions'),
+    onProgress: progressBar('Capturing'),
     onSkipped: ({ path, reason }) => note(`Left out ${safe(path)}: ${SKIPPED[reason]}.`),
     onSubfolder,
     onTorn: (path) => noteTorn([path]),

@@ -18,22 +18,29 @@ export function positionOf(cursor: string): number {
   return Number(cursor)
 }
 
-function checkCount(count: number | undefined) {
-  if (count === undefined || (Number.isSafeInteger(count) && count >= 0)) return
+function check(text: string, shape: keyof typeof SHAPES) {
+  if (isShaped(text, shape)) return text
+  const rule = `Use up to ${MAX_NAME_LENGTH} letters, digits, _ and -${shape === 'id' ? '' : ', in parts split by /'}`
+  throw invalid(`${JSON.stringify(text)} is not a valid ${shape} in a store. ${rule}.`)
+}
+
+function checkCount<Count extends number | undefined>(count: Count): Count {
+  if (count === undefined || (Number.isSafeInteger(count) && count >= 0)) return count
   throw invalid(`A position in a store must be a whole number, 0 or more, and ${String(count)} is not.`)
 }
 
 function checkBytes(bytes: Uint8Array, most = MAX_ENTRY_BYTES) {
   if (!(bytes instanceof Uint8Array)) throw invalid('A store holds only bytes. Pass a Uint8Array.')
-  if (bytes.length <= most) return
+  if (bytes.length <= most) return bytes
   throw new UsageError('limit_exceeded', `A batch or record holds ${most} bytes, not ${bytes.length}. Use a blob.`)
 }
 
-function checkBatch({ first, last, incarnation, bytes }: Batch) {
+function checkBatch(batch: Batch) {
+  const { first, last, incarnation, bytes } = batch
   checkBytes(bytes)
   if (incarnation !== incarnation >>> 0)
     throw invalid(`An incarnation is a whole number under 2³², not ${incarnation}.`)
-  if (Number.isInteger(first) && Number.isInteger(last) && first >= 1 && last >= first && last < 2 ** 48) return
+  if (Number.isInteger(first) && Number.isInteger(last) && first >= 1 && last >= first && last < 2 ** 48) return batch
   throw invalid(`A batch cannot run from ${first} to ${last}. Entries count up from 1.`)
 }
 
@@ -48,13 +55,6 @@ export function guard(inner: StoreAdapter, explain: (error: unknown) => unknown 
   const closedError = (options?: ErrorOptions) =>
     new StoreError('store_closed', `The store at ${location} is closed. Open it again with openStore.`, options)
   const failure = (cause: unknown) => (closing ? closedError({ cause }) : explain(cause))
-
-  function check(text: string, shape: keyof typeof SHAPES, count?: number) {
-    checkCount(count)
-    if (isShaped(text, shape)) return text
-    const rule = `Use up to ${MAX_NAME_LENGTH} letters, digits, _ and -${shape === 'id' ? '' : ', in parts split by /'}`
-    throw invalid(`${JSON.stringify(text)} is not a valid ${shape} in a store. ${rule}.`)
-  }
 
   const fail = (cause: unknown) => Promise.reject(failure(cause) as Error)
   function call<T>(action: () => Promise<T>): Promise<T> {
@@ -79,14 +79,10 @@ export function guard(inner: StoreAdapter, explain: (error: unknown) => unknown 
     location,
     folders,
     logs: {
-      append: (id, batch) =>
-        call(() => {
-          checkBatch(batch)
-          return logs.append(check(id, 'id'), batch)
-        }),
+      append: (id, batch) => call(() => logs.append(check(id, 'id'), checkBatch(batch))),
       last: (id, incarnation) => call(() => logs.last(check(id, 'id'), incarnation)),
-      read: (id, after) => each(() => logs.read(check(id, 'id', after), after)),
-      follow: (id, after, signal) => each(() => logs.follow(check(id, 'id', after), after, signal), true),
+      read: (id, after) => each(() => logs.read(check(id, 'id'), checkCount(after))),
+      follow: (id, after, signal) => each(() => logs.follow(check(id, 'id'), checkCount(after), signal), true),
       followAll: (cursor, signal) => each(() => logs.followAll(cursor, signal), true),
       cursor: () => call(() => logs.cursor()),
       list: (cursor) => each(() => logs.list(cursor)),
@@ -100,24 +96,18 @@ export function guard(inner: StoreAdapter, explain: (error: unknown) => unknown 
     records: {
       get: (name) => call(() => records.get(check(name, 'name'))),
       put: (name, value, expected) =>
-        call(() => {
-          checkBytes(value)
-          return records.put(check(name, 'name', expected), value, expected)
-        }),
-      remove: (name, expected) => call(() => records.remove(check(name, 'name', expected), expected)),
-      list: (prefix, since) => each(() => records.list(check(prefix, 'prefix', since), since)),
+        call(() => records.put(check(name, 'name'), checkBytes(value), checkCount(expected))),
+      remove: (name, expected) => call(() => records.remove(check(name, 'name'), checkCount(expected))),
+      list: (prefix, since) => each(() => records.list(check(prefix, 'prefix'), checkCount(since))),
       watch: (prefix, signal) => each(() => records.watch(check(prefix, 'prefix'), signal), true),
     },
     blobs: {
-      put: (name, bytes) =>
-        call(() => {
-          checkBytes(bytes, Number.POSITIVE_INFINITY)
-          return blobs.put(check(name, 'name'), bytes)
-        }),
+      put: (name, bytes) => call(() => blobs.put(check(name, 'name'), checkBytes(bytes, Infinity))),
       get: (name, range) =>
         call(() => {
           checkCount(range?.length)
-          return blobs.get(check(name, 'name', range?.offset), range)
+          checkCount(range?.offset)
+          return blobs.get(check(name, 'name'), range)
         }),
       list: (prefix) => each(() => blobs.list(check(prefix, 'prefix'))),
       remove: (name) => call(() => blobs.remove(check(name, 'name'))),

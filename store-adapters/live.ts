@@ -31,7 +31,7 @@ interface Audience {
   reads: Map<unknown, Promise<unknown>>
 }
 
-export interface Following {
+interface Following {
   signal?: AbortSignal | undefined
   /** Whether waiting keeps the process alive. */
   holds: boolean

@@ -70,8 +70,11 @@ export async function sqliteAdapter(folder: string, options: Opening = {}): Prom
 /** The store on JetStream, at `nats://…` or `tls://…`. */
 export async function natsAdapter(location: string, options: NatsOptions & Opening = {}): Promise<StoreAdapter> {
   checkOptions('natsAdapter', options, NATS_OPTIONS)
-  return (await import('./nats/index.js').catch(explainBundling)).openNats(location, options, options.create ?? true)
+  return openNats(location, options)
 }
+
+const openNats = async (location: string, options: NatsOptions & Opening) =>
+  (await import('./nats/index.js').catch(explainBundling)).openNats(location, options, options.create ?? true)
 
 async function adapterAt(location: unknown, options: StoreOptions): Promise<StoreAdapter> {
   const refuse = (fault: string) =>
@@ -83,15 +86,7 @@ async function adapterAt(location: unknown, options: StoreOptions): Promise<Stor
   // shown.
   const scheme = /^\s*([a-z][a-z\d+.-]*):/i.exec(location)?.[1]?.toLowerCase()
   if (location === 'memory:') return memoryAdapter()
-  const {
-    lease: _lease,
-    patience: _patience,
-    onWarning: _onWarning,
-    processes: _processes,
-    signal: _signal,
-    ...nats
-  } = options
-  if (scheme === 'nats' || scheme === 'tls') return natsAdapter(location, nats)
+  if (scheme === 'nats' || scheme === 'tls') return openNats(location, options)
   if (scheme) throw refuse(`A store cannot be at "${scheme}:…".`)
   if (options.namespace !== undefined) throw refuse('Only a NATS store has namespaces: use another folder instead.')
   return sqliteAdapter(location, { create: options.create })

@@ -72,7 +72,7 @@ function assemble(link: Link, layout: Layout): StoreAdapter {
     location: link.location,
     folders: { cache },
     logs: natsLogs(partitions),
-    records: natsRecords(streams.records, recordNotices, recordReserve),
+    records: natsRecords(streams.records, recordNotices.notifier, recordReserve),
     blobs,
     withReserve: (work) => reserve.use(() => recordReserve.use(work)),
     async compact() {

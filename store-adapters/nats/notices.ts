@@ -1,10 +1,10 @@
-import { type Following, Notifier, type Pages } from '../live.js'
+import { Notifier } from '../live.js'
 import type { Stream } from './stream.js'
 
 /** Notices are plain messages, and can be lost when a leader changes or a route between servers drops. */
 const POLL_MS = 2000
 
-/** Follows subjects of a stream, woken by the notice that the server sends once it has stored a message. */
+/** Wakes the followers of a stream's subjects, on the notice that the server sends once it has stored a message. */
 export class Notices {
   readonly #stream: Stream
   readonly notifier = new Notifier((filter) => this.#listen(filter))
@@ -14,10 +14,6 @@ export class Notices {
 
   constructor(stream: Stream) {
     this.#stream = stream
-  }
-
-  follow<T, At>(filter: string, pages: Pages<T, At>, from: At, following: Following): AsyncIterable<T> {
-    return this.notifier.follow(filter, pages, from, following)
   }
 
   close(): void {

@@ -22,7 +22,7 @@ type Place = number | `entry ${number}`
 
 /**
  * The logs that share one stream. A log's first batch goes to a `first` subject and the others to a `next` one,
- * so that the server can pick out the births of logs, and making one is still a single publish.
+ * so that the server can list the logs by subject, and making one is still a single publish.
  */
 export class Partition {
   readonly stream: Stream
@@ -58,7 +58,7 @@ export class Partition {
     })
   }
 
-  /** A log that seems to end before `atLeast` is asked about again, in a way that cannot be answered from the past. */
+  /** If a log seems to end before `atLeast`, a replaced leader may have answered. So a confirmed one is asked again. */
   async tail(id: string, atLeast = 0, incarnation?: number): Promise<Tail | undefined> {
     const known = this.#tails.get(id)?.seq ?? 0
     const message = await this.stream.last(this.#filter(id))
@@ -80,8 +80,9 @@ export class Partition {
   }
 
   async *follow(id: string, after: number, signal?: AbortSignal): AsyncIterable<Batch> {
-    const following = { signal, holds: true }
-    for await (const message of this.notices.follow(this.#filter(id), this.#batches(id), `entry ${after}`, following)) {
+    const { notifier } = this.notices
+    const messages = notifier.follow(this.#filter(id), this.#batches(id), `entry ${after}`, { signal, holds: true })
+    for await (const message of messages) {
       const batch = batchIn(this.stream, message)
       if (batch.last > after) yield batch
     }
@@ -89,7 +90,7 @@ export class Partition {
 
   async *followAll(afterSeq: number, signal: AbortSignal): AsyncIterable<Placed> {
     const filter = `${this.stream.root}.>`
-    const messages = this.notices.follow(filter, this.stream.pages(filter), afterSeq, { signal, holds: true })
+    const messages = this.notices.notifier.follow(filter, this.stream.pages(filter), afterSeq, { signal, holds: true })
     for await (const message of messages)
       yield { ...batchIn(this.stream, message), id: idIn(message.subject), seq: message.seq }
   }
@@ -116,7 +117,7 @@ export class Partition {
     }
   }
 
-  /** The sequence of the last first batch before `end`, given one that is `known`. */
+  /** Where the newest log before `end` begins, given where a `known` one does. */
   async #lastBirth(known: number, end: number): Promise<number> {
     if (end - known <= 1) return known
     const middle = Math.floor((known + end) / 2)

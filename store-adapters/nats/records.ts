@@ -1,12 +1,11 @@
 import { hasKind } from '../../errors.js'
-import { readItems } from '../live.js'
+import { type Notifier, readItems } from '../live.js'
 import type { Records, StoredRecord } from '../port.js'
-import type { Notices } from './notices.js'
 import type { Reserve } from './reserve.js'
 import { type Message, nameIn, type Stream, settle, tokensOf } from './stream.js'
 
 /** One subject for each record, in a stream that keeps only the last message of each. Its sequence is the revision. */
-export function natsRecords(stream: Stream, notices: Notices, reserve: Reserve): Records {
+export function natsRecords(stream: Stream, notifier: Notifier, reserve: Reserve): Records {
   const subjectOf = (name: string) => `${stream.root}.${tokensOf(name)}`
   const filterOf = (prefix: string) => `${subjectOf(prefix)}>`
   const under = (prefix: string, mostlyEmpty = false) =>
@@ -74,7 +73,7 @@ export function natsRecords(stream: Stream, notices: Notices, reserve: Reserve):
     },
     // Most lists are a look for mail or for new packs.
     list: (prefix, since = 0) => recordsIn(readItems(under(prefix, true), since)),
-    watch: (prefix, signal) => recordsIn(notices.follow(filterOf(prefix), under(prefix), 0, { signal, holds: false })),
+    watch: (prefix, signal) => recordsIn(notifier.follow(filterOf(prefix), under(prefix), 0, { signal, holds: false })),
   }
 }
 

@@ -1,18 +1,17 @@
 import { messageOf } from '../errors.js'
-import type { Owner, Version } from '../events/types.js'
+import type { Owner } from '../events/types.js'
 import { isProcessIdentity } from '../processes.js'
 import { listRebuildable, randomSegment, writeRecord } from '../store-adapters/records.js'
 import { perStore, type Store } from '../store-adapters/store.js'
+import type { Versioned } from './versions.js'
 
 // Each open store that owns sessions rewrites one record, again and again, to show that its process is alive.
 
 export const OWNERS = 'owners/'
 const BEATS_PER_LEASE = 10
 
-type Supervised = { readonly name: string; readonly version?: Version | undefined }
-
 /** `at` is when it was written, by the owner's clock. Belay 0.1.0 wrote neither field. */
-type Heartbeat = Owner & { readonly at?: number; readonly supervises?: readonly Supervised[] }
+type Heartbeat = Owner & { readonly at?: number; readonly supervises?: readonly Versioned[] }
 
 export function isOwner(value: unknown): value is Heartbeat {
   const { id, store, process, supervises = [] } = Object(value) as Record<string, unknown>
@@ -26,7 +25,7 @@ export const heartbeatOf = perStore((store) => {
   const owner: Owner = { id: randomSegment(), store: store.id, process: store.processes.self, keepsTimes: true }
   const name = OWNERS + owner.id
   const running = new Map<string, () => unknown>()
-  const supervised = new Set<Supervised>()
+  const supervised = new Set<Versioned>()
   let revision: number | undefined
   let beating: Promise<void> | undefined
   let timer: NodeJS.Timeout | undefined
@@ -70,7 +69,7 @@ export const heartbeatOf = perStore((store) => {
       if (revision === undefined) await beat()
     },
     /** Tells others whether this process takes on a loop's sessions. */
-    async supervise(loop: Supervised, isOn: boolean): Promise<void> {
+    async supervise(loop: Versioned, isOn: boolean): Promise<void> {
       if (isOn) supervised.add(loop)
       else supervised.delete(loop)
       await beating?.catch(() => {})

@@ -105,9 +105,8 @@ export async function findMessage<T extends Message['type']>(store: Store, to: A
 }
 
 export async function countMessages(store: Store, to: Address, type: Message['type']): Promise<number> {
-  const start = `${mailboxOf(to)}${type}-`
   let count = 0
-  for await (const { name } of store.records.list(mailboxOf(to))) count += Number(name.startsWith(start))
+  for await (const { name } of store.records.list(mailboxOf(to))) count += Number(typeOfMessage(name) === type)
   return count
 }
 
@@ -124,9 +123,7 @@ export async function* allMessages(store: Store): AsyncGenerator<StoredRecord> {
 /** The seeds of the sessions that have been asked for and not started yet, and their captures. */
 export async function* requestedSeeds(store: Store): AsyncGenerator<string> {
   for await (const record of allMessages(store)) {
-    const message = record.name.split('/')[3]?.startsWith('spawn-')
-      ? (await openMessage(store, record))?.message
-      : undefined
+    const message = typeOfMessage(record.name) === 'spawn' ? (await openMessage(store, record))?.message : undefined
     if (message?.type === 'spawn') yield* [message.seed, message.capture].filter((id) => id !== undefined)
   }
 }

@@ -1,3 +1,4 @@
+import { inLanes } from '../async/iterables.js'
 import { hasKind, messageOf } from '../errors.js'
 import { packValue, unpackValue } from '../events/codec.js'
 import { fold } from '../events/fold.js'
@@ -10,8 +11,8 @@ import { openRuns } from './batches.js'
 import { blobOf, seal, unseal, valuesOf } from './envelope.js'
 import { checkSessionId, sessionNotFound } from './ids.js'
 
-// So that a long session opens as fast as a short one, its fold is cached now and then, after the seqs of its keys.
-// All of it can be rebuilt from the journal, as long as the fold is removed first.
+// The folded state is saved periodically, so a resume reads only the newer events. The seq of each key is saved first.
+// All of it can be rebuilt from the journal, as long as the saved state is removed before the keys.
 
 const EVENTS_BETWEEN_SAVES = 500
 const BYTES_BETWEEN_SAVES = 4 * 1024 * 1024
@@ -123,10 +124,7 @@ export class StateCache {
     const keys = [...this.keys].filter(([, seq]) => seq > 0)
     const body = packValue({ shape: SHAPE, state, mark } satisfies CachedFold)
     const { bytes, blob } = seal(body, `${valuesOf(state.id)}fold`)
-    for (let from = 0; from < keys.length; from += 256) {
-      const some = keys.slice(from, from + 256)
-      await Promise.all(some.map(([key, seq]) => writeRecord(store, keyRecordOf(state.id, key), seq)))
-    }
+    await inLanes(keys, Math.min(keys.length, 256), ([key, seq]) => writeRecord(store, keyRecordOf(state.id, key), seq))
     if (blob) await store.blobs.put(blob.name, blob.bytes)
     await store.records.put(foldRecordOf(state.id), bytes)
     this.saved = { seq: state.seq, size: body.length, blob: blob?.name }

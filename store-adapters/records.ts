@@ -1,4 +1,5 @@
 import { createHash, randomBytes } from 'node:crypto'
+import { collect } from '../async/iterables.js'
 import { StoreError } from '../errors.js'
 import type { Records, StoredRecord } from './port.js'
 import type { Store } from './store.js'
@@ -44,11 +45,8 @@ export async function readRecord<T>(store: HasRecords, name: string, isValid?: C
 export const writeRecord = (store: HasRecords, name: string, value: unknown, expected?: number) =>
   store.records.put(name, Buffer.from(JSON.stringify(value)), expected)
 
-export async function listRecords<T>(store: HasRecords, prefix: string, isValid?: Check<T>): Promise<Revised<T>[]> {
-  const found: Revised<T>[] = []
-  for await (const record of store.records.list(prefix)) found.push(parseRecord(record, isValid))
-  return found
-}
+export const listRecords = async <T>(store: HasRecords, prefix: string, isValid?: Check<T>) =>
+  (await collect(store.records.list(prefix))).map((record) => parseRecord(record, isValid))
 
 /** Changes a record with compare-and-set, again and again until nobody else came between. Undefined removes it. */
 export async function updateRecord<T>(
@@ -72,13 +70,12 @@ type Warns = HasRecords & { readonly warn: Warn }
 
 /** A damaged record is named in a warning, and has no value. */
 export function parseRebuildable<T>(store: Warns, record: StoredRecord, isValid: Check<T>): Revised<T | undefined> {
-  const { name, revision } = record
   try {
-    const { value } = parseRecord(record)
-    if (isValid(value)) return { name, revision, value }
-  } catch {}
-  store.warn('record_damaged', `The record ${name} is damaged. Belay rebuilds it, or does without it.`)
-  return { name, revision, value: undefined }
+    return parseRecord(record, isValid)
+  } catch {
+    store.warn('record_damaged', `The record ${record.name} is damaged. Belay rebuilds it, or does without it.`)
+    return { ...record, value: undefined }
+  }
 }
 
 export async function readRebuildable<T>(store: Warns, name: string, isValid: Check<T>) {
@@ -86,11 +83,8 @@ export async function readRebuildable<T>(store: Warns, name: string, isValid: Ch
   return found && parseRebuildable(store, found, isValid)
 }
 
-export async function listRebuildable<T>(store: Warns, prefix: string, isValid: Check<T>) {
-  const found: Revised<T | undefined>[] = []
-  for await (const record of store.records.list(prefix)) found.push(parseRebuildable(store, record, isValid))
-  return found
-}
+export const listRebuildable = async <T>(store: Warns, prefix: string, isValid: Check<T>) =>
+  (await collect(store.records.list(prefix))).map((record) => parseRebuildable(store, record, isValid))
 
 export const updateRebuildable = <T>(
   store: Warns,

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict'
 import { collect } from '../../async/iterables.js'
+import { handled } from '../../async/waiting.js'
 import type { Batch, StoreAdapter } from '../port.js'
 
 /** Two handles on one store, and a signal that aborts when the check is over. */
@@ -27,11 +28,7 @@ export async function collectPages(pages: AsyncIterable<readonly Batch[]>): Prom
 /** Starts to read at once. `take` waits for the next items, and `end` checks that there are no more. */
 export function reader<T>(items: AsyncIterable<T>) {
   const iterator = items[Symbol.asyncIterator]()
-  const ask = () => {
-    const next = iterator.next()
-    next.catch(() => {})
-    return next
-  }
+  const ask = () => handled(iterator.next())
   let next = ask()
   return {
     async take(wanted = 1): Promise<T[]> {

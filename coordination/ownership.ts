@@ -15,7 +15,7 @@ import { entryToWakeAt, indexEntryOf, setEntry } from './work-index.js'
 // A session belongs to whoever appended its last claim. Every append names the seq that it expects to follow, so any
 // append by someone else, be it a new claim or a `fence`, makes all of the former owner's fail.
 
-export type OwnerListener = Required<Omit<JournalListener, 'overtaken'>>
+export type OwnerListener = Omit<JournalListener, 'overtaken'>
 
 /** This process's claim on one session, from before its first append until it lets go. */
 export class Ownership {

@@ -9,7 +9,7 @@ import { appendBatch, sealBatch } from './batches.js'
 import { sessionExists } from './ids.js'
 import type { StateCache } from './state-cache.js'
 
-/** How long progress may wait for company, so that tokens do not cost an fsync each. */
+/** How long progress waits for other events, so that tokens do not cost an fsync each. */
 const PROGRESS_DELAY = 15
 export const MAX_PROGRESS_BYTES = 256 * 1024 * 1024
 /** Roughly what an event takes in memory, apart from its data. */
@@ -17,13 +17,13 @@ const EVENT_BYTES = 256
 
 export interface JournalListener {
   /** Events have their place, but are not durable yet. */
-  recorded?(events: readonly SessionEvent[]): void
+  recorded(events: readonly SessionEvent[]): void
   /** `ms` is how long the append took. */
-  committed?(events: readonly SessionEvent[], state: SessionState, ms: number): void
+  committed(events: readonly SessionEvent[], state: SessionState, ms: number): void
   /** Nothing more will become durable soon, or with `session_lost`, ever. */
-  failed?(error: SessionError): void
+  failed(this: void, error: SessionError): void
   /** A batch has found its place taken, which may be long after `failed`. */
-  overtaken?(): void
+  overtaken(): void
 }
 
 type Waiter = { seq: number; resolve: () => void; reject: (error: unknown) => void }
@@ -48,7 +48,7 @@ export class Journal {
   constructor(
     private readonly store: Store,
     readonly cache: StateCache,
-    private readonly listener: JournalListener = {},
+    private readonly listener: JournalListener,
   ) {
     this.state = cache.state
   }
@@ -94,7 +94,7 @@ export class Journal {
     return new Promise((resolve, reject) => this.waiters.push({ seq, resolve, reject }))
   }
 
-  /** Stops for good, on word of another writer. A batch on its way may have got in first, so that is settled before. */
+  /** Stops for good, as there is another writer. It first waits for a batch in flight, which may have been stored. */
   async markFenced(): Promise<void> {
     await this.durable().catch(() => {})
     this.lose()
@@ -124,7 +124,7 @@ export class Journal {
     }
     this.state = state
     for (const event of events) this.pending.push(event)
-    this.listener.recorded?.(events)
+    this.listener.recorded(events)
   }
 
   private schedule() {
@@ -150,14 +150,14 @@ export class Journal {
     const onStall = (error: unknown) => this.fail(suspended(state.id, error))
     if (!(await store.retry(append, { onStall }))) {
       this.lose()
-      return this.listener.overtaken?.()
+      return this.listener.overtaken()
     }
 
     this.cache.committed(batch, events, state)
     this.flushing = false
     this.progressBytes.sent = 0
     while (this.waiters[0] && this.waiters[0].seq <= state.seq) this.waiters.shift()?.resolve()
-    this.listener.committed?.(events, state, performance.now() - began)
+    this.listener.committed(events, state, performance.now() - began)
     if (!this.progressTimer) this.schedule()
   }
 
@@ -165,6 +165,6 @@ export class Journal {
     const isFirst = !this.failure
     if (isFirst || error.kind !== 'session_suspended') this.failure = error
     for (const { reject } of this.waiters.splice(0)) reject(error)
-    if (isFirst) this.listener.failed?.(error)
+    if (isFirst) this.listener.failed(error)
   }
 }

@@ -50,13 +50,15 @@ export function useLoad<T>(key: string, load: (signal: AbortSignal) => Promise<T
   return { ...result, isStale: result.key !== key, retry: () => setResult({}) }
 }
 
+type Progress = { isBusy?: boolean; isDone?: boolean; error?: Error }
+
 /** Something that a person sets off, which may take a while or fail. */
-export function useAction(): [run: (action: () => Promise<unknown>) => void, { isBusy?: boolean; error?: Error }] {
-  const [progress, setProgress] = useState<{ isBusy?: boolean; error?: Error }>({})
+export function useAction(): [run: (action: () => Promise<unknown>) => void, Progress] {
+  const [progress, setProgress] = useState<Progress>({})
   const run = (action: () => Promise<unknown>) => {
     setProgress({ isBusy: true })
     action().then(
-      () => setProgress({}),
+      () => setProgress({ isDone: true }),
       (error: Error) => setProgress({ error }),
     )
   }

@@ -110,7 +110,7 @@ function Table({ sessions }: { sessions: SessionSummary[] }) {
 
 export function SessionList() {
   const catalog = useMemo(createCatalog, [])
-  const { sessions, next, connection } = useValue(catalog.store).context
+  const { sessions, next, connection } = useValue(catalog.listing)
   const [text, setText] = useState('')
   const [group, setGroup] = useState<Group>('all')
   const [run, { isBusy, error }] = useAction()

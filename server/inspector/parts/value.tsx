@@ -6,7 +6,7 @@ import { getJson, urlOf } from '../api.js'
 import { useAction } from '../hooks.js'
 import { route } from '../route.js'
 import { isClipped, preview } from '../words.js'
-import { More } from './controls.js'
+import { More, Section } from './controls.js'
 import { Complaint } from './notices.js'
 
 const CHARACTERS_AT_ONCE = 50_000
@@ -122,7 +122,7 @@ function Large({ $clipped: { seq, path }, length, start }: Clipped) {
 export const Value = ({ of }: { of: unknown }) =>
   isClipped(of) ? <Large key={JSON.stringify(of.$clipped)} {...of} /> : <Whole value={of} />
 
-export const Fault = ({ error }: { error: StoredError }) => (
+const Fault = ({ error }: { error: StoredError }) => (
   <div class="fault">
     <div class="string">
       <strong>{safe(error.kind ?? error.name)}</strong> <Text text={error.message} />
@@ -138,3 +138,10 @@ export const Fault = ({ error }: { error: StoredError }) => (
     {error.cause && <Fault error={error.cause} />}
   </div>
 )
+
+export const Failed = ({ error }: { error: StoredError | undefined }) =>
+  error && (
+    <Section title="Error">
+      <Fault error={error} />
+    </Section>
+  )

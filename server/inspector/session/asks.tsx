@@ -1,5 +1,4 @@
 import type { Ask } from 'belay/events'
-import { useState } from 'preact/hooks'
 import { parseTyped, safe } from '../../text.js'
 import { post } from '../api.js'
 import { useAction } from '../hooks.js'
@@ -10,12 +9,8 @@ import { fullTime } from '../words.js'
 import type { Moment } from './moment.js'
 
 function Question({ id, ask, isRunning }: { id: string; ask: Ask; isRunning: boolean }) {
-  const [run, { isBusy, error }] = useAction()
-  const [isSent, setSent] = useState(false)
-  async function answer(value: unknown) {
-    await post(`sessions/${id}/answer`, { askId: ask.askId, value })
-    setSent(true)
-  }
+  const [run, { isBusy, isDone: isSent, error }] = useAction()
+  const answer = (value: unknown) => post(`sessions/${id}/answer`, { askId: ask.askId, value })
   function submit(event: SubmitEvent) {
     event.preventDefault()
     run(async () => answer(parseTyped(new FormData(event.target as HTMLFormElement).get('answer') as string)))

@@ -3,7 +3,7 @@ import type { ComponentChildren } from 'preact'
 import { numeral, safe } from '../../text.js'
 import type { NoteRow, StepRow, TurnRow } from '../outline.js'
 import { Badge, Facts, Section } from '../parts/controls.js'
-import { Fault, Value } from '../parts/value.js'
+import { Failed, Value } from '../parts/value.js'
 import { linkTo, route } from '../route.js'
 import { fullTime, isClipped, preview } from '../words.js'
 import { Changes } from './changes.js'
@@ -28,13 +28,6 @@ const Recorded = ({ title, value }: { title: string; value: unknown }) =>
   value !== undefined && (
     <Section title={title}>
       <Value of={value} />
-    </Section>
-  )
-
-const Failed = ({ error }: Pick<StepRow['step'], 'error'>) =>
-  error && (
-    <Section title="Error">
-      <Fault error={error} />
     </Section>
   )
 

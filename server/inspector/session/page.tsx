@@ -22,9 +22,8 @@ const LISTS = { timeline: TimelineList, events: EventList }
 const PANES = { details: Details, files: Files, memory: Memory, state: State }
 
 function Interrupt({ id, turnId }: { id: string; turnId: string }) {
-  const [run, { isBusy, error }] = useAction()
-  const [isSent, setSent] = useState(false)
-  const interrupt = () => post(`sessions/${id}/interrupt`, { turnId }).then(() => setSent(true))
+  const [run, { isBusy, isDone: isSent, error }] = useAction()
+  const interrupt = () => post(`sessions/${id}/interrupt`, { turnId })
   return (
     <>
       <Complaint error={error} />

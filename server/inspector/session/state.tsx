@@ -2,7 +2,7 @@ import { useState } from 'preact/hooks'
 import { count, formatDuration, numeral, safe } from '../../text.js'
 import { Facts, LabelList, More, Section } from '../parts/controls.js'
 import { Empty } from '../parts/notices.js'
-import { Fault, Value } from '../parts/value.js'
+import { Failed, Value } from '../parts/value.js'
 import { linkTo } from '../route.js'
 import { fullTime } from '../words.js'
 import type { Moment } from './moment.js'
@@ -60,11 +60,7 @@ export function State({ state }: Moment) {
     <div class="page state" tabIndex={0}>
       <h2>{state.state}</h2>
       <Facts of={facts} />
-      {state.error && (
-        <Section title="Error">
-          <Fault error={state.error} />
-        </Section>
-      )}
+      <Failed error={state.error} />
       {lifecycle.length > 0 && (
         <Section title="States under this owner">
           <ol class="attempts">

@@ -11,7 +11,7 @@ import type { Store } from '../store-adapters/store.js'
 import { deadlinesOf } from './deadlines.js'
 import { CHECK_INTERVAL, FailureDetector } from './failure-detector.js'
 import { judgeOwner } from './liveness.js'
-import { addresseeOf, clearMailbox, mailboxesOfLoop, mailboxOf } from './mailbox.js'
+import { addresseeOf, clearMailbox, mailboxesOfLoop, mailboxOf, typeOfMessage } from './mailbox.js'
 import { fence } from './ownership.js'
 import { needsLaterVersion, type Versioned } from './versions.js'
 import { entryToWakeAt, type IndexEntry, indexEntryOf, indexOfLoop, isIndexEntry, setEntry } from './work-index.js'
@@ -204,7 +204,7 @@ export class Reconciler {
 
     const found = await findState(store, id)
     if (listener.isParked(id, found)) return undefined
-    const isRequest = !found && messages.some((name) => name.includes('/spawn-'))
+    const isRequest = !found && messages.some((name) => typeOfMessage(name) === 'spawn')
     // In a cluster only `last` is sure that a log is absent, and mail must not be thrown away on less.
     if (!found && !isRequest && (await store.logs.last(id)) > 0) return this.examine(id, entry)
 

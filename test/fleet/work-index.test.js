@@ -1,4 +1,13 @@
-import { connect, createSupervisor, loadState, openStore, StoreError, withForkOf, withSessionId } from 'belay'
+import {
+  connect,
+  createSupervisor,
+  loadState,
+  openStore,
+  removeSession,
+  StoreError,
+  withForkOf,
+  withSessionId,
+} from 'belay'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
 import { post } from '#internal'
@@ -134,6 +143,19 @@ test('an entry that a live owner has just made stays, although the journal does 
   assert.is((await recordsOf(store, 'agenda/')).length, 2)
   reviewed.open()
   await forking
+  await store.close()
+})
+
+test('a message to a session that is gone is dropped, even if its id begins with "spawn-"', async () => {
+  const store = await openStore('memory:')
+  const session = await rigOf(store, echo).newSession(withSessionId('spawn-1'))
+  await session.shutdown()
+  const gone = await loadState(store, session.id)
+  await removeSession(store, session.id)
+  await post(store, gone, { type: 'input', turnId: 'late', key: 'late', input: 'late' })
+  await createSupervisor(rigOf(store, echo))
+  await until(async () => (await recordsOf(store, 'mail/')).length === 0)
+  assert.is(await store.logs.last(gone.id), 0)
   await store.close()
 })
 

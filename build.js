@@ -9,7 +9,7 @@ const dist = join(root, 'dist')
 const read = (...path) => readFileSync(join(root, ...path), 'utf8')
 const common = { absWorkingDir: root, bundle: true, format: 'esm', outdir: dist }
 
-// All land in one folder, so code that starts the worker or the runner finds it beside itself.
+// All land in one folder, so code that starts one of the programs among them finds it beside itself.
 const exported = Object.values(JSON.parse(read('package.json')).exports).filter((entry) => entry.types)
 await build({
   ...common,
@@ -19,6 +19,7 @@ await build({
     ),
     cli: 'cli/main.ts',
     worker: 'workspace/disk/worker.ts',
+    watchdog: 'process/watchdog.ts',
     runner: 'cli/crashtest/runner.ts',
     internal: 'test/support/internal.js',
   },

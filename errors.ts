@@ -94,7 +94,7 @@ export class TurnError extends BelayError<'turn_failed' | 'interrupted' | 'crash
 
 /** Thrown into a loop by a step, a sleep or a question. */
 export class StepError extends BelayError<
-  'step_timeout' | 'ask_timeout' | 'cancelled' | 'exec_failed' | 'path_outside_workspace'
+  'step_timeout' | 'ask_timeout' | 'cancelled' | 'exec_failed' | 'path_outside_workspace' | 'service_not_ready'
 > {}
 
 /** A `once` step was cut off, so it may or may not have had its effect. */

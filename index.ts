@@ -8,6 +8,8 @@ export type {
   Loop,
   ProcessOptions,
   RetryOptions,
+  Service,
+  ServiceOptions,
   StartContext,
   StepContext,
   StepOptions,

@@ -20,6 +20,7 @@ export const STEP_OPTIONS: Rules<StepOptions> = {
   files: is.either(is.oneOf(false), is.strings),
   input: is.anything,
   once: is.boolean,
+  overlaps: is.boolean,
   retry: is.either(is.atLeast(0), RETRY),
   timeout: is.duration,
   signal: is.signal,

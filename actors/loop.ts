@@ -1,5 +1,6 @@
 import type { Labels, Version } from '../events/types.js'
 import { checkKnown, checkOptions, is, type Rules } from '../options.js'
+import type { Store } from '../store-adapters/store.js'
 import type { Change } from '../workspace/index.js'
 
 export interface RetryOptions {
@@ -28,6 +29,8 @@ export interface AskOptions extends WaitOptions {
 export interface StepOptions extends WaitOptions {
   /** False if it touches no files, or the only paths that it touches. By default it may touch any. */
   files?: false | readonly string[]
+  /** Runs beside other steps that touch files, instead of waiting for them. Their changes may then be mixed. */
+  overlaps?: boolean
   /** Recorded, for debugging. */
   input?: unknown
   /** If it is cut off, it throws `StepOutcomeUnknownError` instead of running again. */
@@ -52,9 +55,34 @@ export interface ProcessOptions {
   maxOutput?: number
   /** Milliseconds that its background processes may outlive it before they are killed. Default 2,000. */
   linger?: number
+  /** Runs it on this process's terminal. What it shows there is its `stdout`. What is typed is not recorded. */
+  tty?: boolean
 }
 
-export interface ExecOptions extends ProcessOptions, Omit<StepOptions, 'input'> {
+export interface ServiceOptions extends WaitOptions, Pick<ProcessOptions, 'cwd' | 'env' | 'stdin'> {
+  /** When it can be used: once its output matches, a port on this machine listens, or a function gives true. */
+  ready?: RegExp | { port: number } | (() => unknown)
+  /** Milliseconds until a service that is not ready is stopped, with `service_not_ready`. Default 60,000. */
+  readyTimeout?: number
+  /** Gives it this process's terminal, or else its stdin, stdout and stderr. Its output is then not journaled. */
+  attach?: boolean
+  /** Text that it will act on. Earlier paths of the files that this names lead to the copy, where they can. */
+  mentions?: string
+}
+
+/** A service that has become ready. */
+export interface Service {
+  /** Its exit code, or undefined if it was stopped. Resolves once all that it started has gone. */
+  readonly exited: Promise<number | undefined>
+  /** The end of its output so far. */
+  output(): string
+  signal(signal: NodeJS.Signals): void
+  stop(): Promise<void>
+  /** An earlier path of the session's files that a text names, and that for this service does not lead to the copy. */
+  findUncovered(text: string): string | undefined
+}
+
+export interface ExecOptions extends ProcessOptions, Omit<StepOptions, 'input' | 'overlaps'> {
   /** The step's name. By default, the command line. */
   name?: string
 }
@@ -102,6 +130,8 @@ export interface Turn<Resources = unknown, Item = unknown> {
   readonly memory: readonly Item[]
   step<T>(name: string, fn: (step: StepContext) => T | Promise<T>, options?: StepOptions): Promise<T>
   exec(command: string, args?: readonly string[], options?: ExecOptions): Promise<ExecResult>
+  /** Has a process running that outlives this turn, and waits until it is ready. It starts one only if need be. */
+  service(name: string, command: string, args?: readonly string[], options?: ServiceOptions): Promise<void>
   sleep(ms: number, options?: WaitOptions): Promise<void>
   /** Waits for `answer`, or for something that the turn is told under this name. */
   ask<Answer = unknown>(name: string, data?: unknown, options?: AskOptions): Promise<Answer>
@@ -123,6 +153,17 @@ export interface StartContext {
   readonly labels: Labels
   /** Aborts if the start is cancelled. */
   readonly signal: AbortSignal
+  readonly store: Store
+  /** Like `turn.service`, but it is no step, and gives a handle. It works for as long as the session is live here. */
+  service(
+    this: void,
+    name: string,
+    command: string,
+    args?: readonly string[],
+    options?: ServiceOptions,
+  ): Promise<Service>
+  /** Hides the secrets that Belay knows of, for text that the loop returns or remembers. */
+  mask(this: void, text: string): string
 }
 
 export interface Loop<Input = unknown, Output = unknown, Resources = unknown, Item = unknown> {

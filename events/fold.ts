@@ -23,13 +23,13 @@ function copyOf(from: SessionState): Draft {
   const { id, incarnation, seq, at, createdAt, loop, labels, parent, forkOf } = from
   const { state, lifecycle, hasBeenLive, owner, error, parked, wakeAt } = from
   const { workspace, formerRoots, ref, capture, tornFiles, restoring, restoringCapture, filesLeft } = from
-  const { memory, queue, turn, asks, told, turnsEnded } = from
+  const { memory, queue, turn, asks, told, turnsEnded, services } = from
   // biome-ignore format: one line for each of those above
   return {
     id, incarnation, seq, at, createdAt, loop, labels, parent, forkOf,
     state, lifecycle, hasBeenLive, owner, error, parked, wakeAt,
     workspace, formerRoots, ref, capture, tornFiles, restoring, restoringCapture, filesLeft,
-    memory, queue, turn, asks, told, turnsEnded,
+    memory, queue, turn, asks, told, turnsEnded, services,
   }
 }
 
@@ -65,8 +65,10 @@ function apply(state: Draft, event: SessionEvent): void {
     }
     case 'session.claimed':
       // The processes of an imported session belong to the original, which may still be running.
-      if (turn && state.owner?.store !== event.owner.store)
-        state.turn = { ...turn, steps: turn.steps.map((step) => ({ ...step, leaders: [] })) }
+      if (state.owner?.store !== event.owner.store) {
+        state.turn = turn && { ...turn, steps: turn.steps.map((step) => ({ ...step, leaders: [] })) }
+        state.services = []
+      }
       state.owner = event.owner
       state.formerRoots = rootsBehind(state, event.workspace?.root)
       state.workspace = event.workspace
@@ -89,6 +91,13 @@ function apply(state: Draft, event: SessionEvent): void {
       return
     case 'memory.changed':
     case 'turn.emitted':
+    case 'service.emitted':
+      return
+    case 'service.started':
+      state.services = state.services.concat({ name: event.name, leader: event.leader })
+      return
+    case 'service.ended':
+      state.services = state.services.filter(({ name }) => name !== event.name)
       return
     case 'turn.submitted':
       state.queue = state.queue.concat({ turnId: event.turnId, input: event.input, key: event.key })

@@ -55,6 +55,7 @@ export const LAYOUT: { [T in EventType]: Record<keyof EventFields[T], Check> } =
     torn: maybe(flag),
     capture: maybe(ref),
     tornFiles: maybe(texts),
+    overlapped: maybe(flag),
   },
   'workspace.restoring': { ref, cause: text, to: maybe(count), capture: maybe(ref) },
   'session.created': {
@@ -89,4 +90,11 @@ export const LAYOUT: { [T in EventType]: Record<keyof EventFields[T], Check> } =
   'ask.opened': { ...inStep, askId: text, name: text, data: any, until: maybe(number), fresh: maybe(flag) },
   'ask.answered': { ...inStep, askId: text, value: any, by: maybe(text) },
   'ask.closed': { ...inStep, askId: text, error },
+  'service.started': { name: text, leader: identity },
+  'service.emitted': { name: text, stream: text, data: any },
+  'service.ended': { name: text, exitCode: maybe(count) },
 }
+
+/** The lowest format that has all of these events. Format 2 added services. */
+export const formatOf = (events: readonly { type: EventType }[]): number =>
+  events.some(({ type }) => type.startsWith('service.')) ? 2 : 1

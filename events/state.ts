@@ -77,6 +77,8 @@ export type SessionState = Readonly<{
   /** What turns were told and have not asked for yet. */
   told: readonly Readonly<{ turnId: string; name: string; value: unknown }>[]
   turnsEnded: number
+  /** The services that have started, and are not known to have ended. */
+  services: readonly Readonly<{ name: string; leader: ProcessIdentity }>[]
 }>
 
 /** The state before any event. */
@@ -111,6 +113,7 @@ export const blankState = (id: string): SessionState => ({
   asks: [],
   told: [],
   turnsEnded: 0,
+  services: [],
 })
 
 export const isAtRest = ({ state }: SessionState): boolean => state === 'stopped' || state === 'failed'
@@ -134,8 +137,11 @@ export function rootsBehind({ formerRoots, workspace }: SessionState, next?: str
   return [...roots].filter((root) => root !== next).slice(-MAX_FORMER_ROOTS)
 }
 
-/** The processes that its running steps have started. */
-export const leadersOf = ({ turn }: SessionState) => turn?.steps.flatMap((step) => step.leaders) ?? []
+/** The processes of its running steps and its services. */
+export const leadersOf = ({ turn, services }: SessionState) => [
+  ...(turn?.steps.flatMap((step) => step.leaders) ?? []),
+  ...services.map(({ leader }) => leader),
+]
 
 /** The turn that is open, or else the next one. */
 export const currentTurn = (state: SessionState): QueuedTurn | undefined => state.turn ?? state.queue[0]

@@ -53,6 +53,8 @@ export interface EventFields {
     /** Names the files' times and source. Belay 0.1.0 wrote none. */
     capture?: string
     tornFiles?: readonly string[]
+    /** Its step ran beside another, so some of these changes may be that one's. */
+    overlapped?: true
   }
   'workspace.restoring': { ref: string; cause: 'rollback' | 'restore' | 'rewind'; to?: number; capture?: string }
   'session.created': {
@@ -93,6 +95,11 @@ export interface EventFields {
   /** `by` identifies the call that gave the answer; without it, the answer was the oldest thing told by that name. */
   'ask.answered': InStep & { askId: string; value: unknown; by?: string }
   'ask.closed': InStep & { askId: string; error: StoredError }
+  'service.started': { name: string; leader: ProcessIdentity }
+  /** `stream` is what a step's process would emit it as, such as `stdout`. */
+  'service.emitted': { name: string; stream: string; data: unknown }
+  /** Without `exitCode`, it was stopped. */
+  'service.ended': { name: string; exitCode?: number }
 }
 
 export type EventType = keyof EventFields

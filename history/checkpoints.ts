@@ -18,6 +18,8 @@ export interface Checkpoint {
   readonly stepId: number | undefined
   /** The step's name. */
   readonly step: string | undefined
+  /** The step ran beside another, whose changes may be among these. */
+  readonly overlapped?: true
 }
 
 /** A checkpoint in the tree that rewinds make of a history. */
@@ -48,9 +50,20 @@ class Revisions {
       this.target = { ref: event.ref, revision: this.find(event.ref, event.to) }
     if (event.type !== 'workspace.checkpointed') return
 
-    const { sessionId, seq, at, ref, capture, cause, turnId, stepId } = event
+    const { sessionId, seq, at, ref, capture, cause, turnId, stepId, overlapped } = event
     const step = stepId === undefined ? undefined : this.names.get(stepId)
-    const checkpoint = { sessionId, seq, at, ref, capture, cause, turnId, stepId, step }
+    const checkpoint = {
+      sessionId,
+      seq,
+      at,
+      ref,
+      capture,
+      cause,
+      turnId,
+      stepId,
+      step,
+      ...(overlapped && { overlapped }),
+    }
     this.latest = {
       checkpoint,
       previous: this.latest,

@@ -1,5 +1,6 @@
 import { itemsOf } from '../async/iterables.js'
 import { decodeEvents, encodeEvents } from '../events/codec.js'
+import { formatOf } from '../events/layout.js'
 import type { SessionState } from '../events/state.js'
 import type { SessionEvent } from '../events/types.js'
 import type { Batch } from '../store-adapters/port.js'
@@ -14,7 +15,7 @@ export type SealedBatch = Batch & Sealed & { readonly weight: number }
 export function sealBatch({ id, incarnation }: Identity, events: readonly SessionEvent[]): SealedBatch {
   const first = events[0]?.seq ?? 0
   const body = encodeEvents(randomSegment(6), events)
-  const { bytes, blob } = seal(body, `${valuesOf(id)}${first}`)
+  const { bytes, blob } = seal(body, `${valuesOf(id)}${first}`, formatOf(events))
   return { first, last: first + events.length - 1, incarnation, bytes, blob, weight: body.length }
 }
 

@@ -53,7 +53,7 @@ export class BundleWriter {
   }
 
   /** `body` is encoded events, which end with the seq `last`. */
-  async add(body: Uint8Array, last: number): Promise<void> {
+  async add(body: Uint8Array, last: number, format?: number): Promise<void> {
     const { store, prefix, lasts } = this
     if (lasts.length === MAX_PARTS) throw tooManyParts()
     if (lasts.length === 0)
@@ -61,7 +61,7 @@ export class BundleWriter {
         parts: prefix,
         process: store.processes.self,
       } satisfies ImportNote)
-    const sealed = seal(body, prefix)
+    const sealed = seal(body, prefix, format)
     await store.blobs.put(prefix + (lasts.push(last) - 1), (sealed.blob ?? sealed).bytes)
   }
 

@@ -6,16 +6,17 @@ import { newerFormat, type Store } from '../store-adapters/store.js'
 
 // What the journal stores is wrapped as: CRC-32 of the rest (4 bytes), format (1), form (1), body.
 
-const FORMAT = 1
+/** The newest that can be read. Each thing is stored in the oldest format that can hold it. */
+const FORMAT = 2
 const HEADER = 6
 const Form = { plain: 0, brotli: 1, inBlob: 2, bundle: 3 }
 const BLOB_NAME = /^values\/[\w-]{1,128}\/[\w-]{1,64}$/
 const COMPRESS_FROM = 2048
 const MAX_BODY_BYTES = 2 ** 31 - 1
 
-function wrap(form: number, body: Uint8Array): Buffer {
+function wrap(form: number, body: Uint8Array, format = 1): Buffer {
   const bytes = Buffer.allocUnsafe(HEADER + body.length)
-  bytes[4] = FORMAT
+  bytes[4] = format
   bytes[5] = form
   bytes.set(body, HEADER)
   bytes.writeUInt32LE(crc32(bytes.subarray(4)))
@@ -43,11 +44,11 @@ export interface Sealed {
 }
 
 /** `blobStart` begins the name of the blob, if one is needed. */
-export function seal(body: Uint8Array, blobStart: string): Sealed {
+export function seal(body: Uint8Array, blobStart: string, format?: number): Sealed {
   const bytes =
     body.length < COMPRESS_FROM
-      ? wrap(Form.plain, body)
-      : wrap(Form.brotli, brotliCompressSync(body, { params: { [constants.BROTLI_PARAM_QUALITY]: 0 } }))
+      ? wrap(Form.plain, body, format)
+      : wrap(Form.brotli, brotliCompressSync(body, { params: { [constants.BROTLI_PARAM_QUALITY]: 0 } }), format)
   if (bytes.length <= MAX_ENTRY_BYTES) return { bytes }
   const name = `${blobStart}-${randomSegment()}`
   return { bytes: pointerTo(name), blob: { name, bytes } }

@@ -18,7 +18,7 @@ const EVENTS_BETWEEN_SAVES = 500
 const BYTES_BETWEEN_SAVES = 4 * 1024 * 1024
 const USUAL_EVENT_BYTES = 64
 /** Raised whenever the fold's result changes shape, so that older caches are rebuilt. */
-const SHAPE = 2
+const SHAPE = 3
 
 export const cacheOf = (id: string) => `cache/${id}/`
 export const foldRecordOf = (id: string) => `${cacheOf(id)}fold`

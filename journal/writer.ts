@@ -73,7 +73,7 @@ export class Journal {
   }
 
   /** Records a fact that nobody waits for. */
-  recordProgress(fact: Fact<'turn.emitted'>): void {
+  recordProgress(fact: Fact<'turn.emitted' | 'service.emitted'>): void {
     const { data } = fact
     this.progressBytes.waiting += EVENT_BYTES + (typeof data === 'string' ? data : packValue(data)).length
     this.place([fact])

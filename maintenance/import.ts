@@ -4,7 +4,9 @@ import { findMessage } from '../coordination/mailbox.js'
 import { messageOf, SessionError, SnapshotError, UsageError } from '../errors.js'
 import { decodeEvents, encodeEvents } from '../events/codec.js'
 import { fold } from '../events/fold.js'
+import { formatOf } from '../events/layout.js'
 import { blankState, isAtRest, type SessionState } from '../events/state.js'
+import type { SessionEvent } from '../events/types.js'
 import { appendBatch } from '../journal/batches.js'
 import { BundleWriter } from '../journal/bundles.js'
 import { checkOptions, is } from '../options.js'
@@ -35,15 +37,16 @@ async function stageJournal(
   let state = blankState(manifest.id)
   for await (const { bytes } of entriesOf('journal')) {
     signal?.throwIfAborted()
+    let events: SessionEvent[]
     try {
-      const events = decodeEvents(manifest.id, bytes)
+      events = decodeEvents(manifest.id, bytes)
       if (events[0]?.seq !== state.seq + 1) throw new Error('events are out of place')
       events.forEach(refs.note)
       state = fold(state, events)
     } catch (cause) {
       throw invalidArchive(file, `its journal is malformed after seq ${state.seq} (${messageOf(cause)})`, { cause })
     }
-    await bundle.add(bytes, state.seq)
+    await bundle.add(bytes, state.seq, formatOf(events))
   }
   if (state.seq !== manifest.seq || !state.loop) throw invalidArchive(file, 'its journal is incomplete')
   return { state, refs }

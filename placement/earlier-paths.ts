@@ -44,32 +44,39 @@ export interface Copy {
 /** A command, and the earlier paths at which it will see the copy. */
 export type PlacedCommand = Command & { readonly covered: readonly string[] }
 
-/** A command as it must run in a copy. Its `env` is added to this process's. Rejects if it could only run wrongly. */
-export async function commandIn(copy: Copy | undefined, asked: Command): Promise<PlacedCommand> {
+/**
+ * A command as it must run in a copy. Its `env` is added to this process's, and `mentions` is other text that it will
+ * act on. Rejects if it could only run wrongly.
+ */
+export async function commandIn(copy: Copy | undefined, asked: Command, mentions = ''): Promise<PlacedCommand> {
   const given: Command = { ...asked, env: { ...inheritedEnvironment(), PWD: asked.cwd, ...asked.env } }
   if (!copy) return { ...given, covered: [] }
-  const placed = await keptToCopy(copy, given)
+  const placed = await keptToCopy(copy, given, mentions)
   // git must not find a repository around the copy, by whichever path the copy is entered.
   const ceilings = [...(copy.isOwn ? [copy.root] : []), ...placed.covered].map(dirname).join(delimiter)
   if (!ceilings || 'GIT_CEILING_DIRECTORIES' in asked.env) return placed
   return { ...placed, env: { ...placed.env, GIT_CEILING_DIRECTORIES: ceilings } }
 }
 
-async function keptToCopy(copy: Copy, given: Command): Promise<PlacedCommand> {
+async function keptToCopy(copy: Copy, given: Command, mentions: string): Promise<PlacedCommand> {
   const { store, folder, root, cover = true } = copy
   const texts = [given.command, ...given.args, given.cwd, ...Object.values(given.env).map(String)]
   const known = earlierPathsOf(copy)
   // An environment outside the project, as Poetry and conda make them, can have the original installed as editable.
   const isOutside = (environment: string) => ![root, ...known].some((path) => isWithin(environment, path))
   const outside = known.length > 0 ? pythonEnvironmentsOf(given).filter(isOutside).flatMap(importPointersIn) : []
-  const isNamed = (path: string) =>
-    folder.pointedAt.includes(path) || texts.some((text) => text.includes(path)) || naming(path, outside).length > 0
+  const mentioned = new Set(findMentions(mentions, [root, ...known]).map(({ folder }) => folder))
+  const isPointedAt = (path: string) =>
+    folder.pointedAt.includes(path) || mentioned.has(path) || naming(path, outside).length > 0
+  const isNamed = (path: string) => isPointedAt(path) || texts.some((text) => text.includes(path))
   // One that leads into the copy as it is needs nothing.
   const paths = known.filter((path) => isNamed(path) && !isWithin(realPathOf(path), root))
   if (paths.length === 0) return { ...given, covered: [] }
 
   const machine = machineOf(given.env)
-  const earlier = await Promise.all(paths.map((path) => describe(copy, path, naming(path, outside), machine)))
+  const earlier = await Promise.all(
+    paths.map((path) => describe(copy, path, isPointedAt(path), naming(path, outside), machine)),
+  )
   const { BELAY_STORE, BELAY_CACHE } = given.env
   const storeFolders = [store.folders.data, store.folders.cache, BELAY_STORE, BELAY_CACHE].filter(isPath)
   const stores = storeFolders.filter(statOf).map(realPathOf)
@@ -85,6 +92,16 @@ async function keptToCopy(copy: Copy, given: Command): Promise<PlacedCommand> {
   const named = texts.flatMap((text) => findMentions(text, emptied)).map(({ folder, inside }) => join(folder, inside))
   const kept = [...named, ...stores, ...installation, ...machine.commonFolders]
   return { ...command, covered, view: { root, mounts, emptied, kept } }
+}
+
+/** An earlier path that a text names, and that a running command which has these paths covered would really reach. */
+export function findUncovered(copy: Copy, covered: readonly string[], text: string): string | undefined {
+  const { root, cover = true } = copy
+  const machine = machineOf(process.env)
+  const isElsewhere = (real: string) =>
+    !covered.includes(real) && !isWithin(real, root) && !isSystemFolder(real, machine)
+  const earlier = cover ? earlierPathsOf(copy).filter((path) => isElsewhere(realPathOf(path))) : []
+  return findMentions(text, [root, ...earlier]).find(({ folder }) => folder !== root)?.folder
 }
 
 /** A capture remembers the paths that its files name, so a seed from another session has that one's, as a fork does. */
@@ -128,13 +145,18 @@ const machineOf = (env: NodeJS.ProcessEnv): Machine => ({
   },
 })
 
-async function describe(copy: Copy, path: string, outsideFiles: readonly string[], machine: Machine) {
+async function describe(
+  copy: Copy,
+  path: string,
+  isPointedAt: boolean,
+  outsideFiles: readonly string[],
+  machine: Machine,
+) {
   const { folder, root, version } = copy
   const { files, isKnown, isSessionFolder } = await lastingFacts(copy, path)
   const real = realPathOf(path)
   const found = statOf(real)
   const isVouchedFor = isKnown || isSessionFolder || (!!found && identityOf(real) === folder.source?.identity)
-  const isPointedAt = folder.pointedAt.includes(path) || outsideFiles.length > 0
   /** What in a left-out folder would run the original's code. */
   const leadingBack = (part: string) => [
     ...naming(path, importPointersIn(join(real, part))),

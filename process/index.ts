@@ -1,5 +1,7 @@
 export { isMountPoint, type Mount, type View } from './mounts.js'
 export { namespaceObstacle } from './namespace.js'
+export { endWithThisProcess } from './orphans.js'
 export { isWithin, realPathOf, statOf } from './paths.js'
 export { type Command, inheritedEnvironment, signalCommands, startProcess } from './spawn.js'
+export { hasTerminal, openTerminal } from './terminal.js'
 export { killTrees, sendSignal } from './tree.js'

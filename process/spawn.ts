@@ -40,9 +40,11 @@ export interface Command {
 }
 
 interface Streams {
-  readonly stdin: 'pipe' | 'empty' | 'unreadable'
+  readonly stdin: 'pipe' | 'empty' | 'unreadable' | 'inherit'
   /** Where stdout and stderr go. A number is a descriptor of this process. */
-  readonly output: 'pipe' | 'ignore' | number
+  readonly output: 'pipe' | 'ignore' | 'inherit' | number
+  /** The path of a terminal that takes the place of all three. */
+  readonly terminal?: string
 }
 
 /**
@@ -70,10 +72,12 @@ interface StartedProcess {
 const gateFor = ({
   stdin,
   output,
+  terminal,
 }: Streams) => `case $1 in */*) [ -f "$1" ] && [ -x "$1" ] ;; *) command -v -- "$1" >/dev/null ;; esac
 echo $? >&3
 ${SET_TAGS}
 exec ${output === 'ignore' ? '2>/dev/null' : '2>&4'} 3<&- 4>&- ${stdin === 'unreadable' ? '0>/dev/null' : ''}
+${terminal ? `exec 0<>${terminal} 1>&0 2>&0` : ''}
 exec "$@"`
 const SHELL_NAME = /^[a-z_]\w*$/i
 
@@ -122,13 +126,17 @@ export async function startProcess(given: Command, streams: Streams): Promise<St
     const gated = [shell, '-c', gateFor(streams), 'belay', command, ...args]
     namespace = view && new Namespace(view)
     const [program = '', ...rest] = namespace?.wrap(shell, cwd, gated) ?? gated
-    const [stdout, stderr] = [out?.writeEnd ?? streams.output, err?.writeEnd ?? streams.output]
+    const stdin = streams.stdin === 'pipe' || streams.stdin === 'inherit' ? streams.stdin : 'ignore'
+    const [stdout, stderr] = [
+      out?.writeEnd ?? streams.output,
+      err?.writeEnd ?? (streams.output === 'inherit' ? 2 : streams.output),
+    ]
     const child = spawn(program, rest, {
       argv0: namespace ? program : 'sh',
       cwd,
       env,
       detached: true,
-      stdio: [streams.stdin === 'pipe' ? 'pipe' : 'ignore', stdout, namespace ? 'pipe' : 'ignore', 'pipe', stderr],
+      stdio: [stdin, stdout, namespace ? 'pipe' : 'ignore', 'pipe', stderr],
     })
     const exit = new Promise<number>((resolve) =>
       child.once('exit', (code, signal) => resolve(code ?? 128 + constants.signals[signal as NodeJS.Signals])),

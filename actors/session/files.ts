@@ -33,8 +33,10 @@ export class SessionFiles {
   mayHaveDrifted = true
   /** A step has run that the last full scan did not see. */
   hasUnscannedStep = false
-  /** A step that may touch files has started, and its outcome is not recorded. */
-  isMidStep = false
+  /** How many services are running. Each may change the files at any time. */
+  services = 0
+  /** The steps that may touch files, have started and have no outcome, and whether each has run beside another. */
+  private readonly steps = new Map<number, boolean>()
   /** A step's function that was told to stop and has not. It still holds the lock. */
   straggler: Promise<unknown> | undefined
 
@@ -51,6 +53,19 @@ export class SessionFiles {
     this.folder = openFolder(store, workspace.root, { ...folderOptionsOf(workspace), formerRoots, last })
   }
 
+  get isMidStep(): boolean {
+    return this.steps.size > 0
+  }
+
+  stepStarted(stepId: number): void {
+    this.steps.set(stepId, false)
+    if (this.steps.size > 1) for (const each of this.steps.keys()) this.steps.set(each, true)
+  }
+
+  stepEnded(stepId: number): void {
+    this.steps.delete(stepId)
+  }
+
   /** Turns a step's `files` into paths relative to the root. */
   resolve(paths: readonly string[]): string[] {
     const { root } = this.workspace
@@ -64,13 +79,14 @@ export class SessionFiles {
   async capture(paths?: readonly string[], signal?: AbortSignal): Promise<Capture> {
     const only = paths?.includes('') ? undefined : paths
     const began = performance.now()
+    const isBesideService = this.services > 0
     const kept = this.journal.state.ref
     const capturing = this.store.retry(() => this.folder.capture({ paths: only, kept, signal }), { signal })
     await capturing.catch((error: unknown) => {
       throw this.isMidStep && hasKind(error, 'capture_failed') ? failedAfterStep(this.journal.state.id, error) : error
     })
     this.telemetry?.took('captures', performance.now() - began)
-    if (!only) this.mayHaveDrifted = this.hasUnscannedStep = false
+    if (!only) [this.mayHaveDrifted, this.hasUnscannedStep] = [isBesideService || this.services > 0, false]
     return this.folder.captured
   }
 
@@ -83,7 +99,8 @@ export class SessionFiles {
   checkpointOf({ ref, capture, tornFiles: all }: Capture, cause: CheckpointCause, place?: Place): Fact {
     const tornFiles = all.length > 0 ? all.slice(0, MAX_TORN_FILES) : undefined
     const torn = this.strategy.isShared || all.length > 0 || undefined
-    return { type: 'workspace.checkpointed', ref, capture, cause, torn, tornFiles, ...place }
+    const overlapped = this.steps.get(place?.stepId ?? 0) || undefined
+    return { type: 'workspace.checkpointed', ref, capture, cause, torn, tornFiles, overlapped, ...place }
   }
 
   /** Whether these are the files of the last checkpoint, times included. */

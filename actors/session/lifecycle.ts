@@ -7,9 +7,10 @@ import { storeError } from '../../events/stored-error.js'
 import type { EarlyPhase, Phase, SessionEvent } from '../../events/types.js'
 import { type Effect, type Ending, type SessionChartEvent, sessionMachine } from '../../machines/session.js'
 import { Hosts } from '../hosts.js'
+import type { StartContext } from '../loop.js'
 import type { Opener, RigOptions } from '../rig.js'
 import { SETTLE_TIME } from '../turn/attempt.js'
-import { maskerFor } from '../turn/secrets.js'
+import { maskerFor, recentMaskerFor } from '../turn/secrets.js'
 import { runAs } from '../turn/stray-errors.js'
 import { Turns } from '../turn/turns.js'
 import { errorOf } from './failures.js'
@@ -195,7 +196,15 @@ export class Lifecycle {
     const { id, labels } = journal.state
     if (rig.loop.start) await journal.durable()
     if (start.reason) throw start.reason
-    const context = { id, root: files?.workspace.root, labels: { ...labels }, signal: start.signal }
+    const context: StartContext = {
+      id,
+      root: files?.workspace.root,
+      labels: { ...labels },
+      signal: start.signal,
+      store: rig.store,
+      service: (...given) => session.services.start(...given),
+      mask: (text) => recentMaskerFor(rig).text(text),
+    }
     const starting = handled(runAs({ session }, async () => rig.loop.start?.(context)))
     session.onRelease(async () => {
       // Resources that come after an abort are freed too, but a start that hangs cannot hold up the rest.
@@ -229,6 +238,7 @@ export class Lifecycle {
     await this.effect?.catch(ignore)
     this.inbox?.close()
     await this.turns?.stop(outcome.error ? undefined : ending.grace)
+    await session.services.close()
     // Whether the session exists, and is still ours, decides what may be done to its files.
     if (this.hasClaimed) await session.journal.durable().catch(ignore)
     const hasFailed = ending.isFailedStart || session.journal?.failure?.kind === 'session_exists'

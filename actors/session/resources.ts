@@ -10,6 +10,7 @@ import type { Holder } from '../../placement/index.js'
 import type { Opener, RigOptions } from '../rig.js'
 import { type Telemetry, telemetryFor } from '../telemetry.js'
 import { SessionFiles } from './files.js'
+import { Services } from './services.js'
 
 /** All that one start or resume has taken, and must give back: the session itself, its folder, the loop's resources. */
 export class SessionResources {
@@ -19,6 +20,7 @@ export class SessionResources {
   files: SessionFiles | undefined
   filesLeft: FilesLeft | undefined
   readonly telemetry: Telemetry | undefined
+  readonly services = new Services(this)
   private readonly releases: ((ending: Ending) => unknown)[] = []
 
   constructor(

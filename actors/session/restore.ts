@@ -33,6 +33,7 @@ async function restore(
   { dryRun }: RestoreOptions,
 ): Promise<Restored> {
   const { journal, files, rig } = session
+  if (!dryRun) await session.services.stopAll()
   if (!files || !target) {
     const undo = dryRun ? undefined : journal.state.seq
     if (!dryRun) journal.recordAll(facts)

@@ -99,6 +99,7 @@ export class Resuming implements Opening {
     await journal.durable()
     ownership.register()
     await killTrees(leadersOf(journal.state))
+    for (const { name } of journal.state.services) journal.record({ type: 'service.ended', name })
     if (workspace) session.openFiles(workspace, journal.state.formerRoots)
   }
 

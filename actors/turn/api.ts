@@ -8,6 +8,7 @@ import { checkName, checkStepOptions, NAME, STEP_OPTIONS } from '../checks.js'
 import { sharedGetters } from '../getters.js'
 import type { AskOptions, ExecOptions, Turn } from '../loop.js'
 import { noWorkspace } from '../session/files.js'
+import { checkService } from '../session/services.js'
 import { caller } from './caller.js'
 import { spawnChild } from './children.js'
 import { checkCommand, PROCESS_OPTIONS } from './exec.js'
@@ -18,7 +19,7 @@ import { performAsk, performSleep } from './waits.js'
 
 const MAX_NAME = 200
 
-const { input: _input, ...EXEC_STEP_OPTIONS } = STEP_OPTIONS
+const { input: _input, overlaps: _overlaps, ...EXEC_STEP_OPTIONS } = STEP_OPTIONS
 const EXEC_OPTIONS: Rules<ExecOptions> = { ...PROCESS_OPTIONS, ...EXEC_STEP_OPTIONS, name: NAME }
 const ASK_OPTIONS: Rules<AskOptions> = { timeout: is.duration, fresh: is.boolean, signal: is.signal }
 
@@ -102,6 +103,25 @@ export function createTurn(run: TurnRun, resources: unknown): Turn {
         const input = { command: mask(command), args: args.map(mask), ...(options.cwd && { cwd: mask(options.cwd) }) }
         const settings = { files: paths, once, retry, timeout, signal, name, input }
         return callStep(run, { ...settings, fn: ({ exec }) => exec(command, args, own) })
+      }),
+
+    service: (name, command, args = [], options = {}) =>
+      calling(run, 'service', () => {
+        checkService(name, command, args, options)
+        const start = (signal?: AbortSignal) => session.services.start(name, command, args, { ...options, signal })
+        const { text: mask } = run.masker.and(secretsIn(options.env ?? {}))
+        let isReplayed = true
+        const step = callStep(run, {
+          name: `service ${name}`,
+          input: { command: mask(command), args: args.map(mask) },
+          files: false,
+          signal: options.signal,
+          async fn({ signal }) {
+            isReplayed = false
+            await start(signal)
+          },
+        })
+        return handled(step.then(() => void (isReplayed && run.replayedServices.set(name, start))))
       }),
 
     sleep: (ms, options = {}) =>

@@ -3,12 +3,10 @@ import { StepError } from '../../errors.js'
 import { stepKey } from '../../events/state.js'
 import { copyValue } from '../../events/value.js'
 import { checkOptions } from '../../options.js'
-import type { Copy } from '../../placement/earlier-paths.js'
 import { sharedGetters } from '../getters.js'
 import type { ProcessOptions, StepContext, StepOptions } from '../loop.js'
 import type { SessionFiles } from '../session/files.js'
-import type { SessionResources } from '../session/resources.js'
-import { checkCommand, PROCESS_OPTIONS, runProcess } from './exec.js'
+import { checkCommand, copyOf, PROCESS_OPTIONS, runProcess } from './exec.js'
 import type { TurnRun } from './run.js'
 import { runAs } from './stray-errors.js'
 
@@ -24,20 +22,7 @@ export interface StepSpec extends StepOptions {
 
 const withSignal = sharedGetters<Cancellation, Pick<StepContext, 'signal'>>({ signal: ({ signal }) => signal })
 
-type Result = { value: unknown } | { error: unknown; isUnstorable?: boolean }
-
-function copyOf({ files, journal: { state }, rig }: SessionResources): Copy | undefined {
-  if (!files) return undefined
-  return {
-    store: rig.store,
-    folder: files.folder,
-    root: files.workspace.root,
-    formerRoots: state.formerRoots,
-    version: state.ref ?? '',
-    isOwn: files.strategy.isOwn,
-    cover: rig.workspace?.cover,
-  }
-}
+export type Result = { value: unknown } | { error: unknown; isUnstorable?: boolean }
 
 /** One run of a step's function. */
 export class Attempt extends Cancellation {
@@ -99,6 +84,7 @@ export class Attempt extends Cancellation {
     try {
       if (this.reason) throw this.reason
       const { run } = this
+      if (run.replayedServices.size > 0) await run.restartServices()
       const call = () => runAs({ session: run.session, run, attempt: this }, () => fn(this.context(), this))
       const { telemetry } = run.session
       value = await (telemetry ? telemetry.inStep(this.stepId, call) : call())

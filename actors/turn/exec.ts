@@ -1,13 +1,14 @@
 import { resolve } from 'node:path'
-import type { Readable, Writable } from 'node:stream'
+import type { Writable } from 'node:stream'
 import { type Cancellation, handled, ignore, settlesWithin } from '../../async/waiting.js'
 import { UsageError } from '../../errors.js'
 import { is, type Rules, rule } from '../../options.js'
 import { type Copy, commandIn } from '../../placement/earlier-paths.js'
-import { startProcess } from '../../process/index.js'
+import { type Command, hasTerminal, openTerminal, startProcess } from '../../process/index.js'
 import type { ProcessIdentity } from '../../processes.js'
 import { decodeExactly } from '../../workspace/index.js'
-import type { ExecResult, ProcessOptions } from '../loop.js'
+import type { ExecResult, ProcessOptions, ServiceOptions } from '../loop.js'
+import type { SessionResources } from '../session/resources.js'
 import { MASK, type Masker, secretsIn } from './secrets.js'
 
 const MAX_OUTPUT = 8 * 1024 * 1024
@@ -36,16 +37,32 @@ export const PROCESS_OPTIONS: Rules<ProcessOptions> = {
   ),
   maxOutput: is.atLeast(0),
   linger: is.duration,
+  tty: is.boolean,
 }
 
-/** What a process needs from the step that runs it. */
+/** What a process needs from the step or service that runs it. */
 export interface ProcessHost {
   readonly copy: Copy | undefined
   readonly cancellation: Cancellation
   readonly masker: Masker
   spawned(leader: ProcessIdentity): void
+  /** Its command has been let run, and sees the copy at these earlier paths. */
+  begun?(covered: readonly string[]): void
   emit(name: string, data: unknown): void
   durable(): Promise<void>
+}
+
+export function copyOf({ files, journal: { state }, rig }: SessionResources): Copy | undefined {
+  if (!files) return undefined
+  return {
+    store: rig.store,
+    folder: files.folder,
+    root: files.workspace.root,
+    formerRoots: state.formerRoots,
+    version: state.ref ?? '',
+    isOwn: files.strategy.isOwn,
+    cover: rig.workspace?.cover,
+  }
 }
 
 /** Keeps the start and the end of a text of any length. */
@@ -87,24 +104,41 @@ async function* passOn(source: AsyncIterable<Uint8Array>, pipe: Writable) {
   if (!pipe.destroyed) pipe.end()
 }
 
+type Options = ProcessOptions & Pick<ServiceOptions, 'attach' | 'mentions'>
+
+/** Starts a process, connected to pipes, to a terminal, or to this process's own streams. */
+async function start(command: Command, { stdin, tty, attach }: Options) {
+  if (tty || (attach && hasTerminal())) {
+    const terminal = await openTerminal()
+    try {
+      return {
+        terminal,
+        child: await startProcess(command, { stdin: 'empty', output: 'ignore', terminal: terminal.path }),
+      }
+    } catch (error) {
+      terminal.hangUp()
+      terminal.close()
+      throw error
+    }
+  }
+  const piped = { stdin: stdin === false ? 'unreadable' : stdin ? 'pipe' : 'empty', output: 'pipe' } as const
+  return { child: await startProcess(command, attach ? { stdin: 'inherit', output: 'inherit' } : piped) }
+}
+
 /** Runs a process, and returns only when it and all that it started are gone. */
 export async function runProcess(
   host: ProcessHost,
   command: string,
   args: readonly string[],
-  options: ProcessOptions,
+  options: Options,
 ): Promise<ExecResult> {
   const { copy, cancellation } = host
   const cwd = resolve(copy?.root ?? '', options.cwd ?? '')
   const masker = host.masker.and(secretsIn(options.env ?? {}))
   const { stdin: input } = options
-  const { covered, ...placed } = await commandIn(copy, { command, args, cwd, env: options.env ?? {} })
-  const child = await startProcess(placed, {
-    stdin: input === false ? 'unreadable' : input ? 'pipe' : 'empty',
-    output: 'pipe',
-  })
+  const { covered, ...placed } = await commandIn(copy, { command, args, cwd, env: options.env ?? {} }, options.mentions)
+  const { child, terminal } = await start(placed, options)
   const { tree, exit, stdin } = child
-  const [stdout, stderr] = [child.stdout, child.stderr] as [Readable, Readable]
   const excerpts = {
     stdout: new Excerpt(options.maxOutput ?? MAX_OUTPUT),
     stderr: new Excerpt(options.maxOutput ?? MAX_OUTPUT),
@@ -123,9 +157,13 @@ export async function runProcess(
       await catchingUp
     }
   }
-  const relay = (name: 'stdout' | 'stderr', stream: Readable) =>
-    record(name, stream, (text) => excerpts[name].add(text))
-  const relays = handled(Promise.all([relay('stdout', stdout), relay('stderr', stderr)]))
+  async function relay(name: 'stdout' | 'stderr', stream: AsyncIterable<Uint8Array> | null) {
+    if (stream && options.attach) for await (const _ of stream);
+    else if (stream) await record(name, stream, (text) => excerpts[name].add(text))
+  }
+  const relays = handled(
+    Promise.all([relay('stdout', terminal?.output ?? child.stdout), relay('stderr', child.stderr)]),
+  )
 
   /** If the source fails, so does this, and the process never sees an end that its input did not have. */
   async function feed(source: () => AsyncIterable<Uint8Array>, pipe: Writable) {
@@ -140,18 +178,23 @@ export async function runProcess(
     if (covered.length > 0) host.emit('covered', covered)
     await host.durable()
     await cancellation.until(child.ready)
-    if (!cancellation.reason) child.begin()
-    const fed = typeof input === 'function' ? feed(input, stdin as Writable) : Promise.resolve(stdin?.end(input))
+    if (!cancellation.reason) {
+      child.begin()
+      host.begun?.(covered)
+    }
+    const fed = stdin && typeof input === 'function' ? feed(input, stdin) : Promise.resolve(stdin?.end(input))
     await cancellation.until(Promise.race([exit, fed.then(() => exit)]))
     hasEnded = await tree.endsWithin(options.linger ?? LINGER, () => cancellation.reason !== undefined)
   } finally {
     if (!hasEnded) await tree.kill(TERM_GRACE)
+    terminal?.hangUp()
     // A process that could not be found may hold the pipes open for ever. What is in them already is still read.
     let awaited: typeof catchingUp
     while (!(await settlesWithin(relays, LINGER)) && awaited !== catchingUp) {
       awaited = catchingUp
       await awaited?.catch(ignore)
     }
+    terminal?.close()
     await child.close()
   }
   if (cancellation.reason) throw cancellation.reason

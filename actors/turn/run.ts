@@ -27,6 +27,8 @@ export class TurnRun {
   readonly attempts = new Set<Promise<unknown>>()
   /** The child sessions that it has started and has no result from. */
   readonly children = new Set<Child>()
+  /** By name, how to start each service that this turn was given by replay, and that is not running again yet. */
+  readonly replayedServices = new Map<string, () => Promise<unknown>>()
   /** Once true, nothing more may be recorded: the turn is left as a crash would leave it. */
   isAbandoned = false
   /** Emits outside steps that the journal already has. */
@@ -127,6 +129,14 @@ export class TurnRun {
     return promise
   }
 
+  /** The steps that are still to run may rely on them. */
+  async restartServices(): Promise<void> {
+    for (const [name, start] of this.replayedServices) {
+      await start()
+      this.replayedServices.delete(name)
+    }
+  }
+
   /** Lets the next step of a paused turn run, or all of them once it is no longer paused. */
   advance(): void {
     for (const [operation, proceed] of this.held) {
@@ -184,7 +194,7 @@ export class TurnRun {
       if (!this.isAbandoned) journal.record(...this.unfinished(ending), ...checkpoint, ending)
     }
     if (!files || files.straggler || !(files.mayHaveDrifted || files.hasUnscannedStep)) end([])
-    else await files.lock.hold(async () => end(await files.changes('turn', { turnId })))
+    else await files.lock.hold(async () => end(await files.changes(files.services > 0 ? 'found' : 'turn', { turnId })))
     if (this.isAbandoned) return
     this.stopRecording()
     this.notify('closed')

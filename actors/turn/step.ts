@@ -7,7 +7,7 @@ import { copyValue } from '../../events/value.js'
 import { nextAttempt, retryDelay } from '../../machines/attempts.js'
 import { checkName } from '../checks.js'
 import type { RetryOptions, StepOptions } from '../loop.js'
-import { Attempt, type StepSpec } from './attempt.js'
+import { Attempt, type Result, type StepSpec } from './attempt.js'
 import type { Operation } from './replayer.js'
 import type { TurnRun } from './run.js'
 import { recentMaskerFor } from './secrets.js'
@@ -70,9 +70,12 @@ async function performStep(run: TurnRun, operation: Operation, spec: StepSpec): 
   let { failures, notBefore: retryAt } = next
   let trial: Trial | undefined
 
+  /** A step that overlaps others takes the files' lock only to look at them. Any other holds it throughout. */
+  const withFiles = <T>(work: () => Promise<T>) => (files && spec.overlaps ? files.lock.hold(work) : work())
+
   /** Resolves to whether there is to be another attempt. */
   async function attempt(number: number): Promise<boolean> {
-    if (files) files.isMidStep = true
+    files?.stepStarted(stepId)
     if (session.files) session.files.hasUnscannedStep = true
     journal.record({ type: 'step.started', turnId, stepId, name, attempt: number, input: spec.input })
     if (trial) await trial.begin(number)
@@ -82,7 +85,10 @@ async function performStep(run: TurnRun, operation: Operation, spec: StepSpec): 
     const forget = operation.onCancel((reason) => current.cancel(reason))
     const result = await current.perform(spec, files)
     forget()
-    if (run.isAbandoned || current.isVoid) return false
+    return !run.isAbandoned && !current.isVoid && withFiles(() => recordOutcome(current, result))
+  }
+
+  async function recordOutcome(current: Attempt, result: Result): Promise<boolean> {
     const facts = files ? await files.changes('step', { turnId, stepId }, paths) : []
     if (run.isAbandoned) return false
 
@@ -100,7 +106,7 @@ async function performStep(run: TurnRun, operation: Operation, spec: StepSpec): 
       retryAt = wait === undefined ? undefined : deadlinesOf(session.rig.store).in(journal.state.id, wait)
       facts.push(failed(result.error, retryAt))
     }
-    if (files) files.isMidStep = false
+    files?.stepEnded(stepId)
     journal.record(...facts)
     return retryAt !== undefined
   }
@@ -111,7 +117,7 @@ async function performStep(run: TurnRun, operation: Operation, spec: StepSpec): 
   if (hold && files) files.mayHaveDrifted = true
 
   // Held across retries too, so that the order in which steps see the files is the order of their calls.
-  const place = files?.lock.request()
+  const place = spec.overlaps ? undefined : files?.lock.request()
   try {
     if (place) await operation.until(place.granted)
     if (next.undecided !== undefined) await (trial = new Trial(run, operation)).awaitTurn(next.undecided)
@@ -121,8 +127,11 @@ async function performStep(run: TurnRun, operation: Operation, spec: StepSpec): 
       if (files?.mayHaveDrifted && !operation.reason) {
         // A person's edits anywhere must not be taken for the turn's, or a rewind would undo them.
         const scope = files.strategy.isExclusive ? undefined : paths
-        const found = await files.changes('found', { turnId }, scope)
-        if (!run.isAbandoned) journal.record(...found)
+        await withFiles(async () => {
+          // What changes while another step is running may be its doing.
+          const found = files.isMidStep ? [] : await files.changes('found', { turnId }, scope)
+          if (!run.isAbandoned) journal.record(...found)
+        })
       }
       const permit = run.permit(operation)
       if (permit) await operation.until(permit)

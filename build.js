@@ -20,6 +20,7 @@ await build({
     cli: 'cli/main.ts',
     worker: 'workspace/disk/worker.ts',
     watchdog: 'process/watchdog.ts',
+    'opencode-plugin': 'loops/agents/opencode-plugin.ts',
     runner: 'cli/crashtest/runner.ts',
     internal: 'test/support/internal.js',
   },

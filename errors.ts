@@ -77,6 +77,7 @@ export class SessionError extends BelayError<
   | 'session_parked'
   | 'session_failed'
   | 'root_busy'
+  | 'folder_changed'
   | 'rig_mismatch'
   | 'replay_mismatch'
   | 'seq_not_found'
@@ -94,7 +95,13 @@ export class TurnError extends BelayError<'turn_failed' | 'interrupted' | 'crash
 
 /** Thrown into a loop by a step, a sleep or a question. */
 export class StepError extends BelayError<
-  'step_timeout' | 'ask_timeout' | 'cancelled' | 'exec_failed' | 'path_outside_workspace' | 'service_not_ready'
+  | 'step_timeout'
+  | 'ask_timeout'
+  | 'cancelled'
+  | 'exec_failed'
+  | 'path_outside_workspace'
+  | 'service_not_ready'
+  | 'agent_failed'
 > {}
 
 /** A `once` step was cut off, so it may or may not have had its effect. */

@@ -3,7 +3,7 @@ import { checkOptions, is, isObject, type Rules } from '../options.js'
 
 type Command = { command: string | readonly string[] } & Pick<
   ExecOptions,
-  'cwd' | 'stdin' | 'timeout' | 'once' | 'maxOutput'
+  'cwd' | 'stdin' | 'timeout' | 'once' | 'maxOutput' | 'tty'
 >
 
 /** A line for `sh -c`, a command with its arguments, or either with options. */
@@ -15,6 +15,7 @@ const COMMAND: Rules<Command> = {
   stdin: is.anything,
   timeout: is.duration,
   once: is.boolean,
+  tty: is.boolean,
   maxOutput: is.atLeast(0),
 }
 

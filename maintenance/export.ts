@@ -2,6 +2,7 @@ import { existsSync } from 'node:fs'
 import { rename, rm, writeFile } from 'node:fs/promises'
 import { dirname } from 'node:path'
 import { BelayError, HistoryError, messageOf, SnapshotError, UsageError } from '../errors.js'
+import { agentOf } from '../events/agents.js'
 import { encodeEvents } from '../events/codec.js'
 import { MAX_PARTS, tooManyParts } from '../journal/bundles.js'
 import { foldJournal, readRuns } from '../journal/read.js'
@@ -14,9 +15,10 @@ import { exportContent, listPaths } from '../workspace/index.js'
 import { encodeArchive, MAX_BYTES, type Section } from './archive.js'
 import { Refs } from './scan-journals.js'
 import { findSecretFiles } from './secret-files.js'
+import { looksSecret } from './secret-texts.js'
 
 export interface ExportOptions {
-  /** Carries files that look like secrets: all of them, or those at these paths. */
+  /** Carries files that look like secrets: all of them, or those at these paths and, in a conversation, at these `ID@SEQ`. */
   allowSecrets?: boolean | readonly string[] | undefined
   /** Replaces a file that is there already. */
   overwrite?: boolean | undefined
@@ -31,11 +33,13 @@ export interface Archived {
   readonly bytes: number
 }
 
-async function refuseSecrets(store: Store, id: string, refs: Refs, allowed: readonly string[]) {
-  const paths = (await findSecretFiles(store, [...refs.snapshots])).filter((path) => !allowed.includes(path))
+async function refuseSecrets(store: Store, id: string, refs: Refs, moments: string[], allowed: readonly string[]) {
+  const paths = [...(await findSecretFiles(store, [...refs.snapshots])), ...moments].filter(
+    (path) => !allowed.includes(path),
+  )
   if (paths.length === 0) return
   const message =
-    `The history of session ${id} holds files that look like secrets: ${listPaths(paths)}. ` +
+    `The history of session ${id} holds files${moments.length > 0 ? ' or conversation' : ''} that look like secrets: ${listPaths(paths)}. ` +
     'If whoever gets the archive may have them, pass --allow-secrets (allowSecrets).'
   throw Object.assign(new HistoryError('secrets_found', message), { paths })
 }
@@ -103,8 +107,14 @@ export async function exportSession(
 async function writeArchive(store: Store, id: string, file: string, options: ExportOptions): Promise<Archived> {
   const { allowSecrets, signal } = options
   const refs = new Refs()
-  const { seq } = await foldJournal(store, id, undefined, refs.note)
-  if (allowSecrets !== true) await refuseSecrets(store, id, refs, allowSecrets || [])
+  const moments: string[] = []
+  let isConversation = false
+  const { seq } = await foldJournal(store, id, undefined, (event) => {
+    refs.note(event)
+    if (event.type === 'session.created') isConversation = !!agentOf(event.loop)
+    if (isConversation && looksSecret(event)) moments.push(`${id}@${event.seq}`)
+  })
+  if (allowSecrets !== true) await refuseSecrets(store, id, refs, moments, allowSecrets || [])
   const bytes = await writeAtomically(store, file, encodeArchive({ id, seq }, entriesOf(store, id, seq, refs)), signal)
   return { id, seq, snapshots: refs.snapshots.size, bytes }
 }

@@ -23,7 +23,7 @@ const SERVICE_OPTIONS: Rules<ServiceOptions> = {
   env,
   stdin,
   ready: is.either(
-    rule<RegExp | never>('a RegExp, a function', (ready) => ready instanceof RegExp || typeof ready === 'function'),
+    rule<RegExp>('a RegExp, a function', (ready) => ready instanceof RegExp || typeof ready === 'function'),
     is.object<{ port: number }>({ port: is.required(is.whole(1)) }),
   ),
   readyTimeout: is.duration,

@@ -121,7 +121,11 @@ export function createTurn(run: TurnRun, resources: unknown): Turn {
             await start(signal)
           },
         })
-        return handled(step.then(() => void (isReplayed && run.replayedServices.set(name, start))))
+        return handled(
+          step.then(() => {
+            if (isReplayed) run.replayedServices.set(name, start)
+          }),
+        )
       }),
 
     sleep: (ms, options = {}) =>

@@ -1,6 +1,7 @@
 import type { Tool, ToolApprovalResponse, ToolCallPart, ToolResultPart, ToolSet } from 'ai'
 import { hasKind } from '../../errors.js'
 import type { StepContext } from '../../index.js'
+import { readApproval } from '../approval.js'
 import { runStep, type StepSettings, settingsOf } from '../steps.js'
 import { contextFor, parse } from './context.js'
 import { messageOf, toJson } from './json.js'
@@ -15,8 +16,6 @@ export interface ApprovalRequest {
   readonly toolName: string
   readonly input: unknown
 }
-/** Any answer but `true`, 'yes' or `{ approved: true }` is a refusal. Another text is also its reason. */
-export type Approval = boolean | string | { readonly approved: boolean; readonly reason?: string }
 
 export interface Outcome {
   readonly call: ToolCallPart
@@ -52,10 +51,7 @@ export const resultOf = ({ call: { toolCallId, toolName, providerOptions }, show
 async function askApproval(turn: AgentTurn, { toolCallId, toolName, input }: ToolCallPart) {
   const request: ApprovalRequest = { toolCallId, toolName, input }
   const answer = await turn.ask('approval', request).catch((error: unknown) => ({ reason: messageOf(error) }))
-  if (typeof answer === 'string')
-    return /^y(es)?$/i.test(answer.trim()) ? { approved: true } : { approved: false, reason: answer }
-  const { approved, reason } = Object(answer) as { approved?: unknown; reason?: unknown }
-  return { approved: answer === true || approved === true, ...(typeof reason === 'string' && { reason }) }
+  return readApproval(answer)
 }
 
 async function execute(

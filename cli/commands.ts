@@ -7,6 +7,7 @@ type Entry = [summary: string, load: () => Promise<{ default: (command: Command)
 export const commands: Record<string, Record<string, Entry>> = {
   'Run sessions': {
     run: ['Run a command in a session', () => import('./commands/run.js')],
+    agent: ['Record Claude Code, Codex or opencode', () => import('./commands/agent.js')],
     resume: ['Carry on a session that crashed, stopped or is paused', () => import('./commands/resume.js')],
     snapshot: ['Capture a folder, or list the kept snapshots', () => import('./commands/snapshot.js')],
     crashtest: ['Kill a loop at every append, and report what differs', () => import('./commands/crashtest.js')],

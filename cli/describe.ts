@@ -1,4 +1,5 @@
 import { inspect } from 'node:util'
+import { agentOf, type ToolResult } from '../events/index.js'
 import type { Checkpoint, ListedSession, SessionState, StoredError } from '../index.js'
 import { clip, commandLineOf, count, formatDuration, safe } from '../server/text.js'
 
@@ -13,6 +14,13 @@ export const describeError = ({ name, kind, message }: StoredError) => clip(`${k
 export function describeInput(loop: string, input: unknown, width = 100): string {
   const line = commandLineOf(loop, input)
   return line === undefined ? preview(input, width) : clip(line, width)
+}
+
+/** The value of a step, or for an agent's tool call what the model was given. */
+export function describeValue(loop: string, value: unknown, width = 100): string {
+  if (!agentOf(loop)) return preview(value, width)
+  const { result, failed, overlapped } = Object(value) as ToolResult
+  return `${failed ? '(failed) ' : ''}${overlapped ? '(overlapped) ' : ''}${preview(result, width)}`
 }
 
 const describeDeadline = (until: number) => (until > Date.now() ? `${formatDuration(until - Date.now())} left` : 'due')
@@ -48,5 +56,7 @@ const OUTSIDE_STEPS: Partial<Record<Checkpoint['cause'], string>> = {
 }
 
 /** The step that made a checkpoint, or what else did. */
-export const describeCause = ({ step, cause }: Checkpoint) =>
-  step === undefined ? (OUTSIDE_STEPS[cause] ?? '(outside any step)') : safe(step)
+export const describeCause = ({ step, cause, overlapped }: Checkpoint) =>
+  step === undefined
+    ? (OUTSIDE_STEPS[cause] ?? '(outside any step)')
+    : `${overlapped ? '(overlapped) ' : ''}${safe(step)}`

@@ -1,4 +1,5 @@
 import {
+  diff,
   nameToBytes,
   readEvents,
   type Session,
@@ -7,8 +8,8 @@ import {
   type Store,
   subscribe,
 } from '../index.js'
-import { safe, safeLines } from '../server/text.js'
-import { note, OutputClosed, tint, write } from './output.js'
+import { count, safe, safeLines } from '../server/text.js'
+import { changeLine, note, OutputClosed, printJson, tint, write } from './output.js'
 import { exitCodeFor, onStop } from './signals.js'
 
 // For commands that run a session in this process, and show its output as it comes.
@@ -17,8 +18,10 @@ export const stateOf = (session: Session): SessionState => session.view.getSnaps
 
 /** What a process printed, if that is what this event holds. */
 export function printedIn(event: SessionEvent): { stream: 'stdout' | 'stderr'; text: string } | undefined {
-  if (event.type !== 'turn.emitted' || typeof event.data !== 'string') return undefined
-  return event.name === 'stdout' || event.name === 'stderr' ? { stream: event.name, text: event.data } : undefined
+  if ((event.type !== 'turn.emitted' && event.type !== 'service.emitted') || typeof event.data !== 'string')
+    return undefined
+  const stream = 'stream' in event ? event.stream : event.name
+  return stream === 'stdout' || stream === 'stderr' ? { stream, text: event.data } : undefined
 }
 
 // oxlint-disable-next-line no-control-regex
@@ -42,7 +45,13 @@ export function noteCovered(paths: readonly string[] = []): void {
 }
 
 /** Passes on a process's output. If its reader has gone, the process gets SIGPIPE, as it would in a shell. */
-export async function relayOutput(session: Session, event: SessionEvent, { json }: { json?: boolean }): Promise<void> {
+export async function relayOutput(
+  session: Session,
+  event: SessionEvent,
+  { json, tty }: { json?: boolean; tty?: boolean },
+): Promise<void> {
+  // A command that has the terminal shows its output itself.
+  if (tty) return
   const isCovered = event.type === 'turn.emitted' && event.name === 'covered' && Array.isArray(event.data)
   if (isCovered && !json) noteCovered((event.data as unknown[]).map(String))
   const printed = printedIn(event)
@@ -112,4 +121,27 @@ export class SignalHandler {
       else if (times > 1 || !signalProcesses(session, signal)) session.interrupt().catch(() => {})
     })
   }
+}
+
+const CHANGES_SHOWN = 20
+
+/** Says how a command ended, and what it changed since the files were `before`. */
+export async function summarize(
+  store: Store,
+  session: Session,
+  before: string | undefined,
+  exitCode: number,
+  { json }: { json?: boolean },
+) {
+  const { ref } = stateOf(session)
+  const changed = (hideIgnored: boolean) =>
+    before && ref ? store.retry(() => diff(store, before, ref, { hideIgnored })) : []
+  const changes = await changed(false)
+  if (json) return printJson({ sessionId: session.id, exitCode, changes })
+  const shown = await changed(true)
+  for (const change of shown.slice(0, CHANGES_SHOWN)) note(changeLine(change, tint))
+  if (shown.length > CHANGES_SHOWN) note(tint.dim(`…\tand ${shown.length - CHANGES_SHOWN} more`))
+  const ignored = changes.length > shown.length ? `, and ${changes.length - shown.length} ignored` : ''
+  const exit = (exitCode === 0 ? tint.green : tint.red)(`exit ${exitCode}`)
+  note(`Session ${tint.yellow(session.id)}: ${exit}, ${count(shown.length, 'file')} changed${ignored}`)
 }

@@ -1,3 +1,4 @@
+import { agentOf } from '../events/index.js'
 import {
   type Captured,
   createRig,
@@ -11,10 +12,18 @@ import {
   withSeedSnapshot,
   withSessionId,
 } from '../index.js'
+import { shellLoop } from '../loops/shell.js'
 import type { LoopModule } from './module.js'
 import { progressBar } from './output.js'
 
 export type Code = Pick<LoopModule, 'loop' | 'workspace' | 'secrets'>
+
+/** The code of a session that needs no module: one of `belay run` or of `belay agent`. */
+export async function builtInCode({ loop }: Pick<SessionState, 'loop'>): Promise<Code | undefined> {
+  const agent = agentOf(loop)
+  if (agent) return (await import('../loops/agents/index.js')).recordAgent(agent)
+  return loop === shellLoop.name ? { loop: shellLoop } : undefined
+}
 
 /** A folder for each session: where the module says, else with the store. */
 export const ownFolders = (store: Store, { workspace }: Code, gitignore = workspace?.gitignore): WorkspaceOptions => ({

@@ -21,7 +21,7 @@ interface CaptureOptions {
   signal?: AbortSignal
 }
 
-function isFolder(path: string): boolean {
+export function isFolder(path: string): boolean {
   try {
     return statSync(path).isDirectory()
   } catch {

@@ -59,7 +59,10 @@ async function search(store: Store, name: string, check: string[], options: Opti
 
   const { culprit, changes, runs } = found
   const [before, after] = [`${id}@${culprit.seq - 1}`, `${id}@${culprit.seq}`]
-  const cause = culprit.step === undefined ? describeCause(culprit) : quoted(culprit.step)
+  const cause =
+    culprit.step === undefined
+      ? describeCause(culprit)
+      : `${quoted(culprit.step)}${culprit.overlapped ? ', or a step that overlapped it' : ''}`
   const turn = culprit.turnId === undefined ? '' : `, in turn ${safe(culprit.turnId)}`
   await print(`${paint.yellow(after)}  ${cause}${turn}`)
   await printChanges(changes)

@@ -1,11 +1,12 @@
 import type { Command } from 'commander'
+import { agentOf } from '../../events/index.js'
 import { type Store, withForkOf, withSignal } from '../../index.js'
 import { originOf, resolvePoint } from '../../server/names.js'
 import { type CommonOptions, examples, labels, sessionId } from '../arguments.js'
 import { stateOf } from '../foreground.js'
 import { loadModule } from '../module.js'
 import { note, noteTorn, print, printJson, suggestion } from '../output.js'
-import { type NewSessionFlags, ownFolders, rigOf, sessionOptions } from '../rigs.js'
+import { builtInCode, type NewSessionFlags, ownFolders, rigOf, sessionOptions } from '../rigs.js'
 import { SHELL } from '../shell.js'
 import { stoppable } from '../signals.js'
 import { withStore } from '../store.js'
@@ -16,7 +17,10 @@ export default (command: Command) =>
   command
     .description("Start a session with another's files and memory at one moment, and print its id.")
     .argument('<id[@seq]>', 'the moment to start from')
-    .option('--loop <module>', 'its loop, which carries on an open turn, paused (default: a session for belay run)')
+    .option(
+      '--loop <module>',
+      'its loop, which carries on an open turn, paused (default: for belay run, or the same agent)',
+    )
     .option('--id <id>', 'the id of the fork', sessionId)
     .option('--label <name=value>', 'label the fork (repeatable)', labels)
     .addHelpText(
@@ -28,11 +32,12 @@ export default (command: Command) =>
     )
 
 async function fork(store: Store, name: string, options: Options, signal: AbortSignal) {
-  const code = options.loop === undefined ? SHELL : await loadModule(options.loop)
+  const module = options.loop === undefined ? undefined : await loadModule(options.loop)
   const { id, seq } = await resolvePoint(store, name)
-  const { workspace } = await originOf(store, id)
+  const { workspace, loop } = await originOf(store, id)
+  const code = module ?? (await builtInCode({ loop })) ?? SHELL
   // A fork gets a folder of its own, since the original may be using the module's. Commands always need a folder.
-  const folders = workspace || code === SHELL ? ownFolders(store, code, workspace?.gitignore) : undefined
+  const folders = workspace || !module ? ownFolders(store, code, workspace?.gitignore) : undefined
   const session = await rigOf(store, code, folders).newSession(
     withForkOf(id, { at: seq }),
     withSignal(signal),
@@ -45,7 +50,9 @@ async function fork(store: Store, name: string, options: Options, signal: AbortS
   noteTorn(tornFiles)
   if (options.json) return printJson({ sessionId: session.id, forkOf, ref, root: session.root, paused: !!turn })
   await print(session.id)
-  if (options.loop === undefined)
+  const agent = !module && agentOf(loop)
+  if (agent) note(`Go on from there with: ${suggestion('agent', '--session', session.id, '--', agent)}`)
+  else if (options.loop === undefined)
     note(`Run a command in it with: ${suggestion('run', '--session', session.id, '--', 'COMMAND')}`)
   else if (turn)
     note(

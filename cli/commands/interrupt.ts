@@ -4,8 +4,7 @@ import { connect, describeSession, type SessionState, type Store } from '../../i
 import { onlyOne, resolveState } from '../../server/names.js'
 import { type CommonOptions, examples, ID_HELP } from '../arguments.js'
 import { note, printJson } from '../output.js'
-import { rigFor } from '../rigs.js'
-import { isShell, SHELL } from '../shell.js'
+import { builtInCode, type Code, rigFor } from '../rigs.js'
 import { storeAction } from '../store.js'
 import { noteIfUnread } from '../unread.js'
 
@@ -28,17 +27,17 @@ async function interrupt(store: Store, name: string, turn: string | undefined, {
   await connect(store, id).interrupt(turnId ?? turn)
 
   const isOwned = state.state !== 'stopped' && !(owner && store.processes.isProvablyDead(owner.process))
-  const isOnlyCommand = isShell(state) && turnId !== undefined && unfinished.length === 1
-  if (!isOwned && isOnlyCommand) await endCommand(store, state, turnId)
+  const code = !isOwned && unfinished.length === 1 && (await builtInCode(state))
+  if (code && turnId !== undefined) await endTurn(store, code, state, turnId)
   if (json) await printJson({ sessionId: id, turnId })
   else if (turnId !== undefined || isUnread) await noteIfUnread(store, id, 'interrupt')
   else note(`Session ${id} has ${turn === undefined ? 'no' : 'no such'} turn under way.`)
 }
 
-/** No worker comes for a session of `belay run`, and its loop is at hand. */
-async function endCommand(store: Store, state: SessionState, turnId: string) {
+/** No worker comes for a session of `belay run` or `belay agent`, and its loop is at hand. */
+async function endTurn(store: Store, code: Code, state: SessionState, turnId: string) {
   try {
-    const session = await rigFor(store, SHELL, state).resumeSession(state.id)
+    const session = await rigFor(store, code, state).resumeSession(state.id)
     await session.interrupt(turnId).finally(() => session.shutdown())
   } catch (error) {
     // Whoever took the session first reads the same request from its mail.

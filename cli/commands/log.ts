@@ -1,10 +1,11 @@
 import type { Command } from 'commander'
+import { agentOf } from '../../events/index.js'
 import { diff, type EventType, readEvents, type SessionEvent, type Store, subscribe } from '../../index.js'
 import { toJson } from '../../server/json.js'
 import { originOf, resolveId } from '../../server/names.js'
 import { clip, count, formatDuration, safe, safeLines } from '../../server/text.js'
 import { type CommonOptions, examples, ID_HELP, repeated, wholeNumber } from '../arguments.js'
-import { describeError, describeInput, preview } from '../describe.js'
+import { describeError, describeInput, describeValue, preview } from '../describe.js'
 import { printedIn } from '../foreground.js'
 import { note, paint, print } from '../output.js'
 import { storeAction } from '../store.js'
@@ -114,15 +115,22 @@ const COLOURS: Partial<Record<EventType, (text: string) => string>> = {
   'ask.opened': paint.magenta,
 }
 
+/** A prompt or an answer of an agent, which is shown in full. */
+function messageIn(event: SessionEvent, loop: string): string | undefined {
+  const text = event.type === 'turn.submitted' ? event.input : event.type === 'turn.completed' && event.output
+  return agentOf(loop) && typeof text === 'string' && text ? text : undefined
+}
+
 function lineOf(event: SessionEvent, loop: string): string {
   const at = new Date(event.at)
   const time = [at.getHours(), at.getMinutes(), at.getSeconds()].map((part) => String(part).padStart(2, '0')).join(':')
   const type = (COLOURS[event.type] ?? String)(event.type.padEnd(22))
   const where = 'turnId' in event && event.turnId ? [event.turnId.slice(0, 6), stepIdOf(event)] : []
-  const parts = [paint.dim(safe(where.filter((part) => part !== undefined).join('/'))), ...detailsOf(event, loop)]
+  const details = messageIn(event, loop) ? [] : detailsOf(event, loop)
+  const parts = [paint.dim(safe(where.filter((part) => part !== undefined).join('/'))), ...details]
   const seq = paint.yellow(String(event.seq).padStart(4))
   const line = `${seq} ${paint.dim(time)} ${type} ${parts.filter(Boolean).join(' ')}`
-  const printed = printedIn(event)?.text.replace(/\r?\n$/, '')
+  const printed = (printedIn(event)?.text ?? messageIn(event, loop))?.replace(/\r?\n$/, '')
   return printed === undefined ? line.trimEnd() : `${line}\n${safeLines(printed).replace(/^/gm, '     | ')}`
 }
 
@@ -134,6 +142,7 @@ function detailsOf(event: SessionEvent, loop: string): (string | false | undefin
       return [
         event.cause,
         event.ref,
+        event.overlapped && '(overlapped)',
         event.torn && `(possibly torn${event.tornFiles ? `: ${safe(event.tornFiles.join(', '))}` : ''})`,
       ]
     case 'workspace.restoring':
@@ -151,11 +160,20 @@ function detailsOf(event: SessionEvent, loop: string): (string | false | undefin
       return [`keeps ${event.memory.keep}, adds ${count(event.memory.add.length, 'item')}`]
     case 'turn.submitted':
       return [describeInput(loop, event.input)]
+    case 'service.started':
+      return [clip(event.name, 100), `pid ${event.leader.pid}`]
+    case 'service.emitted':
+      return [clip(event.name, 100), clip(event.stream, 100), !printedIn(event) && shown(event.data)]
+    case 'service.ended':
+      return [clip(event.name, 100), event.exitCode === undefined ? 'stopped' : `exit ${event.exitCode}`]
     case 'turn.emitted':
+      if (agentOf(loop) && event.name === 'conversation')
+        return ['conversation', `(${Object(event.data).entries?.length} lines)`]
       return [clip(event.name, 100), !printedIn(event) && shown(event.data)]
     case 'turn.told':
-    case 'step.completed':
       return [clip(event.name, 100), event.value !== undefined && `-> ${preview(event.value)}`]
+    case 'step.completed':
+      return [clip(event.name, 100), event.value !== undefined && `-> ${describeValue(loop, event.value)}`]
     case 'turn.paused':
       return [event.paused ? 'paused' : 'proceeds']
     case 'turn.completed':

@@ -1,5 +1,6 @@
 import type { Command } from 'commander'
 import { inLanes } from '../../async/iterables.js'
+import { agentOf } from '../../events/index.js'
 import {
   type Change,
   diff,
@@ -14,7 +15,7 @@ import {
 import { resolvePoint } from '../../server/names.js'
 import { clip, count, formatDuration, safe, statusOf } from '../../server/text.js'
 import { type CommonOptions, examples, wholeNumber } from '../arguments.js'
-import { describeError, describeInput, describeWait, preview } from '../describe.js'
+import { describeError, describeInput, describeValue, describeWait, preview } from '../describe.js'
 import { changeLine, paint, print, printJson, table } from '../output.js'
 import { storeAction } from '../store.js'
 
@@ -50,7 +51,9 @@ async function show(store: Store, name: string, options: Options) {
 
   await print(table(headingOf(state, await statesPassed(store, state))))
   await print(turns.flatMap((turn) => ['', ...linesOfTurn(turn, state.loop)]))
-  const { asks, memory } = state
+  // An agent's memory is its transcript, which the turns have just shown.
+  const { asks } = state
+  const memory = agentOf(state.loop) ? [] : state.memory
   const questions = asks.map(
     ({ askId, name, data }) => `${askId} ${clip(name, WIDTH)} ${data === undefined ? '' : preview(data, WIDTH)}`,
   )
@@ -120,14 +123,14 @@ function linesOfTurn(turn: Turn, loop: string): string[] {
     `${paint.bold(`Turn ${turn.turnId}`)} ${outcomeOf(turn)}`,
     ...indent([
       ...field('input', turn.input !== undefined && describeInput(loop, turn.input, WIDTH)),
-      ...turn.steps.flatMap(linesOfStep),
+      ...turn.steps.flatMap((step) => linesOfStep(step, loop)),
       ...field('output', shown(turn.output)),
       ...field('error', turn.error && describeError(turn.error)),
     ]),
   ]
 }
 
-function linesOfStep(step: Step): string[] {
+function linesOfStep(step: Step, loop: string): string[] {
   const { stepId, kind, name, attempts, changes, error } = step
   const title = kind === 'sleep' ? kind : `${kind} ${clip(name, WIDTH)}`
   const tries = attempts.map(({ status, error }) => (error ? `${status} (${describeError(error)})` : status))
@@ -136,9 +139,9 @@ function linesOfStep(step: Step): string[] {
   return [
     `${stepId}. ${title}: ${outcomeOf(step)}`,
     ...indent([
-      ...field('input', shown(step.input)),
+      ...field('input', shown(agentOf(loop) ? Object(step.input).input : step.input)),
       ...field('attempts', tries.length > 1 && tries.join(', ')),
-      ...field('result', shown(step.value)),
+      ...field('result', step.value !== undefined && describeValue(loop, step.value, WIDTH)),
       ...field('error', error && describeError(error)),
       ...files.flatMap((line, index) => field(index ? '' : 'files', line)),
     ]),

@@ -1,5 +1,6 @@
 import type { Command } from 'commander'
 import { hasKind } from '../../errors.js'
+import { agentOf } from '../../events/index.js'
 import {
   type ExecResult,
   type Session,
@@ -15,7 +16,7 @@ import { describeError, describeWait, quoted } from '../describe.js'
 import { NO_COVER_HELP, relayOutput, runInForeground, SignalHandler, stateOf } from '../foreground.js'
 import { loadModule } from '../module.js'
 import { note, print, printJson, tint } from '../output.js'
-import { rigFor } from '../rigs.js'
+import { builtInCode, rigFor } from '../rigs.js'
 import { isShell, recordedStdin, SHELL, shellFedBy } from '../shell.js'
 import { askedToStop, stopCode, stoppable } from '../signals.js'
 import { withStore } from '../store.js'
@@ -28,7 +29,7 @@ export default (command: Command) =>
   command
     .description('Take over a session and carry on its work, until it has none or has to wait.')
     .argument('<id>', ID_HELP)
-    .option('--loop <module>', "the session's loop; a session of belay run needs none")
+    .option('--loop <module>', "the session's loop; a session of belay run or belay agent needs none")
     .option('--step', 'in a paused fork, run only the next step')
     .option('--force', 'take over an exclusive root whose last owner, on another machine, you know to be dead')
     .option('--no-cover', NO_COVER_HELP)
@@ -41,7 +42,8 @@ export default (command: Command) =>
         check(before, options)
         const { signal } = signals
         const stdin = code === SHELL && (await recordedStdin(store, before))
-        const rig = rigFor(store, stdin ? shellFedBy(stdin) : code, before, options)
+        const own = code === SHELL ? await builtInCode(before) : code
+        const rig = rigFor(store, stdin ? shellFedBy(stdin) : (own ?? code), before, options)
         signals.session = await rig.resumeSession(before.id, { signal, force: options.force })
         signal.throwIfAborted()
         await carryOn(store, signals.session, before, options)
@@ -51,7 +53,7 @@ export default (command: Command) =>
 
 function check(state: SessionState, { loop, step }: Options) {
   const { id } = state
-  if (loop === undefined && !isShell(state))
+  if (loop === undefined && !isShell(state) && !agentOf(state.loop))
     throw new UsageError(
       'invalid_argument',
       `Session ${id} runs the loop "${state.loop}". Name its module with --loop.`,
@@ -62,6 +64,7 @@ function check(state: SessionState, { loop, step }: Options) {
 
 async function carryOn(store: Store, session: Session, before: SessionState, options: Options) {
   const ends: TurnEnd[] = []
+  const tty = isShell(before) && Object(before.turn?.input).tty === true
 
   async function work() {
     if (options.step) await session.advance()
@@ -74,7 +77,7 @@ async function carryOn(store: Store, session: Session, before: SessionState, opt
   }
 
   async function show(event: SessionEvent) {
-    await relayOutput(session, event, options)
+    await relayOutput(session, event, { ...options, tty })
     if (event.type === 'turn.completed' || event.type === 'turn.failed') ends.push(event)
     if (options.json) return
     if (event.type === 'step.started')

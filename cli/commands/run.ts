@@ -1,8 +1,6 @@
 import { type Command, Option } from 'commander'
 import { hasKind } from '../../errors.js'
 import {
-  type Change,
-  diff,
   type ExecResult,
   removeSession,
   type Session,
@@ -14,18 +12,17 @@ import {
   withSignal,
 } from '../../index.js'
 import { resolveState } from '../../server/names.js'
-import { count, shellWord } from '../../server/text.js'
+import { shellWord } from '../../server/text.js'
 import { type CommonOptions, examples, labels, sessionId } from '../arguments.js'
 import { describeInput } from '../describe.js'
-import { NO_COVER_HELP, relayOutput, runInForeground, SignalHandler, stateOf } from '../foreground.js'
-import { changeLine, note, printJson, tint } from '../output.js'
+import { NO_COVER_HELP, relayOutput, runInForeground, SignalHandler, stateOf, summarize } from '../foreground.js'
+import { here, pointToSeed } from '../in-place.js'
 import { type CoverFlag, type NewSessionFlags, ownFolders, rigFor, rigOf, sessionOptions } from '../rigs.js'
 import { withSeed } from '../seed.js'
 import { isRedirected, isShell, shellFedBy, withoutSecrets } from '../shell.js'
 import { stopCode, stoppable } from '../signals.js'
 import { withStore } from '../store.js'
 
-const CHANGES_SHOWN = 20
 /** All output is journaled as it comes, so the turn's result need not hold it again. */
 const OUTPUT_IN_RESULT = 64 * 1024
 
@@ -37,6 +34,8 @@ interface Options extends CommonOptions, NewSessionFlags, CoverFlag {
   gitignore?: boolean
   discard?: boolean
   stdin?: boolean
+  here?: boolean
+  tty?: boolean
 }
 
 export default (command: Command) =>
@@ -47,6 +46,12 @@ export default (command: Command) =>
     .option('--seed <dir|ref|id@seq>', 'start a session with a copy of these files (default: none)')
     .addOption(
       new Option('--session <id>', 'run in this session instead').conflicts(['seed', 'id', 'label', 'gitignore']),
+    )
+    .addOption(
+      new Option('--here', 'work in this folder itself, and not in a copy').conflicts(['seed', 'session', 'discard']),
+    )
+    .addOption(
+      new Option('--tty', 'give the command this terminal, as an editor or a shell needs').conflicts(['stdin', 'json']),
     )
     .option('--id <id>', 'the id of the new session', sessionId)
     .option('--label <name=value>', 'label the new session (repeatable)', labels)
@@ -61,6 +66,7 @@ export default (command: Command) =>
       examples(
         'belay run --seed . -- npm test',
         "belay run --session 3f9a -- sh -c 'npm ci && npm run build'",
+        'belay run --here --tty -- bash',
         'git diff | belay run --seed 3f9a@12 -- git apply',
       ),
     )
@@ -74,20 +80,30 @@ function run(command: string[], options: Options) {
     const line = `sh -c ${shellWord(program)}`
     throw new UsageError('invalid_argument', `No shell reads the command. Leave out its quotes, or run: ${line}`)
   }
+  if (options.tty && !(process.stdin.isTTY && process.stdout.isTTY))
+    throw new UsageError(
+      'invalid_argument',
+      '--tty needs a terminal as both stdin and stdout. Leave it out, or redirect neither.',
+    )
   const signals = new SignalHandler('forward')
   return stoppable(async (signal) => {
     const isPiped = options.stdin ?? isRedirected()
-    const input = { command: withoutSecrets(command), maxOutput: OUTPUT_IN_RESULT, ...(isPiped && { stdin: false }) }
+    const input = {
+      command: withoutSecrets(command),
+      maxOutput: OUTPUT_IN_RESULT,
+      ...(isPiped && { stdin: false }),
+      ...(options.tty && { tty: true }),
+    }
     const { session: name } = options
     if (name !== undefined)
       return withStore(options, async (store) =>
         runIn(store, await reopen(store, name, signal, options), input, signals, options),
       )
     return withSeed({ ...options, signal, keep: false }, async (store, seed) => {
-      const session = await rigOf(store, SHELL, ownFolders(store, SHELL, options.gitignore), options).newSession(
-        withSignal(signal),
-        ...sessionOptions(options, seed),
-      )
+      const workspace = options.here ? here(options.gitignore) : ownFolders(store, SHELL, options.gitignore)
+      const session = await rigOf(store, SHELL, workspace, options)
+        .newSession(withSignal(signal), ...sessionOptions(options, seed))
+        .catch(pointToSeed)
       await runIn(store, session, input, signals, options).catch(async (error: unknown) => {
         // The command never ran. Remove the session, so that the next try can use the same id.
         if (isRefusal(error)) await removeSession(store, session.id)
@@ -101,7 +117,7 @@ function run(command: string[], options: Options) {
 function checkIsReady(state: SessionState) {
   const { id, loop, turn, queue } = state
   if (!isShell(state)) {
-    const next = `Give it an input with "belay send", or run in a copy of it with "belay fork ${id}".`
+    const next = `Give it an input with "belay send", or run in a copy of its files with --seed ${id}.`
     throw new SessionError('rig_mismatch', `Session ${id} runs the loop "${loop}", not commands. ${next}`)
   }
   const unfinished = turn && !turn.paused ? turn : queue[0]
@@ -141,19 +157,5 @@ async function runIn(store: Store, session: Session, input: unknown, signals: Si
     (event) => event.type === 'turn.emitted' && event.turnId === turnId && relayOutput(session, event, options),
   )
   process.exitCode = exitCode
-
-  const { ref } = stateOf(session)
-  const changed = (hideIgnored: boolean) =>
-    before && ref ? store.retry(() => diff(store, before, ref, { hideIgnored })) : []
-  const changes = await changed(false)
-  if (options.json) await printJson({ sessionId: session.id, exitCode, changes })
-  else summarize(session.id, exitCode, await changed(true), changes.length)
-}
-
-function summarize(id: string, exitCode: number, shown: Change[], total: number) {
-  for (const change of shown.slice(0, CHANGES_SHOWN)) note(changeLine(change, tint))
-  if (shown.length > CHANGES_SHOWN) note(tint.dim(`…\tand ${shown.length - CHANGES_SHOWN} more`))
-  const ignored = total > shown.length ? `, and ${total - shown.length} ignored` : ''
-  const exit = (exitCode === 0 ? tint.green : tint.red)(`exit ${exitCode}`)
-  note(`Session ${tint.yellow(id)}: ${exit}, ${count(shown.length, 'file')} changed${ignored}`)
+  await summarize(store, session, before, exitCode, options)
 }

@@ -12,6 +12,7 @@ import { inventoryOf, rewriteLog } from '../history/support.js'
 import { collect, rejects } from '../support/async.js'
 import { scratch, writeTree } from '../support/files.js'
 import { PATIENTLY, startNats } from '../support/nats.js'
+import { eventOf } from '../support/sessions.js'
 import { DATED_SECONDS, rigOn, SEED, VALUE } from './scenario.js'
 
 process.env.BELAY_CACHE = scratch()
@@ -90,7 +91,9 @@ async function checkSession(store, id, set) {
 
 const checkStore = (set) => async (store) => {
   assert.equal(await belay.verify(store), { ok: true, problems: [] })
-  assert.equal((await collect(belay.listSessions(store))).map(({ id }) => id).sort(), ['imported', 'native'])
+  const ids = (await collect(belay.listSessions(store))).map(({ id }) => id).sort()
+  assert.equal(ids, ['imported', 'native', ...(set === FIRST ? [] : ['serving'])])
+  if (set !== FIRST) assert.is((await eventOf(store, 'serving', 'service.emitted')).data, 'ready\n')
   await belay.gc(store)
   for (const id of ['native', 'imported']) await checkSession(store, id, set)
 }

@@ -95,6 +95,19 @@ for (const [kind, make] of Object.entries(places)) {
     assert.is(outputsIn(await checkedOut('s')), 'fresh')
   })
 
+  test('0.1.0 refuses a session that has had a service, and frees none of it', async () => {
+    const module = `export default { name: 'serving', turn: (turn) => turn.service('server', 'sleep', ['600']) }`
+    const worker = current.start('worker', join(writeTree({ 'loop.mjs': module }), 'loop.mjs'))
+    await worker.shows(/serving/)
+    await current.ok('spawn', 'serving', '--id', 's')
+    await current.ok('send', 's')
+    worker.child.kill()
+    await worker.done
+    const before = await inventory()
+    for (const command of [['log', 's'], ['rm', 's'], ['gc']]) assert.match(await first.fails(...command), /format 2/)
+    assert.equal(await inventory(), before)
+  })
+
   test('0.1.0 refuses an archive with captures, and makes one without, which opens here', async () => {
     const [ours, theirs] = [join(scratch(), 'ours'), join(scratch(), 'theirs')]
     await shell(current, 'true', '--id', 's', '--seed', await staleProject())

@@ -43,10 +43,20 @@ async function record(store, id) {
   await session.shutdown({ discard: true })
 }
 
+async function recordService(store) {
+  const turn = (turn) => turn.service('server', 'sh', ['-c', 'echo ready; exec sleep 600'], { ready: /ready/ })
+  const session = await belay
+    .createRig({ store, loop: { name: 'serving', turn } })
+    .newSession(belay.withSessionId('serving'))
+  await session.send()
+  await session.shutdown()
+}
+
 async function fill(location) {
   const store = await belay.openStore(location)
   await record(store, 'native')
   await belay.connect(store, 'native').submit('mailed', { key: 'mail' })
+  await recordService(store)
   await belay.importSession(store, archive)
   await belay.gc(store)
   await store.close()
@@ -59,7 +69,10 @@ await memory.close()
 
 const embedded = join(scratch(), 'store')
 await fill(embedded)
-fs.cpSync(embedded, join(out, 'embedded'), { recursive: true, filter: (path) => !/cache$|-shm$|doorbell$/.test(path) })
+fs.cpSync(embedded, join(out, 'embedded'), {
+  recursive: true,
+  filter: (path) => !/cache$|-shm$|doorbell$|reserve$/.test(path),
+})
 
 const server = await startNats()
 await fill(server.url)

@@ -2,8 +2,9 @@
 import { randomBytes } from 'node:crypto'
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { createRig, defineLoop, gc, listSessions, openStore, removeSession } from 'belay'
-import { collect, withRetry } from '../support/async.js'
+import { createRig, defineLoop, openStore } from 'belay'
+import { withRetry } from '../support/async.js'
+import { cliOn } from '../support/cli.js'
 import { scratch } from '../support/files.js'
 
 const [LARGEST, SMALLEST] = [4 * 2 ** 20, 1024]
@@ -35,11 +36,8 @@ export async function fill(location) {
 
 /** Makes room as an operator would, who comes to the store only once it is full. */
 export async function free(location) {
-  const store = await openStore(location)
-  try {
-    for (const { id } of await collect(listSessions(store, { loop: loop.name }))) await removeSession(store, id)
-    await gc(store)
-  } finally {
-    await store.close()
-  }
+  const belay = cliOn(location)
+  const sessions = await belay.json('ls', '--loop', loop.name, '--limit', '1000')
+  await belay.ok('rm', ...sessions.map(({ id }) => id))
+  await belay.ok('gc')
 }

@@ -18,6 +18,7 @@ const PARTS = [
   'history',
   'http',
   'adapters',
+  'agents',
   'baseline',
 ]
 

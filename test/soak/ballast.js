@@ -37,7 +37,7 @@ export async function fill(location) {
 /** Makes room as an operator would, who comes to the store only once it is full. */
 export async function free(location) {
   const belay = cliOn(location)
-  const sessions = await belay.json('ls', '--loop', loop.name, '--limit', '1000')
+  const sessions = await belay.lines('ls', '--loop', loop.name, '--limit', '1000')
   await belay.ok('rm', ...sessions.map(({ id }) => id))
   await belay.ok('gc')
 }

@@ -1,5 +1,6 @@
 import { type Command, Option } from 'commander'
 import { hasKind } from '../../errors.js'
+import { agentOf } from '../../events/index.js'
 import {
   type ExecResult,
   removeSession,
@@ -117,7 +118,10 @@ function run(command: string[], options: Options) {
 function checkIsReady(state: SessionState) {
   const { id, loop, turn, queue } = state
   if (!isShell(state)) {
-    const next = `Give it an input with "belay send", or run in a copy of its files with --seed ${id}.`
+    // The fork of an agent's session is that agent's too.
+    const next = agentOf(loop)
+      ? `Run in a copy of its files with --seed ${id}.`
+      : `Give it an input with "belay send", or run in a copy of it with "belay fork ${id}".`
     throw new SessionError('rig_mismatch', `Session ${id} runs the loop "${loop}", not commands. ${next}`)
   }
   const unfinished = turn && !turn.paused ? turn : queue[0]

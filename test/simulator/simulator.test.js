@@ -39,6 +39,7 @@ test('a seed gives the same trace in another process, whatever ran before it', a
 
 for (const [seed, what] of [
   [56950, "an outage during a child's start is not the child's outcome"],
+  [31172, 'a fork whose parent is removed and freed under it is refused, and reports no damage'],
   [59759, 'a turn whose append lands after its owner has died is still taken up'],
 ]) {
   test(what, async () => assert.equal((await simulate(seed, 1)).failures, []))

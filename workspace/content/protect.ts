@@ -8,7 +8,12 @@ import { type Fault, ignoreDamage, Reachability, type Reached } from './reachabi
 import { checkRef, damagedAt, findRoot, snapshotNotFound } from './trees.js'
 
 /** The epoch in which the snapshots were whole and pinned, or else the first snapshot that is not whole. */
-type Protection = { epoch: number; fault?: undefined } | { fault: Fault }
+type Protection = { epoch: number; fault?: undefined } | { fault: Fault; wasCollected: boolean }
+
+function isCollected(store: Store, ref: SnapshotRef): boolean {
+  const catalog = catalogOf(store)
+  return catalog.places(ref).every(({ frame }) => catalog.condemned.has(frame.pack))
+}
 
 /**
  * Makes snapshots safe from gc while the lease lasts. A writer pins and then reads the notices; gc writes the notices
@@ -25,6 +30,8 @@ export async function protect(gcLease: GcLease, refs: readonly SnapshotRef[], si
 
   await catalog.refresh()
   const epoch = catalog.epoch as number
+  // Judged now, because the copying below may save a snapshot's top when gc has already freed the rest.
+  const collected = refs.filter((ref) => isCollected(store, ref))
   const doubtful = new Map<string, Reached>()
   const noteDoubt = (object: Reached) => {
     if (!catalog.has(object.id)) doubtful.set(object.id, object)
@@ -37,25 +44,24 @@ export async function protect(gcLease: GcLease, refs: readonly SnapshotRef[], si
     await writer.finish()
     if (lost.size > 0) [fault] = await new Reachability(store, ({ id }) => !lost.has(id)).faultsIn(refs)
   }
-  if (fault) return { fault }
+  if (fault) return { fault, wasCollected: collected.includes(fault.ref) }
   catalog.rememberWhole(epoch, reach.wholeFolders())
   return { epoch }
 }
 
 /** Why a snapshot that should be in the store is not whole. */
 export async function errorFor(store: Store, { ref, paths }: Fault): Promise<BelayError> {
-  const catalog = catalogOf(store)
-  const wasCollected = catalog.places(ref).every(({ frame }) => catalog.condemned.has(frame.pack))
   const isNoFolder = await findRoot(store, ref).then((root) => !root, ignoreDamage)
-  return wasCollected || isNoFolder ? snapshotNotFound(ref) : damagedAt(paths, { ref })
+  return isCollected(store, ref) || isNoFolder ? snapshotNotFound(ref) : damagedAt(paths, { ref })
 }
 
 /** Like `protect`, for snapshots that should be in the store already. Resolves to the epoch. */
 export async function protectStored(gcLease: GcLease, refs: readonly SnapshotRef[]): Promise<number> {
   refs.forEach(checkRef)
   const protection = await protect(gcLease, refs)
-  if (protection.fault) throw await errorFor(gcLease.store, protection.fault)
-  return protection.epoch
+  if (!protection.fault) return protection.epoch
+  const { fault, wasCollected } = protection
+  throw wasCollected ? snapshotNotFound(fault.ref) : await errorFor(gcLease.store, fault)
 }
 
 export interface SnapshotHold extends AsyncDisposable {

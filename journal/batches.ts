@@ -80,3 +80,13 @@ export async function* openRuns(
   }
   if (run.length > 0) yield run
 }
+
+/** Read from the batch and not from an event, which may be damaged. */
+export async function incarnationAt(store: Store, id: string, seq: number): Promise<number> {
+  if (seq > 0) for await (const { incarnation } of readBatches(store, id, seq - 1)) return incarnation
+  return 0
+}
+
+/** Whether this very session is still in the store, and not just one that has taken its id since. */
+export const stillExists = async (store: Store, { id, incarnation }: Identity) =>
+  (await incarnationAt(store, id, await store.logs.last(id))) === incarnation

@@ -1,113 +1,136 @@
-import { messageOf, SnapshotError } from '../errors.js'
-import { checkOptions, is } from '../options.js'
+import { checkOptions, is, type Rules } from '../options.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
-import { entryAt } from './browse.js'
-import { type Scan, scan } from './capture/scan.js'
-import { type Links, linksIn, type Source } from './capture/source.js'
-import { type Origin, readCapture } from './capture/stored.js'
-import { type Change, compareRefs, type Edit, isFolder, isSame, isSameContent } from './compare.js'
-import { catalogOf } from './content/catalog.js'
+import { linksIn } from './capture/source.js'
+import { type Captured, type Origin, readCapture } from './capture/stored.js'
+import { compareRefs, type Edit, isFolder, isSame, type Pair } from './compare.js'
 import { GcLease } from './content/gc-lease.js'
-import { PackWriter } from './content/pack-writer.js'
-import { protectStored } from './content/protect.js'
 import { checkRef } from './content/trees.js'
 import { type Captures, ignoredIn, type OuterPair, outerRulesOf } from './diff.js'
 import { checkFolderArgument, realFolder } from './disk/folders.js'
-import { refuseToLock } from './disk/locked.js'
-import { listPaths, parentOf, pathsOf } from './format/names.js'
-import { EMPTY_REF, type Entry, type SnapshotRef } from './format/pages.js'
-import { captureOf, isUndo, keepForUndo } from './kept.js'
-import { changesTo, rewrite } from './restore/rewrite.js'
-import { checkContent } from './restore/write-files.js'
-import { everyEntry, seenAt } from './seen.js'
+import { Folder } from './folder.js'
+import { cleanPath } from './format/names.js'
+import type { SnapshotRef } from './format/pages.js'
+import { captureOf, isUndo } from './kept.js'
+import { Contents } from './merge/contents.js'
+import { type Ledger, listLedgers, settledBase } from './merge/ledger.js'
+import { overlay } from './merge/overlay.js'
+import { conflictError } from './merge/plan.js'
+import { type Merge, type Merged, mergeInto } from './merge/write.js'
+import { findRenames } from './renames.js'
 
-export interface ApplyOptions extends Captures {
+// The ways in which stored changes reach a person's folder. Each chooses the edits, and `mergeInto` does the rest.
+
+export interface MergeOptions {
   /** Checks for conflicts and lists the changes, but writes nothing. */
   readonly dryRun?: boolean | undefined
   /** Also brings over the paths that git ignores. */
   readonly includeIgnored?: boolean | undefined
+  /** Only these files and folders. */
+  readonly paths?: readonly string[] | undefined
+  /** Writes lines that conflict between markers, instead of failing. */
+  readonly markers?: boolean | undefined
 }
 
-export interface Applied {
-  /** What was written. A path that already held the wanted result is not among it. */
-  readonly changes: Change[]
+export const MERGE_OPTIONS: Rules<MergeOptions> = {
+  dryRun: is.boolean,
+  includeIgnored: is.boolean,
+  paths: is.strings,
+  markers: is.boolean,
+}
+
+export interface ApplyOptions extends MergeOptions, Captures {}
+
+export interface Applied extends Merged {
   /** The files and folders that differ too, and were passed over because an ignore rule covers them. */
   readonly ignored: string[]
-  /** `applyChanges(store, ...undo, dir)` takes the changes back. */
-  readonly undo: readonly [baseRef: SnapshotRef, ref: SnapshotRef]
 }
 
-const CONFLICT = Symbol('conflict')
-const NO_UNDO = [EMPTY_REF, EMPTY_REF] as const
+export const targetFolder = (dir: string) => realFolder(checkFolderArgument(dir))
 
-/** Three-way merge of one path: the edit, and what is `found` on disk. A mode that only the user changed stays. */
-function merge({ before, after }: Edit, found: Entry | undefined): Entry | undefined | typeof CONFLICT {
-  const matches = (entry: Entry | undefined) => (isFolder(entry) ? isFolder(found) : isSameContent(found, entry))
-  if (!found && isFolder(before) && isFolder(after)) return undefined
-  // A path that changes between folder and file is absent for a moment, in which an earlier try may have been killed.
-  if (!found && isFolder(before) !== isFolder(after)) return after
-  if (!matches(before)) return matches(after) ? found : CONFLICT
-  if (!after || !found || after.type !== found.type) return after
-  const mode = after.mode === before?.mode ? found.mode : after.mode
-  return isFolder(found) ? { ...found, mode } : { ...after, mode }
-}
+const withLease = (store: Store, work: (gcLease: GcLease) => Promise<Applied>) =>
+  store.retryEach(() => {
+    const gcLease = new GcLease(store)
+    return work(gcLease).finally(() => gcLease.release())
+  })
 
-/** The edits that the folder still needs. Throws `conflict` if the user has changed any of the same paths. */
-async function mergeAll(
+/** The merge of what changed between two snapshots. */
+async function between(
   store: Store,
-  ref: SnapshotRef,
+  refs: Pair<SnapshotRef>,
   root: string,
-  wanted: readonly Edit[],
-  { tree, leftOut }: Scan,
-): Promise<Edit[]> {
-  const edits = new Map<string, Edit>()
-  const conflicts = new Set<string>()
-  const unsaved = new Set(pathsOf(leftOut.filter(({ reason }) => reason !== 'draft')))
-
-  /** Recreates a parent folder that the user removed. A link or a file in its place is a conflict. */
-  async function makeRoomIn(path: string): Promise<void> {
-    const found = seenAt(tree, path)
-    if (isFolder(edits.has(path) ? edits.get(path)?.after : found)) return
-    if (found || unsaved.has(path)) return void conflicts.add(path)
-    await makeRoomIn(parentOf(path))
-    edits.set(path, { path, before: undefined, after: await entryAt(store, ref, path) })
-  }
-
-  for (const edit of wanted) {
-    const { path } = edit
-    const before = seenAt(tree, path)
-    const after = unsaved.has(path) ? CONFLICT : merge(edit, before)
-    if (after === CONFLICT) conflicts.add(path)
-    else if (!isSame(before, after)) {
-      if (after) await makeRoomIn(parentOf(path))
-      edits.set(path, { path, before, after })
+  options: ApplyOptions,
+  origin?: Origin,
+): Promise<Merge & { ignored: string[] }> {
+  refs.forEach(checkRef)
+  const [baseRef, ref] = refs
+  const { capture = origin ? undefined : await captureOf(store, ref), dryRun, markers } = options
+  const { source } = origin ?? (capture === undefined ? {} : await readCapture(store, ref, capture))
+  const outer: OuterPair = origin ? [origin.outer, origin.outer] : await outerRulesOf(store, refs, options)
+  const ignored: string[] = []
+  const wanted = await compareRefs(store, baseRef, ref, {
+    ...ignoredIn(store, refs, outer),
+    ...(options.includeIgnored && { ignoredBy: undefined }),
+    paths: options.paths?.map(cleanPath),
+    onIgnored: (path) => ignored.push(path),
+  })
+  async function findOwnRenames(isRelevant: (edit: Edit) => boolean) {
+    const folder = new Folder(store, root, { gitignore: true })
+    try {
+      const edits = await compareRefs(store, baseRef, await folder.capture(), { git: true })
+      return await findRenames(store, edits.filter(isRelevant))
+    } finally {
+      await folder.close()
     }
   }
-  // A file can replace a folder only if the edits also remove everything in that folder.
-  for (const { path, before, after } of edits.values()) {
-    const folder = after && !isFolder(after) && isFolder(before) && seenAt(tree, path)
-    if (!folder) continue
-    for (const inner of everyEntry(folder, path)) if (!edits.has(inner.path)) conflicts.add(inner.path)
-    for (const inner of unsaved) if (inner.startsWith(`${path}/`)) conflicts.add(inner)
+  const links = source && linksIn(root, source)
+  const contents = new Contents(store)
+  return { root, ref, wanted, ignored, links, contents, dryRun, markers, findOwnRenames, keepsUndo: !origin }
+}
+
+const carryOut = async (gcLease: GcLease, merge: Merge & { ignored: string[] }): Promise<Applied> => ({
+  ...(await mergeInto(gcLease, merge)),
+  ignored: merge.ignored,
+})
+
+const settled = async (gcLease: GcLease, root: string, ledger: Ledger): Promise<Ledger> => ({
+  ...ledger,
+  base: await settledBase(gcLease, root, ledger),
+})
+
+/** An undo reverts every path, ignored or not, and has link targets exactly as they were on disk. */
+async function undoing(gcLease: GcLease, [baseRef, ref]: Pair<SnapshotRef>, root: string, options: MergeOptions) {
+  const { store } = gcLease
+  const { dryRun, markers } = options
+  const paths = options.paths?.map(cleanPath)
+  const wanted = await compareRefs(store, baseRef, ref, { git: true, paths })
+  const [latest] = (await listLedgers(store, root))
+    .flatMap(({ value: ledger }) => {
+      const move = ledger.moves.findLast(({ undo }) => undo[0] === baseRef && undo[1] === ref)
+      return move ? { ledger, move } : []
+    })
+    .reverse()
+  const entry = latest && {
+    ledger: await settled(gcLease, root, latest.ledger),
+    edits: await compareRefs(store, latest.move.to, latest.move.from, { paths }),
+    toggles: latest.move.toggles,
   }
-  if (conflicts.size === 0) return [...edits.values()]
-  const paths = [...conflicts].sort()
-  const message = `${listPaths(paths)} changed in ${JSON.stringify(root)} too, so nothing was written.`
-  throw Object.assign(new SnapshotError('conflict', `${message} Set those changes aside, and try again.`), { paths })
+  const [contents, findOwnRenames] = [new Contents(store), async () => new Map<string, string>()]
+  return {
+    root,
+    ref,
+    wanted,
+    ignored: [],
+    links: undefined,
+    contents,
+    dryRun,
+    markers,
+    findOwnRenames,
+    keepsUndo: true,
+    entry,
+  }
 }
 
-/** Reverts those of the edits that were carried out. What someone else has written meanwhile stays. */
-async function revert(store: Store, root: string, edits: readonly Edit[], links: Links | undefined): Promise<void> {
-  const { tree: seen } = await scan(root, { entries: pathsOf(edits), links })
-  const back = edits.flatMap(({ path, before, after }) => {
-    const found = seenAt(seen, path)
-    const isOurs = !found || (isFolder(after) ? isFolder(found) : isSame(found, after))
-    return isOurs && !isSame(found, before) ? [{ path, before: found, after: before }] : []
-  })
-  await rewrite(store, root, back, { seen, links, durable: true, lenient: true })
-}
-
-/** Writes what changed between two snapshots into a person's folder, around their own edits. */
+/** Writes what changed between two snapshots into a person's folder, merged with their own edits. */
 export async function applyChanges(
   store: Store,
   baseRef: SnapshotRef,
@@ -116,85 +139,91 @@ export async function applyChanges(
   options: ApplyOptions = {},
 ): Promise<Applied> {
   checkStore(store)
-  checkOptions('applyChanges', options, {
-    dryRun: is.boolean,
-    includeIgnored: is.boolean,
-    baseCapture: is.string,
-    capture: is.string,
-  })
-  return store.retryEach(async () => {
-    const { capture = await captureOf(store, ref) } = options
-    const source = capture === undefined ? undefined : (await readCapture(store, ref, capture)).source
-    const outer = await outerRulesOf(store, [baseRef, ref], options)
-    return applyTo(store, [baseRef, ref], dir, { ...options, source, outer }, true)
+  checkOptions('applyChanges', options, { ...MERGE_OPTIONS, baseCapture: is.string, capture: is.string })
+  const refs = [baseRef, ref] as const
+  refs.forEach(checkRef)
+  const root = targetFolder(dir)
+  return withLease(store, async (gcLease) => {
+    const undoes = await isUndo(store, baseRef, ref)
+    return carryOut(
+      gcLease,
+      await (undoes ? undoing(gcLease, refs, root, options) : between(store, refs, root, options)),
+    )
   })
 }
 
 /** `applyChanges` for a folder that the caller has just captured, so that no undo has to be kept. */
-export const applyToSaved = (
-  store: Store,
-  baseRef: SnapshotRef,
-  ref: SnapshotRef,
-  dir: string,
-  { source, outer }: Origin = {},
-) => applyTo(store, [baseRef, ref], dir, { source, outer: [outer, outer] }, false)
-
-async function applyTo(
-  store: Store,
-  [baseRef, ref]: Applied['undo'],
-  dir: string,
-  options: ApplyOptions & { source: Source | undefined; outer: OuterPair },
-  keepsUndo: boolean,
-): Promise<Applied> {
-  for (const each of [baseRef, ref]) checkRef(each)
-  const root = realFolder(checkFolderArgument(dir))
-  const ignored: string[] = []
-  const undoes = await isUndo(store, baseRef, ref)
-  const wanted = await compareRefs(store, baseRef, ref, {
-    // An undo must revert every path, so ignore rules do not apply to it.
-    ...(undoes ? { git: true } : ignoredIn(store, [baseRef, ref], options.outer)),
-    ...(options.includeIgnored && { ignoredBy: undefined }),
-    onIgnored: (path) => ignored.push(path),
-  })
-  const replacesFolder = ({ before, after }: Edit) => isFolder(before) && after && !isFolder(after)
-  // An undo stores link targets exactly as they were on disk, so they need no translation.
-  const links = options.source && !undoes ? linksIn(root, options.source) : undefined
-  const scope = {
-    entries: pathsOf(wanted),
-    trees: pathsOf(wanted.filter(replacesFolder)),
-  }
-
-  const found = await scan(root, { ...scope, links })
-  const edits = await mergeAll(store, ref, root, wanted, found)
-  refuseToLock(edits)
-  await checkContent(store, edits)
-  const changes = await changesTo(root, edits)
-  if (options.dryRun || edits.length === 0) return { changes, ignored, undo: NO_UNDO }
-
+export async function applyToSaved(store: Store, baseRef: SnapshotRef, ref: SnapshotRef, dir: string, origin: Origin) {
+  const merge = await between(store, [baseRef, ref], targetFolder(dir), {}, origin)
   const gcLease = new GcLease(store)
-  /** Stores what the edited paths hold now, as one end of the undo. */
-  async function save(earlier?: SnapshotRef): Promise<Scan['tree']> {
-    await catalogOf(store).refresh()
-    const sink = new PackWriter(gcLease)
-    const { tree } = await scan(root, { ...scope, sink }).finally(sink.settled)
-    await sink.finish(tree.id)
-    await protectStored(gcLease, [tree.id])
-    if (keepsUndo) await keepForUndo(store, tree.id, root, earlier)
-    return tree
+  return mergeInto(gcLease, merge).finally(() => gcLease.release())
+}
+
+interface Onward extends MergeOptions {
+  /** Takes the changes since these files, and not since the ledger's base. */
+  readonly from?: Captured | undefined
+  /** For a ledger that began as another session's: the files that it had come to, and those that the two share. */
+  readonly back?: Pair<SnapshotRef> | undefined
+}
+
+/** Brings a folder from what its ledger says that it has had, to `target`. */
+export function applyOnward(store: Store, given: Ledger, target: Captured, root: string, options: Onward) {
+  const { from, back } = options
+  return withLease(store, async (gcLease) => {
+    const had = await settledBase(gcLease, root, given)
+    const base = back ? await overlay(gcLease, had, await compareRefs(store, ...back, {})) : had
+    const captures = { baseCapture: from?.capture, capture: target.capture }
+    const merge = await between(store, [from?.ref ?? base, target.ref], root, { ...options, ...captures })
+    return carryOut(gcLease, { ...merge, entry: { ledger: { ...given, base }, edits: merge.wanted } })
+  })
+}
+
+/** Joins the edits that take back several changes, newest first. Someone else's edits may lie between them. */
+async function joined(contents: Contents, root: string, lists: readonly (readonly Edit[])[]): Promise<Edit[]> {
+  const edits = new Map<string, Edit>()
+  for (const edit of lists.flat()) {
+    const { path, before, after } = edit
+    const later = edits.get(path)
+    const follows = !later || (isFolder(before) ? isFolder(later.after) : isSame(later.after, before))
+    const merged = !follows && later.after && after && (await contents.merge(later.after, before, after, path))
+    if (!follows && (!merged || merged.conflict !== undefined))
+      throw conflictError(root, new Map([[path, '']]), 'That was between two steps, so undo them one at a time.')
+    edits.set(path, { path, before: (later ?? edit).before, after: merged ? merged.entry : after })
   }
-  try {
-    await protectStored(gcLease, [ref])
-    const saved = await save()
-    const seen = links ? (await scan(root, { ...scope, links, before: found.tree })).tree : saved
-    await rewrite(store, root, edits, { seen, links, durable: true }).catch(async (cause: unknown) => {
-      await revert(store, root, edits, links).catch(() => {
-        const left = `Some changes could not be taken back. What they replaced is in snapshot ${saved.id}.`
-        throw new SnapshotError('write_failed', `${messageOf(cause)} ${left}`, { cause })
-      })
-      throw cause
+  // A folder must come before what is in it.
+  return [...edits.values()].sort((a, b) => (a.path < b.path ? -1 : 1))
+}
+
+/**
+ * Takes changes back out of a folder, and keeps all else. `changes` are pairs of before and after, newest first.
+ * The ledger remembers `seq` as reverted.
+ */
+export function revertChanges(
+  store: Store,
+  changes: readonly Pair<Captured>[],
+  root: string,
+  options: MergeOptions & { ledger: Ledger; seq: number | undefined },
+) {
+  const { ledger, seq } = options
+  return withLease(store, async (gcLease) => {
+    const merges = []
+    for (const [before, after] of changes) {
+      const captures = { baseCapture: after.capture, capture: before.capture }
+      merges.push(await between(store, [after.ref, before.ref], root, { ...options, ...captures }))
+    }
+    const oldest = merges.at(-1) as (typeof merges)[number]
+    const wanted = await joined(
+      oldest.contents,
+      root,
+      merges.map(({ wanted }) => wanted),
+    )
+    const toggles = options.paths || ledger.reverted.some((each) => each === seq) ? undefined : seq
+    const entry = { ledger: await settled(gcLease, root, ledger), edits: [], toggles }
+    return carryOut(gcLease, {
+      ...oldest,
+      wanted,
+      entry,
+      ignored: [...new Set(merges.flatMap(({ ignored }) => ignored))],
     })
-    return { changes, ignored, undo: [(await save(saved.id)).id, saved.id] }
-  } finally {
-    await gcLease.release()
-  }
+  })
 }

@@ -10,6 +10,8 @@ import { type Rules, readStoredRules } from './rules.js'
 export interface Change {
   readonly path: string
   readonly change: 'added' | 'removed' | 'modified'
+  /** With the option `renames`: the removed file that this added one was. */
+  readonly from?: string | undefined
   /** What the file on disk loses by being replaced: an owner that only root could set, or its other hard links. */
   readonly loses?: readonly Loss[] | undefined
 }

@@ -10,6 +10,7 @@ import type { SnapshotRef } from './format/pages.js'
 import { NO_OUTER_RULES, type OuterRules } from './git/ignores.js'
 import { GIT, type ReadFile, type Repository, readRepository } from './git/repository.js'
 import { captureOf } from './kept.js'
+import { findRenames } from './renames.js'
 import { type GitView, Rules } from './rules.js'
 
 // Compares two snapshots for a user, which needs git's ignore rules as they were for each.
@@ -78,21 +79,28 @@ export interface DiffOptions extends Captures {
   readonly paths?: readonly string[] | undefined
   /** Hides `.git`, and what git ignores. */
   readonly hideIgnored?: boolean | undefined
+  /** Finds the added files that are removed ones under a new name. */
+  readonly renames?: boolean | undefined
 }
 
 export const DIFF_OPTIONS: OptionRules<DiffOptions> = {
   paths: is.strings,
   hideIgnored: is.boolean,
+  renames: is.boolean,
   baseCapture: is.string,
   capture: is.string,
 }
 
 /** The files and links that differ between two snapshots, sorted by path. */
 export async function diff(store: Store, a: SnapshotRef, b: SnapshotRef, options: DiffOptions = {}): Promise<Change[]> {
-  const { hideIgnored, paths } = checkOptions('diff', options, DIFF_OPTIONS)
+  const { hideIgnored, paths, renames } = checkOptions('diff', options, DIFF_OPTIONS)
   const filter = {
     ...(hideIgnored && ignoredIn(store, [a, b], await outerRulesOf(store, [a, b], options))),
     paths: paths?.map(cleanPath),
   }
-  return changesIn(await compareRefs(store, a, b, filter))
+  const edits = await compareRefs(store, a, b, filter)
+  const sources = new Map(Array.from(renames ? await findRenames(store, edits) : [], ([from, to]) => [to, from]))
+  return changesIn(edits).map((change) =>
+    sources.has(change.path) ? { ...change, from: sources.get(change.path) } : change,
+  )
 }

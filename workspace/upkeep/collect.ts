@@ -13,6 +13,7 @@ import { findFolder } from '../disk/folders.js'
 import { listPaths } from '../format/names.js'
 import { type SnapshotRef, totalSize } from '../format/pages.js'
 import { listSnapshots } from '../kept.js'
+import { listLedgers, treesIn } from '../merge/ledger.js'
 import { paced, pacedEach } from '../pacing.js'
 import { type InventoriedPack, objectsOf, type PackInventory, takeInventory, totalBytes } from './inventory.js'
 
@@ -47,6 +48,7 @@ class LiveObjects {
   async mark(pins: Iterable<SnapshotRef>, failedBefore: ReadonlySet<SnapshotRef> = new Set()): Promise<void> {
     const catalog = catalogOf(this.#store)
     const roots = new Set((await listSnapshots(this.#store)).flatMap(treesOf))
+    for (const { value } of await listLedgers(this.#store)) for (const ref of treesIn(value)) roots.add(ref)
     for await (const ref of this.#findRoots()) roots.add(ref)
     await catalog.refresh()
     const isThere = ({ id, isPage }: { id: string; isPage: boolean }) => {

@@ -4,6 +4,7 @@ import { EXCLUDED, isExcluded } from '../boundary.js'
 import { areNotices, MAX_CONDEMNED, type Notices } from '../content/catalog.js'
 import { GC_LEASES, isLeaseRecord } from '../content/gc-lease.js'
 import { isKept, KEPT, type KeptSnapshot } from '../kept.js'
+import { isLedger, LEDGERS } from '../merge/ledger.js'
 import { takeInventory } from './inventory.js'
 
 /** An interrupted gc may have removed a pack's blob but not its record. Such packs must be condemned again. */
@@ -26,5 +27,6 @@ export const CONTENT_RECORDS: readonly RecordKind[] = [
   { prefix: GC_LEASES, isValid: isLeaseRecord },
   { prefix: EXCLUDED, isValid: isExcluded },
   { prefix: KEPT, isValid: isKept, rebuild: rebuildKept },
+  { prefix: LEDGERS, isValid: isLedger },
   { prefix: 'content/', isValid: areNotices, rebuild: rebuildNotices },
 ]

@@ -30,6 +30,7 @@ export type {
   ShutdownOptions,
   Submission,
 } from './actors/session.js'
+export { findEdits, freeFolder, presentFiles, saveEdits } from './actors/session-folders.js'
 export { rewindSession } from './actors/stopped-sessions.js'
 export { requestSession } from './actors/supervisor/requests.js'
 export type { SessionFault } from './actors/supervisor/session-pool.js'
@@ -57,22 +58,29 @@ export type { StoredError } from './events/stored-error.js'
 export type { AttemptRecord, StepRecord, TurnRecord } from './events/timeline.js'
 export type { EventType, Labels, Phase, Placement, SessionEvent } from './events/types.js'
 export { copyValue } from './events/value.js'
+export type { AppliedSession, ApplySessionOptions } from './history/apply.js'
+export { appliedSessions, applySession, homeOf } from './history/apply.js'
 export type { BisectCheck, Bisection, BisectOptions, BisectRun } from './history/bisect.js'
 export { bisect } from './history/bisect.js'
 export type { BlamedLine, BlameOptions } from './history/blame.js'
 export { blame } from './history/blame.js'
+export type { BranchCommit, Branched, BranchOptions } from './history/branch.js'
+export { branchSession } from './history/branch.js'
 export type { Checkpoint } from './history/checkpoints.js'
 export type { ListedSession, SessionFilter } from './history/list.js'
-export { describeSession, findSessions, listSessions } from './history/list.js'
+export { describeSession, findSessions, listSessions, sourceFolder } from './history/list.js'
 export type { FilePatch, PatchOptions } from './history/patch.js'
 export { patch } from './history/patch.js'
 export { replay } from './history/replay.js'
+export type { Undoable, UndoOptions } from './history/undo.js'
+export { findUndoable, undoChange } from './history/undo.js'
 export { isSessionId } from './journal/ids.js'
 export { readEvents } from './journal/read.js'
 export { loadState } from './journal/state-cache.js'
 export { subscribe, subscribeAll } from './journal/subscribe.js'
 export type { Archived, ExportOptions } from './maintenance/export.js'
 export { exportSession } from './maintenance/export.js'
+export { type FolderUsage, folderUsage } from './maintenance/folders.js'
 export type { GcOptions, GcResult } from './maintenance/gc.js'
 export { gc } from './maintenance/gc.js'
 export type { ImportOptions } from './maintenance/import.js'
@@ -97,6 +105,7 @@ export type {
   CheckoutOptions,
   DiffOptions,
   Entry,
+  GitWork,
   KeptSnapshot,
   Progress,
   Skipped,
@@ -110,6 +119,7 @@ export {
   diff,
   EMPTY_REF,
   entryAt,
+  gitWorkBetween,
   hasSnapshot,
   holdSnapshot,
   isRef,

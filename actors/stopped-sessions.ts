@@ -22,7 +22,7 @@ import { checkCanRestore } from './session/restore.js'
 import type { RestoreOptions, Session } from './session.js'
 
 /** Owns a session for as long as `work` takes, without its loop: no turn runs, and no mail is read. */
-async function withStoppedSession<T>(
+export async function withStoppedSession<T>(
   store: Store,
   state: SessionState,
   discard: boolean,

@@ -2,7 +2,7 @@ import { mapAhead } from '../async/iterables.js'
 import { HistoryError, hasKind, SnapshotError } from '../errors.js'
 import { checkOptions, is } from '../options.js'
 import type { Store } from '../store-adapters/store.js'
-import { type Entry, entryAt } from '../workspace/index.js'
+import { diff, type Entry, entryAt } from '../workspace/index.js'
 import { type Checkpoint, type Revision, readRevisions } from './checkpoints.js'
 import { MAX_LINES, MAX_TEXT_BYTES, type Replacement, readLines, replacementsBetween } from './lines.js'
 
@@ -19,13 +19,13 @@ export interface BlamedLine extends Checkpoint {
   readonly text: string
 }
 
-type Version = { readonly checkpoint: Checkpoint; readonly entry: Entry | undefined }
+type Version = { readonly checkpoint: Checkpoint; readonly path: string; readonly entry: Entry | undefined }
 
 /** The file at each checkpoint that led to the one at `to`, newest first, and on into a fork's parents. */
 async function* versionsOf(store: Store, id: string, path: string, to: number | undefined): AsyncGenerator<Version> {
   async function versionAt({ checkpoint }: Revision): Promise<Version> {
     const entry = await entryAt(store, checkpoint.ref, path)
-    return { checkpoint, entry: entry?.type === 'folder' ? undefined : entry }
+    return { checkpoint, path, entry: entry?.type === 'folder' ? undefined : entry }
   }
   const idAt = async (revision: Revision) => (await versionAt(revision)).entry?.id
 
@@ -55,6 +55,25 @@ async function* versionsOf(store: Store, id: string, path: string, to: number | 
   }
 }
 
+/** The same, but where the file first appears, it goes on under the name that it had before. */
+async function* followingRenames(
+  store: Store,
+  id: string,
+  path: string,
+  to: number | undefined,
+): AsyncGenerator<Version> {
+  let newer: Checkpoint | undefined
+  for await (const version of versionsOf(store, id, path, to)) {
+    const { checkpoint, entry } = version
+    const changes =
+      newer && !entry ? await diff(store, checkpoint.ref, newer.ref, { renames: true, hideIgnored: true }) : []
+    const from = changes.find((change) => change.path === path)?.from
+    if (from !== undefined) return yield* followingRenames(store, checkpoint.sessionId, from, checkpoint.seq)
+    yield version
+    newer = checkpoint
+  }
+}
+
 /** A line of the file, by its index there and in the version being looked at. */
 type Traced = { readonly line: number; readonly index: number }
 
@@ -73,7 +92,7 @@ function traceBack(lines: readonly Traced[], replacements: readonly Replacement[
 /** For each line of a file, the step that last wrote it. A line that a rewind brought back is its first writer's. */
 export async function blame(store: Store, id: string, path: string, options: BlameOptions = {}): Promise<BlamedLine[]> {
   const { to } = checkOptions('blame', options, { to: is.whole(1) })
-  const versions = versionsOf(store, id, path, to)
+  const versions = followingRenames(store, id, path, to)
   const { checkpoint: last, entry: file } = (await versions.next()).value as Version
   const named = `${JSON.stringify(path)} in session ${id} at seq ${to ?? last.seq}`
   if (!file) {
@@ -91,7 +110,7 @@ export async function blame(store: Store, id: string, path: string, options: Bla
   const writers = lines.map(() => last)
   let traced = lines.map((_, line) => ({ line, index: line }))
   let newer = { id: file.id, lines }
-  for await (const { checkpoint, entry } of versions) {
+  for await (const { checkpoint, path, entry } of versions) {
     if (entry?.id !== newer.id) {
       const older = entry && (await readLines(store, checkpoint.ref, path, entry))
       if (!entry || !older) break

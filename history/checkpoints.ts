@@ -30,6 +30,14 @@ export interface Revision {
   readonly restored: Revision | undefined
 }
 
+/** The checkpoints that led to a revision, oldest first, without those that were taken back. */
+export function lineTo(revision: Revision): Checkpoint[] {
+  const line: Checkpoint[] = []
+  for (let each: Revision | undefined = revision; each; each = each.restored ?? each.previous)
+    line.push(each.checkpoint)
+  return line.reverse()
+}
+
 /** The checkpoints of one session. */
 class Revisions {
   latest: Revision | undefined

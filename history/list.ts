@@ -1,3 +1,4 @@
+import { dirname } from 'node:path'
 import { collect, groupInto, mapAhead } from '../async/iterables.js'
 import { judgeOwner } from '../coordination/liveness.js'
 import { addresseeOf, allMessages, mailboxOf, typeOfMessage } from '../coordination/mailbox.js'
@@ -8,7 +9,9 @@ import type { Labels, Phase } from '../events/types.js'
 import { isSessionId } from '../journal/ids.js'
 import { findState } from '../journal/state-cache.js'
 import { checkOptions, is, type Rules } from '../options.js'
+import { strategyOf } from '../placement/index.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
+import { holdsSessions, readCapture } from '../workspace/index.js'
 
 export interface SessionFilter {
   state?: Phase | 'damaged'
@@ -127,6 +130,19 @@ export async function* listSessions(store: Store, filter: SessionFilter = {}): A
     yield session
     if (--limit <= 0) return
   }
+}
+
+/** The folder that a session works in, if that is a person's, or else the one that its seed came from, if any. */
+export async function sourceFolder(store: Store, session: Omit<SessionState, 'state'>): Promise<string | undefined> {
+  checkStore(store)
+  const { workspace, formerRoots, ref, capture } = session
+  if (workspace && !strategyOf(workspace).isOwn) return workspace.root
+  if (ref === undefined || capture === undefined) return undefined
+  const [path] = (await readCapture(store, ref, capture)).source.paths
+  // Files that had no seed began in a folder that Belay made.
+  const isSessions =
+    path === workspace?.root || (formerRoots.includes(path) && (await holdsSessions(store, dirname(path))))
+  return isSessions ? undefined : path
 }
 
 /** The ids that begin with these characters, or just the one that equals them. */

@@ -150,19 +150,22 @@ async function patchFile(
   before: Side,
   after: Side,
   { binary, format }: Style,
+  source?: string,
 ): Promise<FilePatch | undefined> {
-  const [a, b] = [quotePath(`a/${path}`), quotePath(`b/${path}`)]
+  const [a, b] = [quotePath(`a/${source ?? path}`), quotePath(`b/${path}`)]
+  const renamed = source === undefined ? '' : `rename from ${quotePath(source)}\nrename to ${quotePath(path)}\n`
   const [from, to] = [before ? a : '/dev/null', after ? b : '/dev/null']
   const modes = modeLines(before, after)
   const result = (form: FilePatch['form'], text: string, ...rest: Buffer[]): FilePatch => ({
     path,
-    change: changeBetween(!!before, !!after),
+    change: changeBetween(!!before && !renamed, !!after),
+    ...(renamed && { from: source }),
     form,
     added: 0,
     removed: 0,
-    bytes: Buffer.concat([Buffer.from(`diff --git ${a} ${b}\n${modes}${text}`, 'latin1'), ...rest]),
+    bytes: Buffer.concat([Buffer.from(`diff --git ${a} ${b}\n${modes}${renamed}${text}`, 'latin1'), ...rest]),
   })
-  if (before?.id === after?.id) return modes ? result('text', '') : undefined
+  if (before?.id === after?.id) return modes || renamed ? result('text', '') : undefined
 
   const sameMode = before && !modes ? ` ${modeOf(before)}` : ''
   const index = (ids: string[], length?: number) =>
@@ -206,11 +209,14 @@ export async function* patch(
     ...scope
   } = checkOptions('patch', options, { ...DIFF_OPTIONS, binary: is.boolean, objectFormat: is.oneOf('sha1', 'sha256') })
   const style = { binary, format: objectFormat ?? (await formatOf(store, [refA, refB])) }
-  for (const { path } of await diff(store, refA, refB, scope)) {
-    const [before, after] = await Promise.all([sideOf(store, refA, path), sideOf(store, refB, path)])
+  const changes = await diff(store, refA, refB, scope)
+  const renamed = new Set(changes.map(({ from }) => from))
+  for (const { path, from } of changes) {
+    if (renamed.has(path)) continue
+    const [before, after] = await Promise.all([sideOf(store, refA, from ?? path), sideOf(store, refB, path)])
     const changesType = before && after && before.type !== after.type
     if (changesType) yield (await patchFile(path, before, undefined, style)) as FilePatch
-    const found = await patchFile(path, changesType ? undefined : before, after, style)
+    const found = await patchFile(path, changesType ? undefined : before, after, style, from)
     if (found) yield found
   }
 }

@@ -2,7 +2,7 @@ import { groupInto } from '../async/iterables.js'
 import { sweepOwners } from '../coordination/liveness.js'
 import { requestedSeeds } from '../coordination/mailbox.js'
 import { StoreError } from '../errors.js'
-import { readBatches } from '../journal/batches.js'
+import { readBatches, stillExists } from '../journal/batches.js'
 import { IMPORTS, isImportNote, unbundle } from '../journal/bundles.js'
 import { blobOf, VALUES } from '../journal/envelope.js'
 import { foldRecordOf } from '../journal/state-cache.js'
@@ -10,7 +10,7 @@ import { checkOptions, is } from '../options.js'
 import { sweepStarts } from '../placement/index.js'
 import { listRecords } from '../store-adapters/records.js'
 import { checkStore, makingRoom, type Store } from '../store-adapters/store.js'
-import { collectContent, totalSize } from '../workspace/index.js'
+import { collectContent, listLedgers, totalSize } from '../workspace/index.js'
 import { scanJournals } from './scan-journals.js'
 
 export interface GcOptions {
@@ -82,6 +82,8 @@ export async function gc(store: Store, options: GcOptions = {}): Promise<GcResul
 async function collect(store: Store, dryRun: boolean): Promise<GcResult> {
   // Clean up after crashed starts first: undoing one needs its seed, which this gc may free.
   if (!dryRun) await sweepStarts(store)
+  for (const { name, value, revision } of dryRun ? [] : await listLedgers(store))
+    if (!(await stillExists(store, value))) await store.records.remove(name, revision)
   // Read blobs, then import notes, then journals. An import drops its note only once its journal points at its
   // blobs, so in this order none of them looks unused.
   const values = await listValues(store)

@@ -7,21 +7,24 @@ import { ignoreFull, SessionError } from '../errors.js'
 import { fold } from '../events/fold.js'
 import { blankState, holderOf, leadersOf, type SessionState } from '../events/state.js'
 import type { Workspace } from '../events/types.js'
-import { readBatches } from '../journal/batches.js'
+import { incarnationAt } from '../journal/batches.js'
 import { valuesOf } from '../journal/envelope.js'
 import { checkSessionId, sessionNotFound } from '../journal/ids.js'
 import { salvage } from '../journal/salvage.js'
 import { cacheOf, foldRecordOf } from '../journal/state-cache.js'
 import { checkOptions, is } from '../options.js'
-import { release, sweepStarts } from '../placement/index.js'
+import { release, strategyOf, sweepStarts } from '../placement/index.js'
 import { killTrees } from '../process/index.js'
 import { checkStore, makingRoom, type Store } from '../store-adapters/store.js'
+import { isHere } from '../workspace/index.js'
 
 export interface RemoveOptions {
   /** Also removes a live session, whose owner then stops, one that has inputs waiting, and one in a newer format. */
   force?: boolean | undefined
   /** Refuses a session that has gone on past this seq, such as the one at which it was exported. */
   upTo?: number | undefined
+  /** Removes nothing, but refuses and resolves as a removal would. */
+  dryRun?: boolean | undefined
 }
 
 const namesOf = async (items: AsyncIterable<{ name: string }>) => (await collect(items)).map(({ name }) => name)
@@ -52,12 +55,6 @@ async function pendingRecordsOf(store: Store, state: SessionState): Promise<stri
   return all.filter((name) => addresseeOf(name) === state.id)
 }
 
-/** Read from the batch and not from an event, which may be damaged. */
-async function incarnationAt(store: Store, id: string, seq: number): Promise<number> {
-  if (seq > 0) for await (const { incarnation } of readBatches(store, id, seq - 1)) return incarnation
-  return 0
-}
-
 /** The sender of an input was told that it is durable, so dropping one needs `force`. */
 async function checkNoInputWaits(store: Store, { state, isWhole }: { state: SessionState; isWhole: boolean }) {
   const sent = (await pendingRecordsOf(store, state)).filter((name) => typeOfMessage(name) === 'input')
@@ -68,36 +65,42 @@ async function checkNoInputWaits(store: Store, { state, isWhole }: { state: Sess
   throw new SessionError('session_busy', message)
 }
 
+/** Throws if the session may not be removed. Resolves to what is left of it, and where its journal ends. */
+async function checkCanRemove(store: Store, id: string, { force, upTo = Infinity }: RemoveOptions) {
+  const last = await store.logs.last(id)
+  const found = await readWhatIsLeft(store, id)
+  const { state, newer } = found
+  if (newer && !force) throw newer
+  if (last === 0 && (await pendingRecordsOf(store, state)).length === 0) throw sessionNotFound(id)
+  const owner = holderOf(state)
+  if (!force && owner && (await judgeOwner(store, owner, { sessionId: id, wait: true })) === 'alive') {
+    const { pid, host } = owner.process
+    throw new SessionError(
+      'session_busy',
+      `Session ${id} is live in pid ${pid} on ${host}. Shut it down, or pass --force (force).`,
+    )
+  }
+  const incarnation = await incarnationAt(store, id, last)
+  // A failed session runs nothing more. That includes one whose removal was cut off.
+  if (state.state !== 'failed') {
+    if (last > upTo) throw new SessionError('session_busy', `Session ${id} has gone on to seq ${last}, past ${upTo}.`)
+    if (!force) await checkNoInputWaits(store, found)
+  }
+  return { ...found, owner, last, incarnation }
+}
+
 /**
  * Ends the journal in `failed`, so that no owner, old or new, can go on with a session that is partly gone.
  * A store with no room for that is left as it is, and `unfencedAt` says where the journal ended.
  */
-async function markFailed(store: Store, id: string, { force, upTo = Infinity }: RemoveOptions) {
+async function markFailed(store: Store, id: string, options: RemoveOptions) {
   for (;;) {
-    const last = await store.logs.last(id)
-    const found = await readWhatIsLeft(store, id)
-    const { state, newer } = found
-    if (newer && !force) throw newer
-    if (last === 0 && (await pendingRecordsOf(store, state)).length === 0) throw sessionNotFound(id)
-    const owner = holderOf(state)
-    if (!force && owner && (await judgeOwner(store, owner, { sessionId: id, wait: true })) === 'alive') {
-      const { pid, host } = owner.process
-      throw new SessionError(
-        'session_busy',
-        `Session ${id} is live in pid ${pid} on ${host}. Shut it down, or pass --force (force).`,
-      )
-    }
+    const { owner, last, incarnation, ...found } = await checkCanRemove(store, id, options)
     const error = { name: 'Error', message: `It is being removed. If that was cut off, run "belay rm ${id}" again.` }
-    const incarnation = await incarnationAt(store, id, last)
-    // A failed session runs nothing more. That includes one whose removal was cut off.
-    if (state.state !== 'failed') {
-      if (last > upTo) throw new SessionError('session_busy', `Session ${id} has gone on to seq ${last}, past ${upTo}.`)
-      if (!force) await checkNoInputWaits(store, found)
-    }
     const end = { id, seq: last, incarnation }
     const isFenced = await fence(store, end, { type: 'session.entered', state: 'failed', error }).catch(ignoreFull)
     if (isFenced === false) continue
-    if (force && owner) await alertOwner(store, id, owner).catch(ignoreFull)
+    if (options.force && owner) await alertOwner(store, id, owner).catch(ignoreFull)
     return { ...found, incarnation, unfencedAt: isFenced ? undefined : last }
   }
 }
@@ -108,8 +111,13 @@ async function markFailed(store: Store, id: string, { force, upTo = Infinity }: 
  */
 export async function removeSession(store: Store, id: string, options: RemoveOptions = {}) {
   checkStore(store)
-  checkOptions('removeSession', options, { force: is.boolean, upTo: is.whole() })
+  checkOptions('removeSession', options, { force: is.boolean, upTo: is.whole(), dryRun: is.boolean })
   checkSessionId(id)
+  if (options.dryRun) {
+    const { folders } = await store.retryEach(() => checkCanRemove(store, id, options))
+    const own = folders.filter((folder) => strategyOf(folder).isOwn && isHere(folder))
+    return { folders: [...new Set(own.map(({ root }) => root))] }
+  }
   return { folders: await makingRoom(store, () => remove(store, id, options)) }
 }
 

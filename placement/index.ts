@@ -14,6 +14,7 @@ import type { Holder, Strategy, WorkspaceOptions } from './strategy.js'
 // Where a session's files live. Other code asks a strategy what it allows, and never which one it is.
 
 export { FolderCache } from './folder-cache.js'
+export { canSpareFolder, compareFolder, hasLeftFolder, isFullySaved } from './left-folders.js'
 export { clearFormerFolder, defaultSessionsDir, sessionIdOf } from './per-session.js'
 export { sweepStarts } from './start-notes.js'
 export {

@@ -50,7 +50,7 @@ function makeFolder(path: string): boolean {
   }
 }
 
-const isPerSession = (workspace: Workspace | undefined): workspace is Workspace =>
+export const isPerSession = (workspace: Workspace | undefined): workspace is Workspace =>
   workspace?.placement === 'per-session'
 
 /** A folder of Belay's own for each session, inside `dir`. */

@@ -8,7 +8,7 @@ export interface CommonOptions {
   patience?: number
 }
 
-export const ID_HELP = 'a session id, or the start of one'
+export const ID_HELP = 'a session id, the start of one, or "last" for the newest of this folder'
 export const MOMENT_HELP = 'ID, ID@SEQ or a ref'
 
 export function wholeNumber(text: string): number {

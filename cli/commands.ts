@@ -27,6 +27,8 @@ export const commands: Record<string, Record<string, Entry>> = {
     rewind: ['Take files and memory back together', () => import('./commands/rewind.js')],
     fork: ['Start a new session from a moment of another', () => import('./commands/fork.js')],
     apply: ['Bring the changes of a session into your own folder', () => import('./commands/apply.js')],
+    undo: ['Take back one turn or step, and keep the rest', () => import('./commands/undo.js')],
+    branch: ['Make a git branch of the work of a session', () => import('./commands/branch.js')],
   },
   'Work with a fleet': {
     worker: ['Run the sessions of a loop until told to stop', () => import('./commands/worker.js')],

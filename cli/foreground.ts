@@ -9,6 +9,7 @@ import {
   subscribe,
 } from '../index.js'
 import { count, safe, safeLines } from '../server/text.js'
+import { noteCommits } from './commits.js'
 import { changeLine, note, OutputClosed, printJson, tint, write } from './output.js'
 import { exitCodeFor, onStop } from './signals.js'
 
@@ -133,7 +134,7 @@ export async function summarize(
   exitCode: number,
   { json }: { json?: boolean },
 ) {
-  const { ref } = stateOf(session)
+  const { ref, workspace } = stateOf(session)
   const changed = (hideIgnored: boolean) =>
     before && ref ? store.retry(() => diff(store, before, ref, { hideIgnored })) : []
   const changes = await changed(false)
@@ -144,4 +145,6 @@ export async function summarize(
   const ignored = changes.length > shown.length ? `, and ${changes.length - shown.length} ignored` : ''
   const exit = (exitCode === 0 ? tint.green : tint.red)(`exit ${exitCode}`)
   note(`Session ${tint.yellow(session.id)}: ${exit}, ${count(shown.length, 'file')} changed${ignored}`)
+  // Commits that were made in place are already home.
+  if (before && ref && workspace?.placement === 'per-session') await noteCommits(store, session.id, before, ref)
 }

@@ -87,7 +87,8 @@ export function table(rows: readonly (readonly string[])[]): string[] {
 
 const MARKS = { added: ['A', 'green'], modified: ['M', 'yellow'], removed: ['D', 'red'] } as const
 
-export function changeLine({ path, change }: Change, colours = paint): string {
+export function changeLine({ path, change, from }: Change, colours = paint): string {
+  if (from !== undefined) return `${colours.cyan('R')}\t${safe(from)}\t${safe(path)}`
   const [letter, colour] = MARKS[change]
   return `${colours[colour](letter)}\t${safe(path)}`
 }
@@ -99,7 +100,8 @@ const LOSSES = {
 
 /** Lists changes, and says what any files that were replaced could not keep. */
 export async function printChanges(changes: readonly Change[]): Promise<void> {
-  await print(changes.map((change) => changeLine(change)))
+  const renamed = new Set(changes.map(({ from }) => from))
+  await print(changes.filter(({ path }) => !renamed.has(path)).map((change) => changeLine(change)))
   for (const [loss, words] of Object.entries(LOSSES)) {
     const paths = changes.filter(({ loses }) => loses?.some((each) => each === loss)).map(({ path }) => path)
     if (paths.length > 0) note(`${words}: ${clip(paths.join(', '), 300)}`)

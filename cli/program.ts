@@ -53,9 +53,14 @@ function report(error: unknown, command: Command): number {
     if (error.exitCode !== 0 && error.code !== 'commander.help') complain(error.message.replace(/^error: /, '') + usage)
     return error.exitCode && MISUSED
   }
-  const { kind, message = String(error), paths } = Object(error) as { kind?: string; message?: string; paths?: unknown }
+  const {
+    kind,
+    message = String(error),
+    paths,
+    lines,
+  } = Object(error) as { kind?: string; message?: string; paths?: unknown; lines?: unknown }
   if (process.env.BELAY_DEBUG) console.error(error)
-  if (command.opts().json) note(toJson({ error: { kind, message, paths } }))
+  if (command.opts().json) note(toJson({ error: { kind, message, paths, lines } }))
   else complain(message)
   return MISUSES.includes(kind ?? '') ? MISUSED : FAILED
 }

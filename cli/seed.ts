@@ -1,9 +1,9 @@
 import { statSync } from 'node:fs'
 import { hasKind } from '../errors.js'
 import { type Captured, SnapshotError, type SnapshotOptions, type Store, snapshot } from '../index.js'
-import { resolveMoment } from '../server/names.js'
 import { safe } from '../server/text.js'
 import type { CommonOptions } from './arguments.js'
+import { resolveMoment } from './names.js'
 import { note, noteTorn, progressBar, suggestion } from './output.js'
 import { withAnyStore, withStore } from './store.js'
 

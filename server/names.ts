@@ -14,7 +14,7 @@ import {
 const REF_PREFIX = /^[0-9a-f]{4,63}$/
 
 /** A session at one event. Without `seq`, its latest. */
-interface Point {
+export interface Point {
   readonly id: string
   readonly seq: number | undefined
 }

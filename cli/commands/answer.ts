@@ -1,7 +1,7 @@
 import type { Command } from 'commander'
 import { type Ask, connect, SessionError, type SessionState, UsageError } from '../../index.js'
-import { resolveState } from '../../server/names.js'
 import { type CommonOptions, examples, ID_HELP } from '../arguments.js'
+import { resolveState } from '../names.js'
 import { printJson } from '../output.js'
 import { withStore } from '../store.js'
 import { noteIfUnread } from '../unread.js'

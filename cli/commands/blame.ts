@@ -1,9 +1,9 @@
 import type { Command } from 'commander'
 import { blame, type Store } from '../../index.js'
-import { resolvePoint } from '../../server/names.js'
 import { clip, safe, safeLines } from '../../server/text.js'
 import { type CommonOptions, examples } from '../arguments.js'
 import { describeCause } from '../describe.js'
+import { resolvePoint } from '../names.js'
 import { paint, print, printJson, table } from '../output.js'
 import { storeAction } from '../store.js'
 

@@ -1,8 +1,8 @@
 import { isUtf8 } from 'node:buffer'
 import type { Command } from 'commander'
 import { readFile, type Store, streamFile } from '../../index.js'
-import { resolveMoment } from '../../server/names.js'
 import { type CommonOptions, examples, MOMENT_HELP } from '../arguments.js'
+import { resolveMoment } from '../names.js'
 import { printContent, printJson } from '../output.js'
 import { storeAction } from '../store.js'
 

@@ -1,8 +1,8 @@
 import type { Command } from 'commander'
 import { exportSession } from '../../index.js'
-import { resolveId } from '../../server/names.js'
 import { count, formatBytes, safe } from '../../server/text.js'
 import { type CommonOptions, examples, repeated } from '../arguments.js'
+import { includeEdits, resolveId } from '../names.js'
 import { note, print, printJson } from '../output.js'
 import { stoppable } from '../signals.js'
 import { withStore } from '../store.js'
@@ -22,6 +22,7 @@ export default (command: Command) =>
       stoppable((signal) =>
         withStore(options, async (store) => {
           const id = await resolveId(store, name)
+          await includeEdits(store, id)
           const file = given ?? `${id}.belay`
           const allowSecrets = options.allowSecrets ?? options.allow
           const archived = await exportSession(store, id, file, { allowSecrets, overwrite: options.force, signal })

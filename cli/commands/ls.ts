@@ -1,63 +1,58 @@
+import { homedir } from 'node:os'
 import { type Command, Option } from 'commander'
-import { type ListedSession, listSessions, type Store } from '../../index.js'
-import { resolveId } from '../../server/names.js'
-import { ago, clip, statusOf, TROUBLES } from '../../server/text.js'
-import { type CommonOptions, examples, labels, wholeNumber } from '../arguments.js'
-import { describeError, describeWait } from '../describe.js'
+import { mapAhead } from '../../async/iterables.js'
+import type { Store } from '../../index.js'
+import { ago, clip, safe, statusOf, TROUBLES } from '../../server/text.js'
+import { type CommonOptions, examples, wholeNumber } from '../arguments.js'
+import { describeError, describeInput, describeWait } from '../describe.js'
+import { type Filters, filterSessions, noteNoSessions, withFilters } from '../filters.js'
 import { note, paint, print, printJson, table } from '../output.js'
+import { type Overview, overviewOf } from '../overview.js'
 import { storeAction } from '../store.js'
 
-interface Options extends CommonOptions {
-  state?: string
-  loop?: string
-  label?: Record<string, string>
-  parent?: string
+const HEADING = ['ID', 'STATE', 'LOOP', 'TURNS', 'UPDATED', 'FOLDER', 'CHANGED', 'OUTCOME', 'INPUT']
+const FOLDER_WIDTH = 40
+const INPUT_WIDTH = 50
+
+interface Options extends CommonOptions, Filters {
   limit: number
   all?: boolean
   after?: string
 }
 
 export default (command: Command) =>
-  command
-    .description('List sessions, newest first, with what each is doing or waiting for.')
-    .addOption(
-      new Option('--state <state>', 'only those in this state; "waiting" is for an answer').choices([
-        'live',
-        'stopped',
-        'waiting',
-        ...TROUBLES,
-      ]),
-    )
-    .option('--loop <name>', 'only those of this loop')
-    .option('--label <name=value>', 'only those with this label (repeatable)', labels)
-    .option('--parent <id>', 'only the children of this session')
+  withFilters(command)
+    .description('List sessions, newest first: the folder and first input of each, how it ended, or what it waits for.')
     .option('-n, --limit <count>', 'sessions on a page', wholeNumber, 50)
     .addOption(new Option('-a, --all', 'every page').conflicts('limit'))
     .option('--after <cursor>', 'the page after this cursor')
-    .addHelpText('after', examples('belay ls --state crashed', 'belay ls --label team=web --all --json'))
+    .addHelpText(
+      'after',
+      examples('belay ls --folder . --newer 2h', 'belay ls --outcome failed', 'belay ls --label team=web --all --json'),
+    )
     .action(storeAction(list))
 
-const isIn = (session: ListedSession, state: string | undefined) =>
-  state === undefined || (state === 'waiting' ? session.asks.length > 0 : statusOf(session) === state)
-
 async function list(store: Store, options: Options) {
-  const { loop, label, after, json } = options
-  const parent = options.parent === undefined ? undefined : await resolveId(store, options.parent)
-  const rows: string[][] = []
-  let left = options.all ? Number.POSITIVE_INFINITY : options.limit
-  let cursor: string | undefined
+  const { json } = options
   let hasMore = false
-  for await (const session of listSessions(store, { loop, parent, labels: label, after })) {
-    if (!isIn(session, options.state)) continue
-    hasMore = left-- === 0
-    if (hasMore) break
+  async function* page() {
+    let left = options.all ? Number.POSITIVE_INFINITY : options.limit
+    for await (const session of filterSessions(store, options, options.after)) {
+      hasMore = left-- === 0
+      if (hasMore) return
+      yield session
+    }
+  }
+
+  const rows: string[][] = []
+  let cursor: string | undefined
+  for await (const session of mapAhead(page(), (session) => overviewOf(store, session))) {
     cursor = session.cursor
     if (json) await printJson({ ...session, memory: undefined })
     else rows.push(rowOf(session))
   }
-  const heading = ['ID', 'STATE', 'LOOP', 'TURNS', 'UPDATED', ''].map((title) => title && paint.bold(title))
-  if (rows.length > 0) await print(table([heading, ...rows]))
-  else if (!json && !hasMore) note('No sessions.')
+  if (rows.length > 0) await print(table([HEADING.map((title) => paint.bold(title)), ...rows]))
+  else if (!json && !hasMore) noteNoSessions(options)
   if (hasMore && cursor) note(`There are more. Add --all, or --after ${cursor} for the next page.`)
 }
 
@@ -66,22 +61,32 @@ function colourOf(status: string): (text: string) => string {
   return status === 'live' ? paint.green : String
 }
 
-function rowOf(session: ListedSession): string[] {
-  const { id, loop, turnsEnded, at, error, forkOf } = session
+/** A long path loses its start, since its end is what tells it from others. */
+function describeFolder(folder: string): string {
+  const home = homedir()
+  const path = `${folder}/`.startsWith(`${home}/`) ? `~${folder.slice(home.length)}` : folder
+  return safe(path.length > FOLDER_WIDTH ? `…${path.slice(1 - FOLDER_WIDTH)}` : path)
+}
+
+function rowOf(session: Overview): string[] {
+  const { id, loop, turnsEnded, activeAt, error, forkOf, folder, changedFiles, outcome, exitCode, input } = session
   const status = statusOf(session)
   const about = [
+    input !== undefined && describeInput(loop, input, INPUT_WIDTH),
     error && describeError(error),
     describeWait(session),
     forkOf && paint.dim(`fork of ${forkOf.id}@${forkOf.seq}`),
     ...Object.entries(session.labels).map(([name, value]) => paint.dim(clip(`${name}=${value}`, 40))),
   ]
-  const updated = at ? ago(at) : ''
   return [
     paint.yellow(id),
     colourOf(status)(status),
     clip(loop, 30),
     String(turnsEnded),
-    updated,
+    activeAt ? ago(activeAt) : '-',
+    folder === undefined ? '-' : describeFolder(folder),
+    String(changedFiles ?? '-'),
+    outcome === 'failed' ? paint.red(exitCode ? `failed (${exitCode})` : outcome) : (outcome ?? '-'),
     about.filter(Boolean).join('  '),
   ]
 }

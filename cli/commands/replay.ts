@@ -12,10 +12,10 @@ import {
   type TurnRecord,
   UsageError,
 } from '../../index.js'
-import { resolvePoint } from '../../server/names.js'
 import { clip, count, formatDuration, safe, statusOf } from '../../server/text.js'
 import { type CommonOptions, examples, wholeNumber } from '../arguments.js'
 import { describeError, describeInput, describeValue, describeWait, preview } from '../describe.js'
+import { findPoint } from '../names.js'
 import { changeLine, paint, print, printJson, table } from '../output.js'
 import { storeAction } from '../store.js'
 
@@ -39,7 +39,7 @@ export default (command: Command) =>
     .action(storeAction(show))
 
 async function show(store: Store, name: string, options: Options) {
-  const { id, seq } = await resolvePoint(store, name)
+  const { id, seq } = await findPoint(store, name)
   if (seq !== undefined && options.to !== undefined)
     throw new UsageError('invalid_argument', 'Give the seq either after an @ or with --to.')
   const to = seq ?? options.to

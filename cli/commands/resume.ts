@@ -10,11 +10,11 @@ import {
   type Store,
   UsageError,
 } from '../../index.js'
-import { resolveState } from '../../server/names.js'
 import { type CommonOptions, examples, ID_HELP } from '../arguments.js'
 import { describeError, describeWait, quoted } from '../describe.js'
 import { NO_COVER_HELP, relayOutput, runInForeground, SignalHandler, stateOf } from '../foreground.js'
 import { loadModule } from '../module.js'
+import { resolveState } from '../names.js'
 import { note, print, printJson, tint } from '../output.js'
 import { builtInCode, rigFor } from '../rigs.js'
 import { isShell, recordedStdin, SHELL, shellFedBy } from '../shell.js'

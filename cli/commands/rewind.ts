@@ -1,9 +1,9 @@
 import type { Command } from 'commander'
 import { loadState, rewindSession, type Store, UsageError } from '../../index.js'
-import { resolvePoint } from '../../server/names.js'
 import { count } from '../../server/text.js'
 import { type CommonOptions, examples } from '../arguments.js'
 import { checkRewind, here } from '../in-place.js'
+import { findPoint } from '../names.js'
 import { note, noteTorn, printChanges, printJson, suggestion } from '../output.js'
 import { builtInCode } from '../rigs.js'
 import { storeAction } from '../store.js'
@@ -22,7 +22,7 @@ export default (command: Command) =>
     .action(storeAction(rewind))
 
 async function rewind(store: Store, name: string, options: Options) {
-  const { id, seq } = await resolvePoint(store, name)
+  const { id, seq } = await findPoint(store, name)
   if (seq === undefined)
     throw new UsageError('invalid_argument', `Say how far back, as ${id}@SEQ, with a seq from "belay log ${id}".`)
   const state = await loadState(store, id)

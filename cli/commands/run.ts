@@ -12,12 +12,13 @@ import {
   UsageError,
   withSignal,
 } from '../../index.js'
-import { resolveState } from '../../server/names.js'
 import { shellWord } from '../../server/text.js'
 import { type CommonOptions, examples, labels, sessionId } from '../arguments.js'
 import { describeInput } from '../describe.js'
 import { NO_COVER_HELP, relayOutput, runInForeground, SignalHandler, stateOf, summarize } from '../foreground.js'
 import { here, pointToSeed } from '../in-place.js'
+import { resolveState } from '../names.js'
+import { note } from '../output.js'
 import { type CoverFlag, type NewSessionFlags, ownFolders, rigFor, rigOf, sessionOptions } from '../rigs.js'
 import { withSeed } from '../seed.js'
 import { isRedirected, isShell, shellFedBy, withoutSecrets } from '../shell.js'
@@ -105,6 +106,8 @@ function run(command: string[], options: Options) {
       const session = await rigOf(store, SHELL, workspace, options)
         .newSession(withSignal(signal), ...sessionOptions(options, seed))
         .catch(pointToSeed)
+      if (!seed && !options.here && !options.json)
+        note('This session starts in an empty folder. For a copy of this one, add --seed .')
       await runIn(store, session, input, signals, options).catch(async (error: unknown) => {
         // The command never ran. Remove the session, so that the next try can use the same id.
         if (isRefusal(error)) await removeSession(store, session.id)

@@ -1,7 +1,7 @@
 import type { Command } from 'commander'
 import { connect } from '../../index.js'
-import { resolveId } from '../../server/names.js'
 import { type CommonOptions, examples, ID_HELP } from '../arguments.js'
+import { resolveId } from '../names.js'
 import { printJson } from '../output.js'
 import { withStore } from '../store.js'
 import { noteIfUnread } from '../unread.js'

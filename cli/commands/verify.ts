@@ -1,8 +1,8 @@
 import type { Command } from 'commander'
 import { type Store, verify } from '../../index.js'
-import { resolveId } from '../../server/names.js'
 import { count } from '../../server/text.js'
 import { type CommonOptions, examples } from '../arguments.js'
+import { resolveId } from '../names.js'
 import { note, oneLine, print, printJson } from '../output.js'
 import { storeAction } from '../store.js'
 

@@ -5,8 +5,9 @@ import { join } from 'node:path'
 import { loadState, replay } from 'belay'
 import * as assert from 'uvu/assert'
 import { hookFor, inspectProcess, listenForHooks } from '#internal'
+import { text } from '../history/home.js'
 import { until } from '../support/async.js'
-import { cliOn } from '../support/cli.js'
+import { cliOn, MAIN } from '../support/cli.js'
 import { readTree, scratch, writeTree } from '../support/files.js'
 import { eventsOf } from '../support/sessions.js'
 import { eachStore } from '../support/stores.js'
@@ -50,6 +51,21 @@ eachStore('recording an agent', (test, { open, location }) => {
     assert.equal(readTree(belay.cwd), { one: '1\n', mine: 'p\n' })
     const given = await belay.ok(...agent(['--session', 's'], []))
     assert.equal([given.includes('did first'), given.includes('second')], [true, false])
+  })
+
+  test('undo takes back a prompt, and keeps what a person changed between its calls', async () => {
+    const belay = inProject({ a: text('a') })
+    const change = (line, to) => `sed -i 's/^a line ${line}$/${to}/' a`
+    const afterCall = `until "${process.execPath}" "${MAIN}" log last | grep -q step.completed; do :; done`
+    const moves = [
+      { sh: change(5, 'first') },
+      { aside: `${afterCall}; ${change(20, 'mine')}` },
+      { sh: change(35, 'second') },
+    ]
+    await belay.ok(...agent([], [{ prompt: 'edit' }, ...moves, { answer: 'ok' }]))
+    assert.equal(readTree(belay.cwd), { a: text('a', { 5: 'first', 20: 'mine', 35: 'second' }) })
+    await belay.ok('undo')
+    assert.equal(readTree(belay.cwd), { a: text('a', { 20: 'mine' }) })
   })
 
   test("a rewind needs --force if a person's edits would go, or git's HEAD has moved", async () => {

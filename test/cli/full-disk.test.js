@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process'
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { test } from 'uvu'
@@ -41,6 +42,18 @@ test('on a full disk, sessions are read and removed, and gc frees their files', 
   assert.ok(disk.room() > 5 * MIB)
   await belay.ok('run', '--session', 'small', '--', 'touch', 'b')
   await belay.ok('verify')
+})
+
+test('on a full disk, a folder that was edited by hand does not stop reading, and gc frees the others', async () => {
+  await belay.ok('run', '--id', 'big', '--seed', writeTree({ big: noise(6 * MIB) }), '--', 'true')
+  await belay.ok('run', '--id', 'small', '--seed', writeTree({ a: 'kept' }), '--', 'true')
+  const edit = ['sh', '-c', 'head -c 1000000 /dev/urandom > "$0"', join(disk.dir, 'store/sessions/small/b')]
+  const [program, ...args] = [...disk.via, ...edit]
+  execFileSync(program, args)
+  assert.is(await whenFull('cat', 'small', 'a'), 'kept')
+  assert.match(await whenFull('gc', '--folders'), 'in 1 folder')
+  assert.ok(disk.room() > 5 * MIB)
+  assert.is(await belay.ok('diff', 'small', '--name-status'), 'A\tb\n')
 })
 
 test('a store that has filled its disk with journals gets the room back', async () => {

@@ -42,7 +42,7 @@ eachStore('going back with belay', (test, { open, location }) => {
     await belay.ok('run', '--session', fork, ...sh('printf new > d'))
 
     const cwd = writeTree({ ...SEED, c: 'mine' })
-    const applied = await belay.with({ cwd })('apply', fork)
+    const applied = await belay.with({ cwd })('apply', fork, '.')
     assert.is(applied.stdout, 'M\ta\nA\td\n')
     assert.equal(readTree(cwd), { a: 'A', b: 'b', c: 'mine', d: 'new' })
     await belay.ok(...undoIn(applied))

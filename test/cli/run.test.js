@@ -212,7 +212,7 @@ eachStore(
     })
 
     test('a command whose reader has gone is ended, and its session shut down', async () => {
-      const { stdout, stderr } = inShell('belay run --id job -- yes | head -1')
+      const { stdout, stderr } = inShell(`belay run --id job --seed ${scratch()} -- yes | head -1`)
       assert.equal([stdout, stderr], ['y\n', 'Session job: exit 141, 0 files changed\n'])
       assert.is((await stateOf('job')).state, 'stopped')
     })

@@ -7,7 +7,7 @@ import * as belay from 'belay'
 import { connect } from 'nats'
 import { test } from 'uvu'
 import * as assert from 'uvu/assert'
-import { filesMarked, loadCaptured } from '#internal'
+import { filesMarked, listLedgers, loadCaptured } from '#internal'
 import { inventoryOf, rewriteLog } from '../history/support.js'
 import { collect, rejects } from '../support/async.js'
 import { scratch, writeTree } from '../support/files.js'
@@ -95,6 +95,12 @@ const checkStore = (set) => async (store) => {
   assert.equal(ids, ['imported', 'native', ...(set === FIRST ? [] : ['serving'])])
   if (set !== FIRST) assert.is((await eventOf(store, 'serving', 'service.emitted')).data, 'ready\n')
   await belay.gc(store)
+  for (const { value } of await listLedgers(store))
+    assert.equal(
+      (await belay.diff(store, value.moves[0].from, value.base)).map(({ path }) => path),
+      ['kept'],
+    )
+  assert.is((await listLedgers(store)).length, set === FIRST ? 0 : 1)
   for (const id of ['native', 'imported']) await checkSession(store, id, set)
 }
 

@@ -57,6 +57,7 @@ async function fill(location) {
   await record(store, 'native')
   await belay.connect(store, 'native').submit('mailed', { key: 'mail' })
   await recordService(store)
+  await belay.applySession(store, 'native', scratch(), { paths: ['kept'] })
   await belay.importSession(store, archive)
   await belay.gc(store)
   await store.close()

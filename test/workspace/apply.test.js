@@ -164,7 +164,7 @@ test('an apply that fails midway takes back what it wrote, or says where the old
     assert.equal(describe(dir), original)
   }
   const { message } = await withFs(
-    refusing(() => true),
+    refusing((path) => !path.endsWith('new/c')),
     () => rejects(apply(writeTree(base)), 'write_failed'),
   )
   assert.equal(readTree(await checkedOut(store, /snapshot (\w+)/.exec(message)[1])), base)

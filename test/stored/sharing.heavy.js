@@ -104,7 +104,8 @@ for (const [kind, make] of Object.entries(places)) {
     worker.child.kill()
     await worker.done
     const before = await inventory()
-    for (const command of [['replay', 's'], ['rm', 's'], ['gc']]) assert.match(await first.fails(...command), /format 2/)
+    for (const command of [['replay', 's'], ['rm', 's'], ['gc']])
+      assert.match(await first.fails(...command), /format 2/)
     assert.equal(await inventory(), before)
   })
 

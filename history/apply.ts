@@ -90,7 +90,10 @@ export async function applySession(
   const fresh = await newLedger(store, state, lineage)
   const own = await findLedger(store, fresh, root)
   const relative = own ? undefined : await findRelative(store, lineage, root)
-  const ledger = { ...fresh, ...relative?.had, ...own, ref: fresh.ref, at: fresh.at, lineage }
+  // A turn that was undone when only a part of it had come is about to be there again.
+  const reverted = own && !own.isPartial ? own.reverted : []
+  const latest = { ref: fresh.ref, at: fresh.at, lineage, reverted, isPartial: !!options.paths }
+  const ledger = { ...fresh, ...relative?.had, ...own, ...latest }
   const applied = await applyOnward(store, ledger, filesOf(state), root, { ...rest, back: relative?.back })
   return { ...applied, continues: ledger.base !== fresh.base, missingParent }
 }

@@ -1,5 +1,7 @@
+import { SnapshotError } from '../errors.js'
 import { checkOptions, is, type Rules } from '../options.js'
 import { checkStore, type Store } from '../store-adapters/store.js'
+import { entryAt } from './browse.js'
 import { linksIn } from './capture/source.js'
 import { type Captured, type Origin, readCapture } from './capture/stored.js'
 import { compareRefs, type Edit, isFolder, isSame, type Pair } from './compare.js'
@@ -8,7 +10,7 @@ import { checkRef } from './content/trees.js'
 import { type Captures, ignoredIn, type OuterPair, outerRulesOf } from './diff.js'
 import { checkFolderArgument, realFolder } from './disk/folders.js'
 import { Folder } from './folder.js'
-import { cleanPath } from './format/names.js'
+import { cleanPath, quotePath } from './format/names.js'
 import type { SnapshotRef } from './format/pages.js'
 import { captureOf, isUndo } from './kept.js'
 import { Contents } from './merge/contents.js'
@@ -159,6 +161,17 @@ export async function applyToSaved(store: Store, baseRef: SnapshotRef, ref: Snap
   return mergeInto(gcLease, merge).finally(() => gcLease.release())
 }
 
+/** A mistyped path must not pass for one that has no changes. */
+async function checkPaths(store: Store, [baseRef, ref]: Pair<SnapshotRef>, { paths = [] }: MergeOptions) {
+  for (const path of paths) {
+    if ((await entryAt(store, ref, path)) ?? (await entryAt(store, baseRef, path))) continue
+    throw new SnapshotError(
+      'file_not_found',
+      `The session has no ${quotePath(path)}. Give a path from the project's top.`,
+    )
+  }
+}
+
 interface Onward extends MergeOptions {
   /** Takes the changes since these files, and not since the ledger's base. */
   readonly from?: Captured | undefined
@@ -173,7 +186,9 @@ export function applyOnward(store: Store, given: Ledger, target: Captured, root:
     const had = await settledBase(gcLease, root, given)
     const base = back ? await overlay(gcLease, had, await compareRefs(store, ...back, {})) : had
     const captures = { baseCapture: from?.capture, capture: target.capture }
-    const merge = await between(store, [from?.ref ?? base, target.ref], root, { ...options, ...captures })
+    const refs = [from?.ref ?? base, target.ref] as const
+    await checkPaths(store, refs, options)
+    const merge = await between(store, refs, root, { ...options, ...captures })
     return carryOut(gcLease, { ...merge, entry: { ledger: { ...given, base }, edits: merge.wanted } })
   })
 }

@@ -91,7 +91,7 @@ test("no sequence of edits, applies, undos and kills loses a user's edit, or lea
           : undoChange(store, id, home)
       }
       const result = await killedAfter(store, action.writes, act).catch((error) => {
-        if (!['conflict', 'seq_not_found'].includes(error.kind)) throw error
+        if (!['conflict', 'seq_not_found', 'file_not_found'].includes(error.kind)) throw error
         seen.conflict++
         return null
       })

@@ -154,6 +154,19 @@ eachStore('bringing work home', (test, { open }) => {
     assert.equal(readTree(home), { a: '1', b: '2', c: 'one' })
   })
 
+  test('a turn that was undone after a partial apply can be undone again once the rest has come', async () => {
+    const store = await open()
+    const { home, id, turn } = await projectWith(store, {})
+    await turn({ a: '1', b: '1' })
+    await rejects(applySession(store, id, home, { paths: ['mistyped'] }), 'file_not_found')
+    for (const paths of [['a'], undefined]) {
+      await applySession(store, id, home, { paths })
+      assert.is(Object.keys(readTree(home)).length, 1)
+      await undoChange(store, id, home)
+      assert.equal(readTree(home), {})
+    }
+  })
+
   test('undo takes back a step or the last turn, and keeps all that came after', async () => {
     const store = await open()
     const { home, id, turn } = await projectWith(store, { a: text('a') })

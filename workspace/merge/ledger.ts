@@ -35,6 +35,8 @@ export interface Ledger {
   readonly ref: SnapshotRef
   readonly at: number
   readonly lineage: readonly { readonly id: string; readonly incarnation: number; readonly seq: number }[]
+  /** Whether that apply took only some paths. */
+  readonly isPartial?: boolean
   /** Set during a write: the base that it leads to, and what it puts into the folder. */
   readonly pending?: { readonly base: SnapshotRef; readonly written: SnapshotRef } | undefined
   readonly moves: readonly Move[]

@@ -1,7 +1,7 @@
-import { collect, groupInto, mapAhead } from '../async/iterables.js'
+import { groupInto, mapAhead } from '../async/iterables.js'
 import type { Store } from '../store-adapters/store.js'
 import { type Edit, isFolder } from './compare.js'
-import { contentOf } from './content/trees.js'
+import { bytesOf } from './content/trees.js'
 import { lastName } from './format/names.js'
 import type { Entry } from './format/pages.js'
 
@@ -24,7 +24,7 @@ const filesIn = (edits: readonly Edit[], side: 'before' | 'after', other: 'befor
 
 /** For each piece of a file, the bytes that it takes up there. */
 async function piecesOf(store: Store, { path, entry }: File): Promise<Map<string, number>> {
-  const text = Buffer.concat(await collect(contentOf(store, entry, path))).toString('latin1')
+  const text = (await bytesOf(store, entry, path)).toString('latin1')
   const pieces = new Map<string, number>()
   for (const [piece] of text.replaceAll('\r\n', '\n').matchAll(PIECE))
     pieces.set(piece, (pieces.get(piece) ?? 0) + piece.length)

@@ -1,8 +1,7 @@
-import { collect } from '../../async/iterables.js'
 import { hasKind, UsageError } from '../../errors.js'
 import type { Store } from '../../store-adapters/store.js'
 import { addPages, type Sink } from '../content/framer.js'
-import { contentOf, damagedAt, readEntries, readRoot } from '../content/trees.js'
+import { bytesOf, damagedAt, readEntries, readRoot } from '../content/trees.js'
 import { expectEntries } from '../disk/pool.js'
 import { ByteReader, idOf } from '../format/bytes.js'
 import { chunkEnd } from '../format/chunks.js'
@@ -86,8 +85,7 @@ export async function readCapture(store: Store, ref: SnapshotRef, capture: Captu
       `${capture} is not a capture of snapshot ${ref}. Pass the capture that came with that ref, or none.`,
     )
   }
-  const read = async (file: Entry) =>
-    new ByteReader(Buffer.concat(await collect(contentOf(store, file, file.name))), `The capture ${capture}`)
+  const read = async (file: Entry) => new ByteReader(await bytesOf(store, file, file.name), `The capture ${capture}`)
   const outer = git?.type === 'file' ? (await read(git)).json(isOuterRules) : undefined
   return { source: (await read(described)).json(isSource), times, outer }
 }

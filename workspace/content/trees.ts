@@ -1,3 +1,4 @@
+import { collect } from '../../async/iterables.js'
 import { Lru } from '../../async/lru.js'
 import { hasKind, SnapshotError, StoreError } from '../../errors.js'
 import { perStore, type Store } from '../../store-adapters/store.js'
@@ -120,3 +121,6 @@ export async function* contentOf(store: Store, file: Part, path: string): AsyncG
     yield Buffer.from(bytes)
   }
 }
+
+export const bytesOf = async (store: Store, file: Part, path: string) =>
+  Buffer.concat(await collect(contentOf(store, file, path)))

@@ -1,9 +1,8 @@
-import { collect } from '../../async/iterables.js'
 import type { Store } from '../../store-adapters/store.js'
 import { storeFile } from '../capture/stored.js'
 import { isSameContent } from '../compare.js'
 import type { Sink } from '../content/framer.js'
-import { contentOf } from '../content/trees.js'
+import { bytesOf } from '../content/trees.js'
 import type { Entry, Part } from '../format/pages.js'
 import { conflictsIn, mergeLines } from './lines.js'
 
@@ -55,6 +54,6 @@ export class Contents {
   }
 
   async #read(entry: Entry, path: string) {
-    return this.#held.get(entry.id) ?? Buffer.concat(await collect(contentOf(this.store, entry, path)))
+    return this.#held.get(entry.id) ?? bytesOf(this.store, entry, path)
   }
 }
